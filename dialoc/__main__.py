@@ -1,0 +1,20 @@
+"""`dialoc COMMAND ...`"""
+
+from importlib import import_module
+
+from dialoc.experiments.menu import choose
+
+COMMANDS = {
+    "patching": "find the layer at which a model commits to one side of a contrast",
+    "contrasts": "build, import and audit contrast sets",
+    "compare": "put runs side by side",
+}
+
+
+def main(arguments: list[str] | None = None) -> None:
+    name, rest = choose("dialoc", COMMANDS, arguments)
+    import_module(f"dialoc.experiments.{name}").main(rest)
+
+
+if __name__ == "__main__":
+    main()

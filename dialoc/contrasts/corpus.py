@@ -1,0 +1,139 @@
+"""A parallel corpus: a column of sentences for each variety."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from dialoc import files
+from dialoc.contrasts.pairs import Contrast, Pair
+from dialoc.contrasts.typography import normalise_text
+from dialoc.contrasts.varieties import Variety, variety
+from dialoc.errors import DialocError, check_positive, unknown
+
+_PAPER_SPLIT = 1000
+
+
+def linked_groups(rows: Sequence[Iterable[str]], documents: Sequence[str] = ()) -> list[int]:
+    """A number for each row. Rows that share a sentence or a document, even through other rows, share it."""
+    nodes: dict[Hashable, int] = {}
+    edges = [(row, row) for row in range(len(rows))]
+    for row, texts in enumerate(rows):
+        keys: list[Hashable] = [normalise_text(text).casefold() for text in texts if text.strip()]
+        keys += [("document", documents[row])] if documents and documents[row] else []
+        edges += [(row, nodes.setdefault(key, row)) for key in keys]
+    graph = coo_array((np.ones(len(edges)), tuple(zip(*edges, strict=True))), shape=(len(rows), len(rows)))
+    return connected_components(graph, directed=False)[1].tolist()
+
+
+@dataclass(frozen=True, repr=False)
+class Corpus:
+    """Any two columns are a contrast. A slice takes rows."""
+
+    name: str
+    columns: Mapping[str, Sequence[str]]
+    ids: Sequence[str] = ()
+    documents: Sequence[str] = ()
+    held_out: Sequence[bool] = ()  # the publisher's own test rows
+    provenance: Mapping[str, Any] = field(default_factory=dict, compare=False)
+    source: str | None = None  # whose codes the columns are named by
+
+    def __post_init__(self) -> None:
+        if len({len(column) for column in self.columns.values()}) != 1:
+            sizes = ", ".join(f"{name} has {len(column):,}" for name, column in self.columns.items())
+            raise DialocError(f"{self.name}: unequal numbers of lines, so rows cannot be aligned ({sizes}).")
+        if not self.ids:
+            object.__setattr__(self, "ids", [str(row) for row in range(len(self))])
+
+    def __len__(self) -> int:
+        return len(next(iter(self.columns.values())))
+
+    def __getitem__(self, rows: slice) -> Self:
+        return self.take(range(len(self))[rows])
+
+    def __repr__(self) -> str:
+        return f"<Corpus {self.name!r}: {len(self)} rows of {', '.join(self.columns)}>"
+
+    def take(self, rows: Sequence[int]) -> Self:
+        def pick(values: Sequence[Any]) -> list[Any]:
+            return [values[row] for row in rows] if values else []
+
+        columns = {name: pick(column) for name, column in self.columns.items()}
+        return replace(
+            self,
+            columns=columns,
+            ids=pick(self.ids),
+            documents=pick(self.documents),
+            held_out=pick(self.held_out),
+        )
+
+    def variety(self, column: str) -> Variety:
+        return variety(column, self.source)
+
+    def column(self, name: str) -> str:
+        """The column that `name` means, by any of its variety's codes."""
+        if name in self.columns:
+            return name
+        for column in self.columns:
+            if self.variety(column).code.casefold() == self.variety(name).code.casefold():
+                return column
+        raise DialocError(f"{self.name}: {unknown('variety', name, self.columns)}")
+
+    def digest(self) -> str:
+        return files.digest([list(self.columns.items()), self.ids, self.documents, self.held_out])
+
+    def contrast(self, a: str, b: str) -> Contrast:
+        a, b = self.column(a), self.column(b)
+        rows = zip(
+            self.columns[a], self.columns[b], self.ids, self.documents or [""] * len(self), strict=True
+        )
+        code_a, code_b = self.variety(a).code, self.variety(b).code
+        pairs = [Pair(x, y, row, code_a, code_b, self.name, document) for x, y, row, document in rows]
+        return Contrast(f"{self.name}-{a}-{b}", pairs, self.provenance)
+
+    def split(self, *, train: int | None = None, test: int | None = None, seed: int = 0) -> tuple[Self, Self]:
+        """Training and test rows that share no sentence and no document, each in a seeded order.
+
+        The publisher's test rows are the test set where there are any. Otherwise the sizes default to 1,000
+        each, or to 5 to 3 of a smaller corpus.
+        """
+        check_positive(train=train, test=test)
+        groups = defaultdict(list)
+        rows = list(zip(*self.columns.values(), strict=True))
+        for row, group in enumerate(linked_groups(rows, self.documents) if rows else []):
+            groups[group].append(row)
+        random = np.random.default_rng(seed)
+        shuffled = [groups[group] for group in random.permutation(len(groups))]
+        testing: list[int] = []
+        training: list[int] = []
+        if any(self.held_out) and not all(self.held_out):
+            for group_rows in shuffled:
+                official = [row for row in group_rows if self.held_out[row]]
+                (testing if official else training).extend(official or group_rows)
+        else:
+            default = _PAPER_SPLIT if len(self) >= 2 * _PAPER_SPLIT else round(len(self) * 3 / 8)
+            wanted = test or max(1, min(default, len(self) - (train or 0)))
+            for group_rows in shuffled:
+                (testing if len(testing) + len(group_rows) <= wanted else training).extend(group_rows)
+            taken = set(testing)
+            if len(testing) < wanted and (spare := [each for each in shuffled if each[0] not in taken]):
+                smallest = set(
+                    min(spare, key=len)
+                )  # whole groups fell short: cut one more, and drop its rest
+                testing += sorted(smallest)[: wanted - len(testing)]
+                training = [row for row in training if row not in smallest]
+        if len(training) < (train or 1) or len(testing) < (test or 1):
+            raise DialocError(
+                f"{self.name} is too small to split: its {len(self)} rows give {len(training)} for training and "
+                f"{len(testing)} for testing that share no sentence or document; "
+                f"{train or 1} and {test or 1} are needed."
+            )
+        most = train or (None if any(self.held_out) and len(training) < 2 * _PAPER_SPLIT else _PAPER_SPLIT)
+        return (
+            self.take(random.permutation(training).tolist()[:most]),
+            self.take(random.permutation(testing).tolist()[:test]),
+        )

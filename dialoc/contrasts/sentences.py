@@ -1,0 +1,88 @@
+"""Source sentences for building a contrast."""
+
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import sentencex
+
+from dialoc import files, work
+from dialoc.contrasts.hub import hub_rows
+from dialoc.contrasts.provenance import read_provenance, save_with_record
+from dialoc.contrasts.varieties import source_code
+from dialoc.errors import DialocError, check_positive
+
+_ENDS_A_SENTENCE = re.compile(r"[.!?؟。।۔።]$")
+
+
+@dataclass(frozen=True)
+class Sentences:
+    texts: Sequence[str]
+    provenance: Mapping[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not self.texts:
+            raise DialocError("There are no sentences.")
+        for number, text in enumerate(self.texts, 1):
+            if not text.strip() or "\n" in text or "\r" in text:
+                raise DialocError(f"Sentence {number} is empty or holds a line break: {text[:60]!r}")
+
+    def save(self, path: str | Path) -> None:
+        """Writes a sentence a line, and the provenance beside it."""
+        save_with_record(Path(path), self.texts, self.provenance)
+
+
+def as_sentences(sentences: Sentences | Sequence[str]) -> Sentences:
+    return sentences if isinstance(sentences, Sentences) else Sentences(list(sentences))
+
+
+def read_sentences(path: str | Path) -> Sentences:
+    """A UTF-8 text file with a sentence a line. Blank lines, and spaces at the edges, are left out."""
+    path = Path(path)
+    texts = [text for line in files.split_lines(files.read_text(path)) if (text := line.strip())]
+    if not texts:
+        raise DialocError(f"{path} holds no sentence.")
+    return Sentences(texts, read_provenance(path))
+
+
+def lead_sentence(article: str, language: str) -> str:
+    paragraph = article.strip().partition("\n")[0]
+    splitter_language = {"no": "nb"}.get(language, language)
+    return " ".join(next(iter(sentencex.segment(splitter_language, paragraph)), "").split())
+
+
+def wikipedia_sentences(
+    language: str,
+    count: int,
+    *,
+    seed: int = 0,
+    words: tuple[int, int] = (8, 30),
+    snapshot: str = "20231101",
+    dataset: str = "wikimedia/wikipedia",
+) -> Sentences:
+    """The first sentences of `count` articles, streamed in a seeded order, each within `words` in length."""
+    check_positive(count=count)
+    language = source_code(language, "wikipedia")
+    config = f"{snapshot}.{language}"
+    texts: dict[str, None] = {}
+    with closing(hub_rows(dataset, config, "train", ["text"], shuffle_seed=seed)) as articles:  # type: ignore[type-var]
+        leads = (lead_sentence(text, language) for (text,) in articles)
+        fitting = (s for s in leads if words[0] <= len(s.split()) <= words[1] and _ENDS_A_SENTENCE.search(s))
+        for _ in work.track("Reading Wikipedia", range(count)):
+            text = next((sentence for sentence in fitting if sentence not in texts), None)
+            if text is None:
+                raise DialocError(
+                    f"{dataset} {config} has only {len(texts)} lead sentences of {words[0]} to {words[1]} words."
+                )
+            texts[text] = None
+    provenance = {
+        "sources": [{"dataset": dataset, "config": config, "words": list(words)}],
+        "versions": {name: version(name) for name in ("datasets", "sentencex")},
+        "seed": seed,
+        "licence": "CC BY-SA 4.0, Wikipedia's contributors",
+    }
+    return Sentences(list(texts), provenance)

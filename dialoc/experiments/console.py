@@ -1,0 +1,93 @@
+"""The terminal: flags in; notices, tables and one-line errors out."""
+
+import logging
+import os
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import tyro
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from dialoc.errors import DialocError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from dialoc.experiments.driver import Experiment
+
+# Without markup, a user's `[b]` or `:cat:` is printed as it is.
+out = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
+notices = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=True)
+
+_OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "cannot allocate memory", "bad_alloc")
+
+
+class _Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        warning = record.levelno >= logging.WARNING
+        notices.print(f"{'warning: ' * warning}{record.getMessage()}", style="yellow" if warning else None)
+
+
+def show_table(frame: "pd.DataFrame") -> None:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for name in frame:
+        table.add_column(str(name), justify="right" if frame[name].dtype.kind in "iuf" else "left")
+    for row in frame.astype(object).where(frame.notna(), "").itertuples(index=False):
+        table.add_row(
+            *(f"{cell:.3g}" if isinstance(cell, float) and abs(cell) < 999 else _plain(cell) for cell in row)
+        )
+    # As wide as it needs: squeezing would cut digits off.
+    width = out.measure(table, options=out.options.update_width(1000)).maximum
+    Console(markup=False, emoji=False, highlight=False, width=width).print(table)
+
+
+def _plain(cell: object) -> str:
+    return f"{cell:,.0f}" if isinstance(cell, float) else str(cell)
+
+
+def explain(error: BaseException) -> str | None:
+    """One message for a failure that is not dialoc's own bug."""
+    if isinstance(error, DialocError):
+        return str(error)
+    if isinstance(error, MemoryError) or any(sign in str(error).lower() for sign in _OUT_OF_MEMORY):
+        return "Out of memory. Lower --batch-tokens, or use --dtype bfloat16 or a smaller model."
+    return str(error) if isinstance(error, OSError) and error.errno else None
+
+
+def execute(name: str, settings_type: Any, run: Callable[[Any], object], arguments: list[str] | None) -> None:
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    logger, handler = logging.getLogger("dialoc"), _Notices()
+    level, propagate = logger.level, logger.propagate
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    logger.propagate = False
+    try:
+        flags = (tyro.conf.FlagCreatePairsOff,)
+        run(tyro.cli(settings_type, args=arguments, prog=f"dialoc {name}", config=flags))
+    except KeyboardInterrupt:
+        notices.print("Interrupted. The same command resumes.")
+        sys.exit(130)
+    except Exception as error:
+        if (message := explain(error)) is None:
+            raise
+        notices.print(f"error: {message}", style="red")
+        sys.exit(1)
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+        logger.propagate = propagate
+
+
+def execute_experiment(
+    name: str, settings_type: Any, prepare: Callable[[Any], "Experiment"], arguments: list[str] | None
+) -> None:
+    def run(settings: Any) -> None:
+        from dialoc.experiments.driver import run_experiment
+
+        run_experiment(prepare(settings))
+
+    execute(name, settings_type, run, arguments)

@@ -1,0 +1,192 @@
+"""What every experiment does around its analysis: check, find the run folder, load the model, record."""
+
+import gc
+import json
+import logging
+import platform
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from importlib.metadata import version
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from dialoc import files, work
+from dialoc.contrasts import Contrast, load_contrast
+from dialoc.errors import DialocError
+from dialoc.experiments import compare, console
+from dialoc.experiments.progress import ProgressRunner
+from dialoc.experiments.settings import ModelSettings
+from dialoc.results import runs
+from dialoc.results.compare import INCIDENTAL
+from dialoc.results.runs import Run
+from dialoc.results.views import view_of
+
+if TYPE_CHECKING:
+    from dialoc.models import HookedModel
+    from dialoc.models.sources import ModelSource
+
+_LIBRARIES = ("dialoc", "torch", "transformers", "transformer-lens", "nnsight", "numpy", "scikit-learn")
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """A command with its inputs read and checked, before any weights are loaded."""
+
+    name: str
+    settings: ModelSettings
+    data: Mapping[str, Mapping[str, Any]]  # by name: `sha256`, `rows` and `provenance`
+    analyse: Callable[["ModelSource", Run], None]
+    check: Callable[["ModelSource"], None] = field(default=lambda source: None)
+
+
+def read_contrasts(names: Sequence[str], limit: int | None) -> list[Contrast]:
+    contrasts = [load_contrast(name)[:limit] for name in names]
+    for name, count in Counter(contrast.name for contrast in contrasts).items():
+        if count > 1:
+            raise DialocError(f"{count} contrasts are named {name!r}. Rename a file: its stem is the name.")
+    for contrast in contrasts:
+        if all(pair.defect for pair in contrast):
+            reasons = " or ".join(sorted({str(pair.defect) for pair in contrast}))
+            raise DialocError(f"{contrast.name} has no usable pair: all {len(contrast)} are {reasons}.")
+    return contrasts
+
+
+def described(*datasets: Any) -> dict[str, dict[str, Any]]:
+    return {
+        d.name: {"sha256": d.digest(), "rows": len(d), "provenance": dict(d.provenance)} for d in datasets
+    }
+
+
+_in_memory: dict[tuple[Any, ...], "HookedModel"] = {}
+
+
+def release_model() -> None:
+    import torch
+
+    _in_memory.clear()
+    gc.collect()
+    torch.cuda.empty_cache()
+
+
+def model_for(source: "ModelSource", settings: ModelSettings) -> "HookedModel":
+    """Loads the model, unless it is the one in memory. There is never more than one."""
+    from dialoc.models.loading import open_source
+
+    key = (
+        source.location,
+        source.revision,
+        source.dtype,
+        source.device,
+        settings.backend,
+        settings.batch_tokens,
+    )
+    if key not in _in_memory:
+        release_model()
+        _in_memory[key] = open_source(source, settings.backend, settings.batch_tokens)
+    return _in_memory[key]
+
+
+@dataclass(frozen=True)
+class Job:
+    """One experiment on one model."""
+
+    experiment: Experiment
+    source: "ModelSource"
+    path: Path
+    key: str
+    finished: Run | None
+
+
+def plan(experiment: Experiment) -> list[Job]:
+    """A job for each model. All that can be refused without weights is refused here."""
+    from dialoc.models.sources import resolve
+
+    settings, jobs = experiment.settings, []
+    options = {
+        "device": settings.device,
+        "dtype": settings.dtype,
+        "trust_remote_code": settings.trust_remote_code,
+    }
+    sources = [resolve(name, **options) for name in dict.fromkeys(settings.model)]  # type: ignore[arg-type]
+    decisive = {name: value for name, value in asdict(settings).items() if name not in INCIDENTAL}
+    hashes = [[name, data["sha256"]] for name, data in experiment.data.items()]
+    for source in sources:
+        experiment.check(source)
+        key = files.digest([experiment.name, decisive, hashes, source.revision, source.dtype])
+        if settings.out is None:
+            path = Path("runs", source.name, f"{experiment.name}-{key[:8]}")
+        elif len(sources) == 1:
+            path = settings.out
+        else:
+            unique = sum(other.name == source.name for other in sources) == 1
+            path = settings.out / (source.name if unique else f"{source.name}-{key[:8]}")
+        jobs.append(
+            Job(experiment, source, path, key, runs.finished_run(path, key, overwrite=settings.overwrite))
+        )
+    return jobs
+
+
+@contextmanager
+def _recording_warnings(run: Run) -> Iterator[None]:
+    class Recorder(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            if record.getMessage() not in run.record["warnings"]:
+                run.record["warnings"].append(record.getMessage())
+
+    logger, recorder = logging.getLogger("dialoc"), Recorder(logging.WARNING)
+    logger.addHandler(recorder)
+    try:
+        yield
+    finally:
+        logger.removeHandler(recorder)
+
+
+def _new_record(job: Job) -> dict[str, Any]:
+    source = job.source
+    model = {"name": source.name, "id": source.location, "revision": source.revision, "dtype": source.dtype}
+    return {
+        "experiment": job.experiment.name,
+        "key": job.key,
+        "settings": json.loads(json.dumps(asdict(job.experiment.settings), default=str)),
+        "model": model | {"device": source.device, "n_layers": source.n_layers},
+        "data": dict(job.experiment.data),
+        "versions": {"python": platform.python_version(), **{name: version(name) for name in _LIBRARIES}},
+        "timings": {},
+        "skipped": {},
+        "warnings": [],
+    }
+
+
+def carry_out(job: Job) -> Run:
+    import torch
+
+    if job.finished:
+        console.notices.print(f"{job.path} is already finished.")
+        return job.finished
+    with runs.writing(job.path, _new_record(job)) as run, _recording_warnings(run):
+        start = time.perf_counter()
+        with work.using(ProgressRunner(run.partial)), torch.no_grad():
+            job.experiment.analyse(job.source, run)
+        run.record["timings"]["seconds_since_last_start"] = round(time.perf_counter() - start, 1)
+        view = view_of(run)
+        view.draw(run)
+        run.record["headline"] = json.loads(view.summary(run).to_json(orient="records"))
+        run.record["findings"] = view.findings(run)
+    return run
+
+
+def run_experiment(experiment: Experiment) -> list[Run]:
+    finished = []
+    try:
+        for job in plan(experiment):
+            finished.append(carry_out(job))
+            compare.show(finished[-1])
+    finally:
+        release_model()
+    if len(finished) > 1:
+        out = experiment.settings.out and experiment.settings.out / "comparison"
+        compare.show(compare.compare_runs(finished, out, overwrite=True))
+    return finished

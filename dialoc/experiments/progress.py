@@ -1,0 +1,64 @@
+"""The commands' way to run a long loop: with a progress bar, keeping each finished step on disk."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from datetime import timedelta
+from pathlib import Path
+
+import numpy as np
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+from safetensors import SafetensorError
+from safetensors.numpy import load_file, save
+
+from dialoc import files, work
+from dialoc.experiments.console import notices
+from dialoc.work import Step, T
+
+_SECONDS_BETWEEN_LOG_LINES = 20
+
+
+class ProgressRunner(work.Runner):
+    def __init__(self, folder: Path | None = None) -> None:
+        self._folder = folder
+
+    def track(self, label: str, items: Sequence[T]) -> Iterable[T]:
+        if not notices.is_terminal:
+            yield from _logged(label, items)
+            return
+        columns = [TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn()]
+        left = [TimeRemainingColumn(), TextColumn("left")]
+        with Progress(*columns, *left, console=notices, transient=True, speed_estimate_period=3600) as bar:
+            yield from bar.track(items, description=label)
+
+    def steps(
+        self, label: str, items: Sequence[T], compute: Callable[[T], Step], key: object
+    ) -> Iterator[Step]:
+        if self._folder is None:
+            yield from super().steps(label, items, compute, key)
+            return
+        stem = files.digest([label, key])
+        paths = [self._folder / f"{files.digest([stem, item])[:32]}.safetensors" for item in items]
+        missing = [index for index, path in enumerate(paths) if _kept(path) is None]
+        for index in self.track(label, missing):
+            step = {name: np.ascontiguousarray(value) for name, value in compute(items[index]).items()}
+            files.write_bytes(paths[index], save(step))
+        yield from map(load_file, paths)
+
+
+def _kept(path: Path) -> Step | None:
+    with suppress(FileNotFoundError, SafetensorError):
+        return load_file(path)
+    return None
+
+
+def _logged(label: str, items: Sequence[T]) -> Iterator[T]:
+    """Progress for a log file: a line now and then."""
+    start = reported = time.monotonic()
+    for done, item in enumerate(items):
+        now = time.monotonic()
+        if done and now - reported > _SECONDS_BETWEEN_LOG_LINES:
+            left = timedelta(seconds=round((now - start) / done * (len(items) - done)))
+            notices.print(f"{label}: {done / len(items):.0%}, {left} left")
+            reported = now
+        yield item

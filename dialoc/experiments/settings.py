@@ -1,0 +1,49 @@
+"""The settings that commands share. Each field's docstring is its flag's help."""
+
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Literal
+
+from dialoc.errors import DialocError, check_positive
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelSettings:
+    model: tuple[str, ...] = ("qwen2.5-1.5b",)
+    """Aliases, hub ids or folders. Several run one after the other, and are then compared."""
+    out: Path | None = None
+    """The run folder. By default runs/MODEL/EXPERIMENT-HASH."""
+    overwrite: bool = False
+    """Replace the run that the folder holds."""
+    limit: int | None = None
+    """Use only the first N pairs."""
+    protocol: Literal["controlled", "paper"] = "controlled"
+    """The paper's choices, or the same analysis with its weaknesses mended."""
+    seed: int = 0
+    """Seeds every random choice, resampling included."""
+    backend: Literal["lens", "nnsight"] = "lens"
+    """TransformerLens's bridge, or nnsight."""
+    device: str = "auto"
+    """cpu, cuda, cuda:N or mps."""
+    dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    """auto is float32 where the weights fit comfortably, else bfloat16."""
+    max_tokens: int = 512
+    """Longer sentences are skipped and counted, never truncated."""
+    batch_tokens: int | None = None
+    """Tokens in one pass; by default 1024 on a CPU and 8192 elsewhere. Lower it to save memory."""
+    trust_remote_code: bool = False
+    """Allow a model to run code of its own."""
+
+    def __post_init__(self) -> None:
+        check_positive(limit=self.limit, max_tokens=self.max_tokens, batch_tokens=self.batch_tokens)
+        if not 0 <= self.seed < 2**32:
+            raise DialocError(f"--seed must be from 0 to {2**32 - 1}, not {self.seed}.")
+        for field in fields(self):
+            if getattr(self, field.name) == () and field.default != ():
+                raise DialocError(f"--{field.name.replace('_', '-')} needs at least one value.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ContrastSettings(ModelSettings):
+    contrast: tuple[str, ...] = ("d1", "d2", "d3")
+    """Starter sets or files (JSONL, JSON, CSV, TSV, xlsx). A file's contrast is named by its stem."""

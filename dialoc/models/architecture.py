@@ -1,0 +1,97 @@
+"""Where a Hugging Face model keeps its blocks and their parts, and how it wants to be masked."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any, Self
+
+import torch
+from jaxtyping import Bool, Int
+from torch import Tensor, nn
+
+from dialoc.errors import DialocError
+
+_BLOCKS = (
+    "model.layers",
+    "transformer.h",
+    "gpt_neox.layers",
+    "model.decoder.layers",
+    "model.language_model.layers",
+    "transformer.blocks",
+)
+_ATTENTION = ("self_attn", "attn.attention", "attn", "attention", "self_attention")
+_PROJECTION = ("o_proj", "c_proj", "out_proj", "dense")
+_MLP = ("mlp", "feed_forward", "ffn", "fc2")
+# Where a block norms each branch before adding it, the hook point is what gets added.
+_POST_NORMS = {"attn": "post_attention_layernorm", "mlp": "post_feedforward_layernorm"}
+
+
+def walk(root: Any, path: str) -> Any:
+    return reduce(getattr, path.split("."), root)
+
+
+def _find(module: nn.Module, paths: Sequence[str]) -> str | None:
+    present = {name for name, _ in module.named_modules()}
+    return next((path for path in paths if path in present), None)
+
+
+def _parts(block: nn.Module) -> dict[str, str]:
+    attention = _find(block, _ATTENTION)
+    parts = {
+        "head": _find(block, [f"{attention}.{name}" for name in _PROJECTION]),
+        "attn": attention,
+        "mlp": _find(block, _MLP),
+    }
+    if all(hasattr(block, norm) for norm in _POST_NORMS.values()):
+        parts |= _POST_NORMS
+    return {component: path for component, path in parts.items() if path}
+
+
+@dataclass(frozen=True)
+class Architecture:
+    blocks: str
+    parts: list[dict[str, str]]  # for each block, a component's module path within it
+    n_heads: int
+    d_model: int
+    max_positions: int | None
+    window: int | None
+    layer_types: frozenset[str]
+
+    @classmethod
+    def of(cls, model: Any) -> Self:
+        blocks = _find(model, _BLOCKS)
+        if blocks is None:
+            raise DialocError(
+                f"{type(model).__name__} has no stack of decoder blocks at any of: {', '.join(_BLOCKS)}. "
+                "dialoc needs a decoder-only causal language model."
+            )
+        config = model.config.get_text_config()
+        return cls(
+            blocks,
+            [_parts(block) for block in walk(model, blocks)],
+            getattr(config, "num_attention_heads", 0),
+            config.hidden_size,
+            getattr(config, "max_position_embeddings", None),
+            getattr(config, "sliding_window", None),
+            frozenset(getattr(config, "layer_types", None) or ()),
+        )
+
+    def attention_mask(
+        self,
+        visible: Bool[Tensor, "batch slot slot"],
+        positions: Int[Tensor, "batch slot"],
+        dtype: torch.dtype,
+    ) -> Tensor | dict[str, Tensor]:
+        """The additive 4D mask for `visible`. Sliding-window layers get one of their own, by position."""
+
+        def additive(allowed: Tensor) -> Tensor:
+            mask = torch.zeros(allowed.shape, dtype=dtype, device=allowed.device)
+            return mask.masked_fill_(~allowed, torch.finfo(dtype).min)[:, None]
+
+        slides = not self.layer_types or "sliding_attention" in self.layer_types
+        if not (slides and self.window and int(positions.max()) >= self.window):
+            return additive(visible)
+        sliding = additive(visible & (positions[:, :, None] - positions[:, None, :] < self.window))
+        if "full_attention" not in self.layer_types:
+            return sliding
+        return {"full_attention": additive(visible), "sliding_attention": sliding}

@@ -1,0 +1,99 @@
+"""The TransformerLens backend: hooks sit on the hook points of a `TransformerBridge`."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from typing import Any
+
+from torch import Tensor, nn
+from transformer_lens.model_bridge import TransformerBridge
+
+from dialoc.errors import DialocError, first_line
+from dialoc.models.architecture import Architecture, walk
+from dialoc.models.passes import LOGITS, Narrowing, Pass, Tap
+from dialoc.models.torch_hooks import TorchHookWatch
+
+_LEVEL = -1  # marks our hooks on a hook point; TransformerLens counts its own levels up from 0
+
+
+class _Stop(Exception):
+    """Ends a pass once the last block that matters has run."""
+
+
+def _stop(*_: Any) -> None:
+    raise _Stop
+
+
+@contextmanager
+def _replaced(module: nn.Module, forward: Callable[..., Any]) -> Iterator[None]:
+    previous = module.__dict__.get("forward")
+    module.__dict__["forward"] = forward
+    try:
+        yield
+    finally:
+        del module.__dict__["forward"]
+        if previous is not None:
+            module.__dict__["forward"] = previous
+
+
+class LensBackend:
+    def __init__(self, model: Any, tokenizer: Any, architecture: Architecture, as_output: Tap) -> None:
+        self._as_output = as_output
+        self._inner_blocks = list(walk(model, architecture.blocks))
+        try:
+            self.native = TransformerBridge.boot_transformers(
+                model.name_or_path or type(model).__name__, hf_model=model, tokenizer=tokenizer
+            )
+        except (ValueError, NotImplementedError) as error:
+            raise DialocError(
+                f"TransformerLens cannot bridge {type(model).__name__} ({first_line(error)}). "
+                "Use --backend nnsight."
+            ) from error
+        self._model = model
+        self._blocks = list(self.native.blocks)
+        self._points = {
+            name: hook for name, hook in self.native.hook_dict.items() if name.startswith("blocks.")
+        }
+        self.points = list(self._points)
+        # The bridge wires some hooks of its own on the first pass; they are not foreign.
+        self.native(model.dummy_inputs["input_ids"][:1, :2].to(model.device), use_cache=False)
+        self._watch = TorchHookWatch([*model.modules(), *self.native.hook_dict.values()])
+
+    def distinct(self, names: Sequence[str]) -> list[str]:
+        return list({id(self._points[name]): name for name in names}.values())
+
+    def has_foreign_hooks(self) -> bool:
+        return self._watch.changed()
+
+    def run(self, forward: Pass) -> dict[str, Tensor]:
+        found: dict[str, Tensor] = {}
+
+        def read(name: str, activation: Tensor) -> Tensor:
+            found[name] = forward.reads[name](activation)
+            return activation
+
+        with ExitStack() as stack, suppress(_Stop):
+            for name, tap in [*forward.edits, *((name, partial(read, name)) for name in forward.reads)]:
+                self._points[name].add_hook(lambda activation, hook, tap=tap: tap(activation), level=_LEVEL)
+                stack.callback(self._points[name].remove_hooks, level=_LEVEL)
+            # The bridge's own `start_at_layer` still runs the earlier blocks.
+            if forward.residual is not None:
+                skipped = self._as_output(forward.residual)
+                for block in self._blocks[: forward.start]:
+                    stack.enter_context(_replaced(block, lambda *args, **kwargs: skipped))
+            if forward.narrowing:
+                self._narrow(stack, forward.narrowing)
+            if forward.stop is not None:
+                stack.enter_context(self._blocks[forward.stop].register_forward_hook(_stop))
+            # The bridged Hugging Face model, since `bridge.forward` takes no mask for each layer type.
+            found[LOGITS] = self._model(**forward.inputs).logits
+        return found
+
+    def _narrow(self, stack: ExitStack, narrowing: Narrowing) -> None:
+        for layer, block in enumerate(self._inner_blocks):
+
+            def before(_: nn.Module, args: Any, kwargs: Any, layer: int = layer) -> Any:
+                return narrowing.inputs(layer, args, kwargs)
+
+            stack.enter_context(block.register_forward_pre_hook(before, with_kwargs=True))
+            stack.enter_context(block.register_forward_hook(lambda _, __, output: narrowing.output(output)))

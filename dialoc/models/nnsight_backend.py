@@ -1,0 +1,89 @@
+"""The nnsight backend: the same hooks, in a trace over the untouched Hugging Face model."""
+
+import copy
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import nnsight
+from torch import Tensor
+
+from dialoc.models.architecture import Architecture, walk
+from dialoc.models.passes import LOGITS, Pass, Tap, hidden_of, with_hidden
+from dialoc.models.points import COMPONENTS, point
+from dialoc.models.torch_hooks import TorchHookWatch
+
+
+class NnsightBackend:
+    def __init__(self, model: Any, tokenizer: Any, architecture: Architecture, as_output: Tap) -> None:
+        # nnsight switches the tokenizer that it is given to left padding.
+        self.native = nnsight.TransformersModel(
+            model, task="text-generation", tokenizer=copy.deepcopy(tokenizer)
+        )
+        self._architecture = architecture
+        self._as_output = as_output
+        self.points = [
+            point(layer, component)
+            for layer, parts in enumerate(architecture.parts)
+            for component in COMPONENTS
+            if component in parts or component.startswith("resid")
+        ]
+        self._watch = TorchHookWatch(model.modules())
+
+    def distinct(self, names: Sequence[str]) -> list[str]:
+        return list(names)
+
+    def has_foreign_hooks(self) -> bool:
+        return self._watch.changed()
+
+    def run(self, forward: Pass) -> dict[str, Tensor]:
+        inputs = forward.inputs
+        with self.native.trace(**inputs) as tracer:
+            found = nnsight.save({})
+            self._follow(forward, found)
+            if forward.stop is None:
+                found[LOGITS] = self.native.output.logits
+            else:
+                tracer.stop()
+        return dict(found)
+
+    def _follow(self, forward: Pass, found: dict[str, Tensor]) -> None:
+        """Visits the hook points inside a trace, which allows only the order of execution."""
+        edits = defaultdict(list)
+        for name, tap in forward.edits:
+            edits[name].append(tap)
+
+        def wanted(layer: int, component: str) -> bool:
+            return point(layer, component) in edits or point(layer, component) in forward.reads
+
+        def visit(layer: int, component: str, activation: Tensor) -> Tensor:
+            name = point(layer, component)
+            for tap in edits.get(name, ()):
+                activation = tap(activation)
+            if name in forward.reads:
+                found[name] = forward.reads[name](activation)
+            return activation
+
+        architecture, narrowing = self._architecture, forward.narrowing
+        blocks = walk(self.native, architecture.blocks)
+        for layer in range(len(blocks) if forward.stop is None else forward.stop + 1):
+            block, parts, at = blocks[layer], architecture.parts[layer], partial(visit, layer)
+            if forward.residual is not None and layer < forward.start:
+                block.skip(self._as_output(forward.residual))
+                continue
+            if wanted(layer, "resid_pre"):
+                block.input = at("resid_pre", block.input)
+            if narrowing:
+                block.inputs = narrowing.inputs(layer, *block.inputs)
+            if wanted(layer, "head"):
+                projection = walk(block, parts["head"])
+                heads = projection.input.unflatten(-1, (architecture.n_heads, -1))
+                projection.input = at("head", heads).flatten(-2)
+            for component in ("attn", "mlp"):
+                if wanted(layer, component):
+                    module = walk(block, parts[component])
+                    module.output = with_hidden(module.output, at(component, hidden_of(module.output)))
+            if narrowing or wanted(layer, "resid") or layer == forward.stop:
+                output = narrowing.output(block.output) if narrowing else block.output
+                block.output = with_hidden(output, at("resid", hidden_of(output)))

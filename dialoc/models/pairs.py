@@ -1,0 +1,46 @@
+"""A contrast as token ids, without the pairs that no analysis can use."""
+
+import logging
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from dialoc.contrasts.pairs import Contrast
+from dialoc.errors import DialocError
+from dialoc.models.hooked import HookedModel
+
+log = logging.getLogger(__name__)
+MAX_TOKENS = 512
+
+
+@dataclass(frozen=True)
+class TokenPairs:
+    contrast: Contrast  # the usable pairs alone
+    a: list[list[int]]
+    b: list[list[int]]
+    skipped: dict[str, str]  # pair id -> reason
+
+
+def report_skipped(name: str, skipped: Mapping[str, str], kept: int) -> None:
+    reasons = "; ".join(f"{count} {reason}" for reason, count in Counter(skipped.values()).items())
+    if not kept:
+        raise DialocError(f"{name} has no usable pair ({reasons or 'it is empty'}).")
+    if skipped:
+        log.warning("%s: skipped %d of %d pairs (%s).", name, len(skipped), len(skipped) + kept, reasons)
+
+
+def tokenize_pairs(model: HookedModel, contrast: Contrast, max_tokens: int = MAX_TOKENS) -> TokenPairs:
+    limit = min(max_tokens, model.max_positions or max_tokens)
+    kept, skipped = [], {}
+    for pair, a, b in zip(
+        contrast, model.tokenize(contrast.texts_a), model.tokenize(contrast.texts_b), strict=True
+    ):
+        if pair.defect or a == b:
+            skipped[pair.id] = pair.defect or "identical on both sides"
+        elif max(len(a), len(b)) > limit:
+            skipped[pair.id] = f"over {limit} tokens"
+        else:
+            kept.append((pair, a, b))
+    report_skipped(contrast.name, skipped, len(kept))
+    pairs, sides_a, sides_b = zip(*kept, strict=True)
+    return TokenPairs(contrast.with_pairs(pairs), list(sides_a), list(sides_b), skipped)

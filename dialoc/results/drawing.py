@@ -1,0 +1,80 @@
+"""The look that all figures share, and saving them."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import cycle
+from typing import Any
+
+import matplotlib
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
+
+from dialoc import files
+from dialoc.results.runs import Run
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
+DASHES = ("-", "--", ":", "-.")
+GREY = "#666666"
+_STYLE: dict[Any, Any] = {
+    "text.parse_math": False,  # a `$` in a user's name is a dollar sign
+    "font.size": 9,
+    "axes.titlesize": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "grid.color": "#E8E8E8",
+    "legend.frameon": False,
+    "legend.fontsize": 8,
+    "lines.linewidth": 1.6,
+    "pdf.fonttype": 42,
+    "savefig.dpi": 170,
+}
+
+
+def colours(names: Iterable[Any]) -> dict[Any, Any]:
+    distinct = list(dict.fromkeys(names))
+    if len(distinct) > len(PALETTE):
+        shades = matplotlib.colormaps["turbo"].resampled(len(distinct))
+        return {name: shades(index) for index, name in enumerate(distinct)}
+    return dict(zip(distinct, PALETTE, strict=False))
+
+
+def dashes(names: Iterable[Any]) -> dict[Any, str]:
+    return dict(zip(dict.fromkeys(names), cycle(DASHES), strict=False))
+
+
+@contextmanager
+def figure(run: Run, name: str, title: str, rows: int = 1, columns: int = 1, **options: Any) -> Iterator[Any]:
+    """Yields a [row, column] grid of axes, and saves it in the run folder as PNG and PDF."""
+    with matplotlib.rc_context(_STYLE):
+        size = options.pop("size", (max(6.0, 3.7 * columns), 2.9 * rows + 0.9))
+        canvas = Figure(figsize=size, layout="constrained")
+        canvas.suptitle(title, fontweight="bold", wrap=True)
+        yield canvas.subplots(rows, columns, squeeze=False, **options)
+        for suffix in ("png", "pdf"):
+            with files.atomic(run.claim(f"{name}.{suffix}")) as temporary:
+                canvas.savefig(temporary, format=suffix)
+
+
+def curve(axes: Axes, rows: pd.DataFrame, x: str, y: str, *, band: bool = True, **style: Any) -> None:
+    """A line, with the interval in `low` and `high` shaded where the table has one."""
+    (line,) = axes.plot(rows[x], rows[y], **style)
+    if band and "low" in rows:
+        axes.fill_between(rows[x], rows["low"], rows["high"], color=line.get_color(), alpha=0.14, linewidth=0)
+    if pd.api.types.is_integer_dtype(rows[x]):
+        axes.xaxis.set_major_locator(MaxNLocator(nbins=7, integer=True))
+
+
+def legend(axes: Axes, colour_of: dict[Any, Any], dash_of: dict[Any, str] | None = None) -> None:
+    """One legend under the whole figure: what each colour means, and each dash pattern."""
+    handles = [Line2D([], [], color=colour) for colour in colour_of.values()]
+    handles += [Line2D([], [], color=GREY, linestyle=dash) for dash in (dash_of or {}).values()]
+    labels = [str(name) for name in [*colour_of, *(dash_of or {})]]
+    canvas: Any = axes.figure
+    fitting = max(1, int(canvas.get_figwidth() / (0.6 + 0.062 * max(map(len, labels)))))
+    canvas.legend(handles, labels, loc="outside lower center", ncols=min(len(labels), fitting))

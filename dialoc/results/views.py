@@ -1,0 +1,50 @@
+"""Finds the module that presents a kind of run."""
+
+from collections.abc import Mapping
+from importlib import import_module
+from typing import Protocol
+
+import pandas as pd
+
+from dialoc.errors import check_choice
+from dialoc.results.runs import Run
+
+EXPERIMENTS = ("patching", "compare")
+
+
+class View(Protocol):
+    """All of it works from the run's tables alone."""
+
+    def draw(self, run: Run) -> None: ...
+
+    def summary(self, run: Run) -> pd.DataFrame:
+        """The headline numbers."""
+
+    def findings(self, run: Run) -> list[str]:
+        """The result in plain sentences, each with its interval and control."""
+
+    def compare(self, runs: Mapping[str, Run], out: Run) -> None:
+        """Writes the tables `comparison` and `summary`, and figures, for runs by their labels."""
+
+
+def view_of(run: Run) -> View:
+    check_choice("kind of run", run.experiment, EXPERIMENTS)
+    return import_module(f"dialoc.results.{run.experiment}")  # type: ignore[return-value]
+
+
+def stacked(runs: Mapping[str, Run], name: str) -> pd.DataFrame:
+    """One table of all runs, with a `model` column first, and `depth` beside a `layer` that lacks it."""
+    frames = []
+    for label, run in runs.items():
+        frame = run.table(name)
+        frame.insert(0, "model", label)
+        if "layer" in frame and "depth" not in frame:
+            depth = frame["layer"] / max(run.record["model"]["n_layers"] - 1, 1)
+            frame.insert(list(frame).index("layer") + 1, "depth", depth)
+        frames.append(frame)
+    return pd.concat(frames, ignore_index=True)
+
+
+def layer_with_interval(row: pd.Series) -> str:
+    layer, low, high = ("never" if pd.isna(row[key]) else int(row[key]) for key in ("layer", "low", "high"))
+    return f"{layer} ({low} to {high})"

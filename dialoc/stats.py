@@ -1,0 +1,59 @@
+"""Intervals and tests. Every interval is 95% and seeded."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+
+RESAMPLES = 2000
+
+
+def resample_weights(units: int | Sequence[Hashable], seed: int = 0) -> np.ndarray:
+    """Bootstrap counts, [resample, row]. Rows with the same label in `units` are drawn together."""
+    return joint_resample_weights([range(units) if isinstance(units, int) else units], seed)[0]
+
+
+def joint_resample_weights(sets: Sequence[Sequence[Hashable]], seed: int = 0) -> list[np.ndarray]:
+    """Bootstrap counts for sets that may share units: a unit has the same count wherever it stands.
+
+    Units are drawn within each pattern of membership, so that no set is ever left empty.
+    """
+    members: dict[Hashable, set[int]] = defaultdict(set)
+    for index, units in enumerate(sets):
+        for unit in units:
+            members[unit].add(index)
+    column = {unit: index for index, unit in enumerate(members)}
+    strata: dict[frozenset[int], list[int]] = defaultdict(list)
+    for unit, pattern in members.items():
+        strata[frozenset(pattern)].append(column[unit])
+    random = np.random.default_rng(seed)
+    counts = np.empty((RESAMPLES, len(column)))
+    for stratum in strata.values():
+        size = len(stratum)
+        counts[:, stratum] = random.multinomial(size, np.full(size, 1 / size), RESAMPLES)
+    return [counts[:, [column[unit] for unit in units]] for units in sets]
+
+
+def interval(resampled: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Percentile bounds over the first axis. Both are values that occurred, so layers stay whole numbers."""
+    return np.quantile(resampled, 0.025, axis=0, method="lower"), np.quantile(
+        resampled, 0.975, axis=0, method="higher"
+    )
+
+
+def weighted_mean(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """[row, column] values under [resample, row] counts -> [resample, column]."""
+    return weights @ values / weights.sum(axis=1).reshape(-1, *[1] * (values.ndim - 1))
+
+
+def mean_interval(values: np.ndarray, seed: int = 0) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The mean over the first axis, and its bootstrap bounds."""
+    return values.mean(axis=0), *interval(weighted_mean(values, resample_weights(len(values), seed)))
+
+
+def derangement(size: int, seed: int = 0) -> np.ndarray:
+    """A seeded permutation that moves every index, for `size` of 2 or more."""
+    order = np.random.default_rng(seed).permutation(size)
+    partner = np.empty(size, dtype=int)
+    partner[order] = np.roll(order, 1)
+    return partner

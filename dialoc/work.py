@@ -1,0 +1,40 @@
+"""Long loops. A library call runs them plainly; a command adds a progress bar and keeps finished steps."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+Step = dict[str, Any]  # named NumPy arrays
+
+
+class Runner:
+    def track(self, label: str, items: Sequence[T]) -> Iterable[T]:
+        return items
+
+    def steps(
+        self, label: str, items: Sequence[T], compute: Callable[[T], Step], key: object
+    ) -> Iterator[Step]:
+        return map(compute, self.track(label, items))
+
+
+_runner: ContextVar[Runner | None] = ContextVar("runner", default=None)
+
+
+@contextmanager
+def using(runner: Runner) -> Iterator[None]:
+    token = _runner.set(runner)
+    try:
+        yield
+    finally:
+        _runner.reset(token)
+
+
+def track(label: str, items: Sequence[T]) -> Iterable[T]:
+    return (_runner.get() or Runner()).track(label, items)
+
+
+def steps(label: str, items: Sequence[T], compute: Callable[[T], Step], *, key: object) -> Iterator[Step]:
+    """`compute` of each item, in order. Within a run, `label`, `key` and the item must fix the result."""
+    return (_runner.get() or Runner()).steps(label, items, compute, key)

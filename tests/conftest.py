@@ -1,0 +1,50 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
+settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def own_folders(tmp_path, tmp_path_factory, monkeypatch):
+    """No test reads or writes the user's cache or working folder."""
+    monkeypatch.setenv("DIALOC_CACHE", str(tmp_path_factory.mktemp("cache")))
+    if "DIALOC_TEST_DATA" in os.environ:
+        monkeypatch.setenv("DIALOC_TEST_DATA", os.path.realpath(os.environ["DIALOC_TEST_DATA"]))
+    monkeypatch.delenv("DIALOC_VARIETIES", raising=False)
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """The folder of a small random Llama."""
+    from tests.support import save_model
+
+    return save_model(tmp_path_factory.mktemp("models") / "tiny")
+
+
+@pytest.fixture(scope="session")
+def other_tiny(tmp_path_factory):
+    from tests.support import save_model
+
+    return save_model(tmp_path_factory.mktemp("models") / "other", "gpt2")
+
+
+@pytest.fixture(scope="session")
+def d1():
+    import dialoc
+
+    return dialoc.load_contrast("d1")
+
+
+@pytest.fixture(scope="session")
+def httpserver_listen_address():
+    return "127.0.0.1", 0
+
+
+@pytest.fixture
+def quick_retries(monkeypatch):
+    monkeypatch.setattr("dialoc.contrasts.network.BACKOFF_SECONDS", 0)

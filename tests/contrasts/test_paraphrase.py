@@ -1,0 +1,119 @@
+import json
+import threading
+from pathlib import Path
+
+import pytest
+from werkzeug import Response
+
+from dialoc import DialocError, load_contrast
+from dialoc.contrasts import ChatEndpoint, build_paraphrases, network
+from dialoc.contrasts.paraphrase import PROMPT, rejection
+from dialoc.models import LocalChat
+from tests.support import command, downloaded, refused
+
+SOURCE = "Jeg vet ikke hvor mye fisk de fikk i garnet i natt."
+GOOD = "Hvor stor nattens garnfangst ble for dem, aner jeg ikke."
+
+
+def reply(text, finish="stop"):
+    return Response(json.dumps({"choices": [{"message": {"content": text}, "finish_reason": finish}]}))
+
+
+def serve(httpserver, responses):
+    queue = iter(responses)
+    httpserver.expect_request("/v1/chat/completions", method="POST").respond_with_handler(
+        lambda _: next(queue)
+    )
+    return httpserver.url_for("/v1")
+
+
+def test_bad_replies_are_rejected_and_counted(httpserver):
+    replies = [
+        reply(f'"{GOOD}"'),
+        reply("I'm sorry, but I can't help with that."),
+        reply("Beklager, jeg kan ikke hjelpe med dette."),
+        reply(None),
+        reply(f"Her er en omskrivning: {GOOD}"),
+        reply(f"Gjerne!\n\n{GOOD}"),
+        reply(SOURCE.lower()),
+        reply(GOOD, "length"),
+        reply(GOOD[:30]),
+        reply("I do not know how much fish they caught in the net last night."),
+    ]
+    contrast = build_paraphrases([SOURCE] * 10, ChatEndpoint(serve(httpserver, replies), "m"), language="nob")
+    assert contrast.texts_b == [GOOD]
+    expected = {"refusal": 3, "preamble": 2, "copy": 1, "cut off": 2, "another language": 1}
+    assert contrast.provenance["steps"][-1]["rejected"] == expected
+
+
+def test_real_paraphrases_pass_and_translations_do_not():
+    def share_rejected(name):
+        return sum(bool(rejection(pair.text_a, pair.text_b, True)) for pair in load_contrast(name)) / 200
+
+    assert share_rejected("d3") < 0.03 and share_rejected("d2") > 0.97
+
+
+def test_retry_after_is_honoured(httpserver, monkeypatch):
+    waits = []
+    monkeypatch.setattr("urllib3.util.retry.time.sleep", waits.append)
+    url = serve(httpserver, [Response("slow down", 429, {"Retry-After": "7"}), reply(GOOD)])
+    assert len(build_paraphrases([SOURCE], ChatEndpoint(url, "m"), language="nob")) == 1
+    assert 7 in waits
+
+
+def test_retries_are_bounded_paid_answers_are_kept_and_the_key_is_not(
+    httpserver, monkeypatch, quick_retries, capsys
+):
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-secret")
+    failures = [Response("failed for sk-secret", 500)] * (network.RETRIES + 1)
+    url = serve(httpserver, [reply(GOOD), *failures, reply(GOOD)])
+    Path("s.txt").write_text(f"{SOURCE}\n{SOURCE}\n")
+    build = ["contrasts", "build", "paraphrase", "--sentences", "s.txt", "--language", "nob", "--model", "m"]
+    message = refused(capsys, *build, "--server", url, "--out", "x.jsonl")
+    assert "answered 500" in message and "sk-secret" not in message and not Path("x.jsonl").exists()
+    command(*build, "--server", url, "--out", "x.jsonl")
+    assert len(load_contrast("x.jsonl")) == 2 and len(httpserver.log) == len(failures) + 2
+    assert httpserver.log[0][0].headers["Authorization"] == "Bearer sk-secret"
+    assert "sk-secret" not in Path("x.jsonl.meta.json").read_text()
+
+
+@pytest.mark.parametrize(
+    ("response", "message"),
+    [
+        (Response("no", 401), "OPENAI_API_KEY"),
+        (Response('{"choices": []}'), "wrong form"),
+        (reply(SOURCE), "copy: 1"),
+    ],
+)
+def test_a_useless_server_is_explained(response, message, httpserver):
+    with pytest.raises(DialocError, match=message):
+        build_paraphrases([SOURCE], ChatEndpoint(serve(httpserver, [response]), "m"), language="nob")
+
+
+def test_a_silent_server_times_out(httpserver, monkeypatch):
+    monkeypatch.setattr(network, "RETRIES", 0)
+    release = threading.Event()
+    httpserver.expect_request("/chat/completions").respond_with_handler(
+        lambda _: release.wait(5) and reply(GOOD)
+    )
+    with pytest.raises(DialocError, match="no answer in 0.1 s"):
+        build_paraphrases([SOURCE], ChatEndpoint(httpserver.url_for("/"), "m", timeout=0.1), language="nob")
+    release.set()
+
+
+def test_a_local_model_answers_as_it_does_in_transformers_and_every_reply_is_accounted_for():
+    from dialoc.models.loading import load_weights
+
+    source = downloaded("smollm2-135m")
+    chat = LocalChat("smollm2-135m", device="cpu", temperature=0, max_new_tokens=24)
+    sentences = load_contrast("d2").texts_b[:6]
+    prompt, tokenizer = PROMPT.format(language="English", sentence=sentences[0]), source.tokenizer()
+    inputs = tokenizer.apply_chat_template(
+        [{"role": "user", "content": prompt}], add_generation_prompt=True, return_tensors="pt"
+    )
+    output = load_weights(source).generate(**inputs, max_new_tokens=24, do_sample=False)[
+        0, inputs["input_ids"].shape[1] :
+    ]
+    assert chat([prompt], 0)[0][0] == tokenizer.decode(output, skip_special_tokens=True)
+    contrast = build_paraphrases(sentences, chat, language="eng")
+    assert len(contrast) + sum(contrast.provenance["steps"][-1]["rejected"].values()) == 6

@@ -1,0 +1,127 @@
+import json
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from dialoc.__main__ import COMMANDS
+from dialoc.experiments import driver
+from dialoc.patching import forks
+from dialoc.results import load_run
+from tests.support import command, plain_transfer, refused, save_model, twins
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in Path(folder).iterdir()}
+
+
+def test_the_command_writes_tables_figures_and_its_record(tiny, d1, capsys):
+    command("patching", "--model", tiny, "--limit", 5, "--null")
+    (folder,) = Path("runs/tiny").glob("patching-*")
+    table = pd.read_csv(folder / "patching.csv").query("contrast == 'd1'")
+    assert table["transfer"].tolist() == pytest.approx(plain_transfer(twins()[1], d1[:5]).ravel(), abs=1e-3)
+    assert {"patching.png", "patching.pdf", "null_curves.csv", "order.csv"} < set(contents(folder))
+    record = json.loads((folder / "run.json").read_text())
+    assert record["format_version"] == 1 and record["model"]["dtype"] == "float32"
+    assert record["data"]["d1"]["sha256"] == d1[:5].digest() and len(record["headline"]) == 6
+    assert "95% interval" in capsys.readouterr().out
+
+
+def test_a_finished_run_returns_without_loading_and_new_weights_make_a_new_run(tmp_path, monkeypatch):
+    arguments = ["patching", "--model", save_model(tmp_path / "m"), "--limit", 2, "--contrast", "d1"]
+    command(*arguments)
+    with monkeypatch.context() as patched:
+        patched.setattr(driver, "model_for", None)
+        command(*arguments)
+    save_model(tmp_path / "m", seed=1)
+    command(*arguments)
+    assert len(list(Path("runs/m").iterdir())) == 2
+
+
+def test_a_run_killed_halfway_resumes_to_the_same_tables(tiny, monkeypatch):
+    arguments = ["patching", "--model", str(tiny), "--limit", "8", "--contrast", "d1", "--batch-tokens", "1"]
+    killer = """
+import itertools, os, signal, sys
+from dialoc.__main__ import main
+from dialoc.patching import forks
+measured, calls = forks._measured, itertools.count()
+forks._measured = lambda *a: os.kill(os.getpid(), signal.SIGKILL) if next(calls) == 4 else measured(*a)
+main(sys.argv[1:])
+"""
+    assert (
+        subprocess.run([sys.executable, "-c", killer, *arguments, "--out", "broken"]).returncode
+        == -signal.SIGKILL
+    )
+    command(*arguments, "--out", "whole")
+    measured, calls = forks._measured, []
+    monkeypatch.setattr(forks, "_measured", lambda *a: calls.append(1) or measured(*a))
+    command(*arguments, "--out", "broken")
+    assert len(calls) == 4
+    for name in load_run("whole").tables:
+        assert contents("broken")[f"{name}.csv"] == contents("whole")[f"{name}.csv"]
+
+
+def test_bad_input_leaves_an_earlier_run_whole(tiny, capsys, monkeypatch):
+    base = ["patching", "--model", tiny, "--limit", 2, "--out", "run"]
+    command(*base)
+    before = contents("run")
+    Path("bad.jsonl").write_text('{"text_a": "x", "text_b": "y"}\n{"text_a": oops}\n')
+    Path("same.jsonl").write_text('{"text_a": "x", "text_b": "x"}\n')
+    assert "holds another run" in refused(capsys, *base, "--seed", 1)
+    for extra, message in [
+        (["--contrast", "bad.jsonl"], "bad.jsonl, line 2"),
+        (["--contrast", "absent.jsonl"], "no such file"),
+        (["--contrast", "same.jsonl"], "no usable pair"),
+        (["--max-tokens", 2], "no usable pair"),
+        (["--model", "smolm2-135m"], "smollm2-135m"),
+        (["--limit", 0], "above 0"),
+    ]:
+        assert message in refused(capsys, *base, "--overwrite", *extra)
+
+    def exhaust(*_):
+        raise RuntimeError("DefaultCPUAllocator: can't allocate memory: you tried to allocate 9 bytes")
+
+    monkeypatch.setattr(forks, "_measured", exhaust)
+    assert "Out of memory" in refused(capsys, *base, "--overwrite")
+    assert contents("run") == before
+
+
+def test_overwrite_replaces_the_run_and_spares_the_users_files(tiny, capsys):
+    Path("run").mkdir()
+    Path("run/notes.txt").write_text("mine")
+    base = ["patching", "--model", tiny, "--limit", 3, "--out", "run"]
+    assert "holds other files" in refused(capsys, *base)
+    command(*base, "--overwrite", "--null")
+    command(*base, "--overwrite", "--contrast", "d2")
+    assert set(load_run("run").table("patching")["contrast"]) == {"d2"}
+    assert contents("run")["notes.txt"] == b"mine" and "null_curves.csv" not in contents("run")
+
+
+def test_several_models_are_compared_and_unlike_runs_are_flagged(tiny, other_tiny, capsys):
+    command("patching", "--model", tiny, other_tiny, "--limit", 4, "--out", "both")
+    assert "same data and settings" in capsys.readouterr().out
+    table = load_run("both/comparison").table("comparison")
+    assert list(table)[:7] == ["model", "contrast", "threshold", "layer", "depth", "low", "high"]
+    own = load_run("both/other").table("commit_layers")
+    assert table.query("model == 'other'")["layer"].tolist() == own["layer"].tolist()
+    command("patching", "--model", tiny, "--limit", 3, "--out", "fewer")
+    command("compare", "both/tiny", "fewer", "--out", "unlike")
+    assert {flag.split(":")[0] for flag in load_run("unlike").record["differences"]} == {
+        f"The runs differ in {trait}" for trait in ("setting limit", "data d1", "data d2", "data d3")
+    }
+    assert "not a run folder" in refused(capsys, "compare", "both")
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_help_imports_nothing_slow(name):
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", f"dialoc.experiments.{name}", "--help"],
+        capture_output=True,
+        text=True,
+    )
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert done.returncode == 0 and "usage" in done.stdout and "tyro" in imported
+    assert not imported & {"torch", "pandas", "transformers", "sklearn", "matplotlib", "scipy"}

@@ -1,0 +1,97 @@
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+import transformers
+from safetensors.torch import load_file, save_file
+
+import dialoc
+from dialoc import DialocError
+from dialoc.models import sources
+from tests.support import plain_logits, save_model, twins
+
+
+def test_a_folder_loads_as_its_model(tiny):
+    logits = dialoc.load_model(tiny, device="cpu").logits("Hei du")
+    torch.testing.assert_close(logits, plain_logits(twins()[1], "Hei du"), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "message"),
+    [
+        ("qwen2.5-1.5", {}, "Did you mean 'qwen2.5-1.5b'"),
+        ("./nowhere", {}, "no model folder"),
+        (".", {}, "no config.json"),
+        ("gpt2", {"device": "cuda:99"}, "no device"),
+        ("gpt2", {"dtype": "float33"}, "Did you mean 'float32'"),
+    ],
+)
+def test_a_wrong_name_is_explained(name, options, message):
+    with pytest.raises(DialocError, match=message):
+        dialoc.load_model(name, **options)
+
+
+@pytest.mark.parametrize(
+    "config", [transformers.BertConfig(architectures=["BertForMaskedLM"]), transformers.T5Config()]
+)
+def test_a_model_that_is_not_causal_is_refused(config, tmp_path):
+    config.save_pretrained(tmp_path)
+    with pytest.raises(DialocError, match="not a causal language model"):
+        dialoc.load_model(tmp_path)
+
+
+def test_missing_weights_are_never_left_random(tmp_path):
+    weights = save_model(tmp_path) / "model.safetensors"
+    save_file({name: w for name, w in load_file(weights).items() if "1.mlp.up" not in name}, weights)
+    with pytest.raises(DialocError, match="lacks 1 of its weights"):
+        dialoc.load_model(tmp_path)
+
+
+def test_remote_code_needs_consent(tmp_path):
+    config = {"model_type": "own", "auto_map": {"AutoConfig": "own.C", "AutoModelForCausalLM": "own.M"}}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    with pytest.raises(DialocError, match="--trust-remote-code"):
+        dialoc.load_model(tmp_path)
+
+
+def test_little_memory_means_bfloat16_and_too_little_is_refused(tiny, monkeypatch):
+    monkeypatch.setattr(sources, "device_memory", lambda device: (1, sources_size * 5))
+    sources_size = sum(parameter.numel() for parameter in twins()[1].parameters())
+    assert sources.resolve(str(tiny)).dtype == "bfloat16"
+    monkeypatch.setattr("dialoc.models.loading.device_memory", lambda device: (1, 1))
+    with pytest.raises(DialocError, match="of memory free"):
+        dialoc.load_model(tiny)
+
+
+def test_gated_missing_and_unreachable_models_each_get_their_message(httpserver, tmp_path):
+    for name, status, code in [
+        ("gated", 403, "GatedRepo"),
+        ("missing", 404, "RepoNotFound"),
+        ("down", 403, ""),
+    ]:
+        request = httpserver.expect_request(f"/lab/{name}/resolve/main/config.json")
+        request.respond_with_data("", status, {"X-Error-Code": code})
+    script = """
+import dialoc, huggingface_hub
+for name in ["gated", "missing", "down", "offline"]:
+    huggingface_hub.constants.HF_HUB_OFFLINE = name == "offline"
+    try:
+        dialoc.load_model(f"lab/{name}")
+    except dialoc.DialocError as error:
+        print(error)
+"""
+    hub = {
+        "HF_ENDPOINT": httpserver.url_for("").rstrip("/"),
+        "HF_HOME": str(tmp_path),
+        "HF_HUB_DISABLE_TELEMETRY": "1",
+    }
+    lines = subprocess.run(
+        [sys.executable, "-c", script], env=os.environ | hub, capture_output=True, text=True
+    ).stdout
+    for line, cause in zip(
+        lines.splitlines(), ["gated", "no such model", "refused", "cannot be reached"], strict=True
+    ):
+        assert cause in line.partition(":")[2]

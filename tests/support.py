@@ -1,0 +1,208 @@
+"""Small random models, and slow obvious implementations in plain PyTorch to check dialoc against."""
+
+import functools
+import os
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+
+import dialoc
+
+VOCAB = 600
+_SMALL = {
+    "vocab_size": VOCAB,
+    "hidden_size": 32,
+    "intermediate_size": 48,
+    "num_hidden_layers": 4,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "initializer_range": 0.15,
+    "bos_token_id": 0,
+    "eos_token_id": 0,
+    "pad_token_id": None,
+}
+CONFIGS = {
+    "llama": lambda: transformers.LlamaConfig(**_SMALL),
+    "qwen2": lambda: transformers.Qwen2Config(**_SMALL),
+    "qwen3": lambda: transformers.Qwen3Config(**_SMALL, head_dim=16),
+    "gemma3": lambda: transformers.Gemma3TextConfig(
+        **_SMALL,
+        head_dim=16,
+        sliding_window=5,
+        layer_types=["sliding_attention", "full_attention"] * 2,
+        final_logit_softcapping=3.0,
+    ),
+    "cohere": lambda: transformers.CohereConfig(**_SMALL, logit_scale=0.5),
+    "gpt2": lambda: transformers.GPT2Config(
+        vocab_size=VOCAB,
+        n_embd=32,
+        n_layer=4,
+        n_head=4,
+        initializer_range=0.15,
+        bos_token_id=0,
+        eos_token_id=0,
+    ),
+    # These two count distance in slots and not by position id, so forks are wrong for them.
+    "neo": lambda: transformers.GPTNeoConfig(
+        vocab_size=VOCAB,
+        hidden_size=32,
+        num_layers=4,
+        num_heads=4,
+        attention_types=[[["global", "local"], 2]],
+        window_size=5,
+        initializer_range=0.15,
+    ),
+    "bloom": lambda: transformers.BloomConfig(
+        vocab_size=VOCAB, hidden_size=32, n_layer=4, n_head=4, initializer_range=0.15
+    ),
+}
+ARCHITECTURES = ["llama", "qwen2", "qwen3", "gemma3", "cohere", "gpt2"]
+BACKENDS = ["lens", "nnsight"]
+
+
+def need(present, what):
+    if not present:
+        (pytest.fail if os.environ.get("DIALOC_TEST_EVERYTHING") else pytest.skip)(f"needs {what}")
+
+
+def data(*parts):
+    folder = Path(os.environ.get("DIALOC_TEST_DATA", "absent"))
+    need(folder.is_dir(), "the corpora in DIALOC_TEST_DATA")
+    return folder.joinpath(*parts)
+
+
+def downloaded(alias):
+    from dialoc.models.sources import resolve
+
+    try:
+        return resolve(alias, device="cpu", dtype="float32")
+    except dialoc.DialocError as error:
+        need(False, f"the model {alias}: {error}")
+
+
+@functools.cache
+def tokenizer():
+    bpe = Tokenizer(models.BPE())
+    bpe.pre_tokenizer, bpe.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
+    alphabet = pre_tokenizers.ByteLevel.alphabet()
+    trainer = trainers.BpeTrainer(
+        vocab_size=VOCAB, special_tokens=["<|endoftext|>"], initial_alphabet=alphabet, show_progress=False
+    )
+    d1 = dialoc.load_contrast("d1")
+    bpe.train_from_iterator(d1.texts_a + d1.texts_b, trainer)
+    return transformers.PreTrainedTokenizerFast(tokenizer_object=bpe, eos_token="<|endoftext|>")
+
+
+def plain_model(architecture="llama", seed=0):
+    torch.manual_seed(seed)
+    model = transformers.AutoModelForCausalLM.from_config(CONFIGS[architecture]()).eval()
+    model.config.architectures = [type(model).__name__]
+    for parameter in model.parameters():
+        if parameter.ndim == 1:  # so that leaving out a norm's weight or a bias shows
+            parameter.data += 0.2 * torch.randn_like(parameter)
+    return model
+
+
+def save_model(folder, architecture="llama", seed=0):
+    plain_model(architecture, seed).save_pretrained(folder)
+    tokenizer().save_pretrained(folder)
+    return folder
+
+
+@functools.cache
+def twins(architecture="llama", backend="lens"):
+    """A `HookedModel`, and a stock model with the same weights."""
+    hooked = dialoc.HookedModel(plain_model(architecture), tokenizer(), backend=backend)
+    return hooked, plain_model(architecture).requires_grad_(False)
+
+
+def blocks(model):
+    return model.model.layers if hasattr(model, "model") else model.transformer.h
+
+
+@contextmanager
+def torch_hook(model, layer, component, function):
+    """`function` edits a [1, position, ...] activation in place, or looks at it."""
+    block = blocks(model)[layer]
+    attention = block.self_attn if hasattr(block, "self_attn") else getattr(block, "attn", None)
+
+    def on_output(_, __, output):
+        function(output[0] if isinstance(output, tuple) else output)
+
+    def on_heads(_, args):
+        function(args[0].unflatten(-1, (model.config.num_attention_heads, -1)))
+
+    if component == "head":
+        handle = (
+            attention.o_proj if hasattr(attention, "o_proj") else attention.c_proj
+        ).register_forward_pre_hook(on_heads)
+    elif component == "resid_pre":
+        handle = block.register_forward_pre_hook(lambda _, args: on_output(None, None, args))
+    else:
+        modules = {"resid": block, "attn": attention, "mlp": block.mlp}
+        if hasattr(block, "post_feedforward_layernorm"):
+            modules |= {"attn": block.post_attention_layernorm, "mlp": block.post_feedforward_layernorm}
+        handle = modules[component].register_forward_hook(on_output)
+    with handle:
+        yield
+
+
+def plain_logits(model, ids):
+    ids = tokenizer()(ids)["input_ids"] if isinstance(ids, str) else ids
+    with torch.no_grad():
+        return model(torch.tensor([ids])).logits[0]
+
+
+def plain_activations(model, ids, component="resid"):
+    """[layer, position, ...], and the logits."""
+    kept = []
+    with ExitStack() as stack:
+        for layer in range(len(blocks(model))):
+            stack.enter_context(torch_hook(model, layer, component, lambda x: kept.append(x[0].clone())))
+        logits = plain_logits(model, ids)
+    return torch.stack(kept), logits
+
+
+def plain_patched(model, target, source, layers, component="resid", head=None):
+    """Last-position logits of the target, the source, and the target patched at each layer."""
+    values, source_logits = plain_activations(model, source, component)
+    part = () if head is None else (head,)
+    rows = [plain_logits(model, target)[-1], source_logits[-1]]
+    for layer in layers:
+        with torch_hook(
+            model, layer, component, lambda x, at=layer: x[0, -1, *part].copy_(values[at, -1, *part])
+        ):
+            rows.append(plain_logits(model, target)[-1])
+    return torch.stack(rows).double()
+
+
+def plain_transfer(model, contrast, encode=None, layers=None, **site):
+    curves = []
+    for pair in contrast:
+        a, b = ((encode or tokenizer())(text)["input_ids"] for text in (pair.text_a, pair.text_b))
+        logits = plain_patched(model, a, b, layers or range(len(blocks(model))), **site)
+        every = torch.distributions.Categorical(logits=logits)
+        kl = torch.distributions.kl_divergence(every, torch.distributions.Categorical(logits=logits[1]))
+        curves.append(1 - kl[2:] / kl[0])
+    return np.stack(curves)
+
+
+def command(*arguments):
+    from dialoc.__main__ import main
+
+    main([str(argument) for argument in arguments])
+
+
+def refused(capsys, *arguments):
+    """The one-line message of a command that must fail."""
+    capsys.readouterr()
+    with pytest.raises(SystemExit) as stopped:
+        command(*arguments)
+    assert stopped.value.code == 1
+    (message,) = [line for line in capsys.readouterr().err.splitlines() if line.startswith("error: ")]
+    return message

@@ -1,0 +1,24 @@
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from dialoc import stats
+
+
+def test_intervals_cover_the_true_mean_about_95_times_in_100():
+    _, low, high = stats.mean_interval(np.random.default_rng(0).normal(3, 2, size=(80, 1000)))
+    assert 0.92 < ((low < 3) & (high > 3)).mean() < 0.97
+
+
+def test_a_shared_unit_has_one_count_in_every_set():
+    first, second = stats.joint_resample_weights([["x", "y", "z"], ["z", "y", "w", "w"]])
+    assert (first[:, [1, 2]] == second[:, [1, 0]]).all()
+    assert (second[:, 2] == second[:, 3]).all()
+    assert first[:, 1].std() > 0 and (first.sum(axis=1) == 3).all()
+
+
+@given(st.integers(2, 40), st.integers(0, 99))
+def test_a_derangement_moves_every_index(size, seed):
+    partner = stats.derangement(size, seed)
+    assert sorted(partner) == list(range(size))
+    assert (partner != np.arange(size)).all()
