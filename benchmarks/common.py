@@ -77,6 +77,4 @@ def peak_memory():
 
 
 def describe(model) -> str:
-    return (
-        f"{model.device} ({platform.machine()}, {torch.get_num_threads()} threads), torch {torch.__version__}"
-    )
+    return f"{model.device} ({platform.machine()}, {torch.get_num_threads()} threads), torch {torch.__version__}"

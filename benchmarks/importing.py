@@ -37,6 +37,4 @@ with tempfile.TemporaryDirectory() as folder:
             start = time.perf_counter()
             subprocess.run([sys.executable, *command], check=True, capture_output=True)
             seconds[size] = round(time.perf_counter() - start, 2)
-        print(
-            suffix, json.dumps(seconds), f"4x the pairs: {seconds[100_000] / seconds[25_000]:.1f}x the time"
-        )
+        print(suffix, json.dumps(seconds), f"4x the pairs: {seconds[100_000] / seconds[25_000]:.1f}x the time")

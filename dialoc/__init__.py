@@ -6,6 +6,7 @@ from dialoc.errors import DialocError
 from dialoc.lazy import lazy_names
 
 if TYPE_CHECKING:
+    from dialoc.activations import capture
     from dialoc.contrasts import Contrast, Corpus, Pair, load_contrast, load_corpus
     from dialoc.models import HookedModel, load_model
 
@@ -22,6 +23,7 @@ __all__ = [
 
 __getattr__ = lazy_names(
     __name__,
-    contrasts=["Contrast", "Corpus", "Pair", "load_contrast", "load_corpus"],
+    activations=["capture"],
+    contrasts=["Contrast", "Corpus", "Pair", "capture", "load_contrast", "load_corpus"],
     models=["HookedModel", "load_model"],
 )

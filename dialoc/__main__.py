@@ -6,6 +6,10 @@ from dialoc.experiments.menu import choose
 
 COMMANDS = {
     "patching": "find the layer at which a model commits to one side of a contrast",
+    "probes": "cosine, CKA, logit lens and linear probes, beside their controls",
+    "heads": "find the attention heads that carry a contrast",
+    "geometry": "distances, codelengths and angles in a many-way corpus",
+    "store": "list or clear stored activations",
     "contrasts": "build, import and audit contrast sets",
     "compare": "put runs side by side",
 }

@@ -70,9 +70,7 @@ def check_format(path: Path, found: object, newest: int) -> None:
     if not isinstance(found, int):
         raise DialocError(f"{path} has no format version, so dialoc did not write it.")
     if found > newest:
-        raise DialocError(
-            f"{path} has format {found}, newer than this dialoc reads ({newest}). Upgrade dialoc."
-        )
+        raise DialocError(f"{path} has format {found}, newer than this dialoc reads ({newest}). Upgrade dialoc.")
 
 
 @contextmanager
@@ -84,9 +82,7 @@ def atomic(path: Path) -> Iterator[Path]:
         yield temporary
         temporary.replace(path)
     except OSError as error:
-        raise DialocError(
-            f"Cannot write {path}: {error.strerror or error}. What was there is kept."
-        ) from error
+        raise DialocError(f"Cannot write {path}: {error.strerror or error}. What was there is kept.") from error
     finally:
         if temporary.exists():
             temporary.unlink()

@@ -36,9 +36,7 @@ def joint_resample_weights(sets: Sequence[Sequence[Hashable]], seed: int = 0) ->
 
 def interval(resampled: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Percentile bounds over the first axis. Both are values that occurred, so layers stay whole numbers."""
-    return np.quantile(resampled, 0.025, axis=0, method="lower"), np.quantile(
-        resampled, 0.975, axis=0, method="higher"
-    )
+    return np.quantile(resampled, 0.025, axis=0, method="lower"), np.quantile(resampled, 0.975, axis=0, method="higher")
 
 
 def weighted_mean(values: np.ndarray, weights: np.ndarray) -> np.ndarray:

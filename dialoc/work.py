@@ -13,9 +13,7 @@ class Runner:
     def track(self, label: str, items: Sequence[T]) -> Iterable[T]:
         return items
 
-    def steps(
-        self, label: str, items: Sequence[T], compute: Callable[[T], Step], key: object
-    ) -> Iterator[Step]:
+    def steps(self, label: str, items: Sequence[T], compute: Callable[[T], Step], key: object) -> Iterator[Step]:
         return map(compute, self.track(label, items))
 
 

@@ -138,9 +138,9 @@ def torch_hook(model, layer, component, function):
         function(args[0].unflatten(-1, (model.config.num_attention_heads, -1)))
 
     if component == "head":
-        handle = (
-            attention.o_proj if hasattr(attention, "o_proj") else attention.c_proj
-        ).register_forward_pre_hook(on_heads)
+        handle = (attention.o_proj if hasattr(attention, "o_proj") else attention.c_proj).register_forward_pre_hook(
+            on_heads
+        )
     elif component == "resid_pre":
         handle = block.register_forward_pre_hook(lambda _, args: on_output(None, None, args))
     else:
@@ -174,9 +174,7 @@ def plain_patched(model, target, source, layers, component="resid", head=None):
     part = () if head is None else (head,)
     rows = [plain_logits(model, target)[-1], source_logits[-1]]
     for layer in layers:
-        with torch_hook(
-            model, layer, component, lambda x, at=layer: x[0, -1, *part].copy_(values[at, -1, *part])
-        ):
+        with torch_hook(model, layer, component, lambda x, at=layer: x[0, -1, *part].copy_(values[at, -1, *part])):
             rows.append(plain_logits(model, target)[-1])
     return torch.stack(rows).double()
 

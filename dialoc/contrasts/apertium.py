@@ -36,9 +36,7 @@ class _Engine:
 
 def _run(*arguments: str, text: str = "") -> str:
     try:
-        done = subprocess.run(
-            arguments, input=text.encode(), capture_output=True, timeout=_PROGRAM_TIMEOUT_SECONDS
-        )
+        done = subprocess.run(arguments, input=text.encode(), capture_output=True, timeout=_PROGRAM_TIMEOUT_SECONDS)
     except subprocess.TimeoutExpired:
         raise DialocError(f"{arguments[0]} gave no answer in {_PROGRAM_TIMEOUT_SECONDS} s.") from None
     if done.returncode:
@@ -51,9 +49,7 @@ def _package(pair: str) -> str:
 
 
 def _program(pair: str) -> _Engine:
-    install = (
-        f"On Debian or Ubuntu: sudo apt install apertium {_package(pair)} (or see `apt search apertium-`)."
-    )
+    install = f"On Debian or Ubuntu: sudo apt install apertium {_package(pair)} (or see `apt search apertium-`)."
     if shutil.which("apertium") is None:
         raise DialocError(f"The program apertium is not installed. {install} Or use an APy --server.")
     if pair not in (modes := _run("apertium", "-l").split()):
@@ -62,9 +58,7 @@ def _program(pair: str) -> _Engine:
     mode = Path(str(shutil.which("apertium"))).resolve().parents[1] / "share/apertium/modes" / f"{pair}.mode"
     if mode.exists():  # a pair states no version, so its data files stand for one
         data = sorted(set(re.findall(r"'(/[^']+)'", mode.read_text())))
-        identity["pair_data_sha256"] = files.digest(
-            [files.file_digest(Path(p)) for p in data if Path(p).is_file()]
-        )
+        identity["pair_data_sha256"] = files.digest([files.file_digest(Path(p)) for p in data if Path(p).is_file()])
     return _Engine(lambda text: _run("apertium", "-u", pair, text=text), _PROGRAM_BATCH_BYTES, identity)
 
 
@@ -74,9 +68,7 @@ def _server(url: str, pair: str) -> _Engine:
     try:
         pairs = [f"{entry['sourceLanguage']}-{entry['targetLanguage']}" for entry in listed]
     except (TypeError, KeyError):
-        raise DialocError(
-            f"{network.public(url)} lists no language pairs, so it is not an APy server."
-        ) from None
+        raise DialocError(f"{network.public(url)} lists no language pairs, so it is not an APy server.") from None
     if pair not in pairs:
         raise DialocError(
             f"{network.public(url)}: {unknown('Apertium pair', pair, pairs)} "
@@ -121,9 +113,7 @@ def build_apertium(sentences: Sentences | Sequence[str], pair: str, *, server: s
     """
     sentences = as_sentences(sentences)
     if not re.fullmatch(r"\w+-\w+", pair):
-        raise DialocError(
-            f"An Apertium pair is two codes with a hyphen between, such as nob-nno, not {pair!r}."
-        )
+        raise DialocError(f"An Apertium pair is two codes with a hyphen between, such as nob-nno, not {pair!r}.")
     sizes = [len(text.encode()) for text in sentences.texts]
     if max(sizes) > MAX_SENTENCE_BYTES:
         raise DialocError(

@@ -40,9 +40,7 @@ class Audit:
             found.append(f"{len(rows):,} of {sizes['pairs']:,} {problem} (rows {listed}).")
         for row in self.typography[self.typography["gives_away"]].itertuples():
             remedy = "Normalising removes it." if row.removable else "Normalising keeps it."
-            found.append(
-                f"Typography gives the side away: {row.feature}, in {row.a} of a and {row.b} of b. {remedy}"
-            )
+            found.append(f"Typography gives the side away: {row.feature}, in {row.a} of a and {row.b} of b. {remedy}")
         for side, rows in self.markers.groupby("side"):
             found.append(f"Words that mark side {side}: {', '.join(rows['word'])}.")
         return found
@@ -73,27 +71,19 @@ def _misaligned(a: Sequence[str], b: Sequence[str]) -> list[tuple[int, str, str]
     """Rows whose `b` is far more like a nearby row's `a` than its own, or whose lengths are far apart."""
     if not any(a) or not any(b):
         return []
-    vectors = TfidfVectorizer(analyzer="char_wb", ngram_range=(3, 3), dtype=np.float32).fit_transform(
-        [*a, *b]
-    )
+    vectors = TfidfVectorizer(analyzer="char_wb", ngram_range=(3, 3), dtype=np.float32).fit_transform([*a, *b])
     of_a, of_b, rows = vectors[: len(a)], vectors[len(a) :], np.arange(len(a))
     others = np.clip(rows + np.array([0, *_NEIGHBOURS])[:, None], 0, len(a) - 1)
     likeness = np.stack([np.asarray(of_b.multiply(of_a[other]).sum(axis=1)).ravel() for other in others])
     own, best, nearest = likeness[0], likeness.max(axis=0), others[likeness.argmax(axis=0), rows]
     shifted = (best > 2 * own + 0.15) & (best > own[nearest])
     ratio = np.log([(len(y) + 10) / (len(x) + 10) for x, y in zip(a, b, strict=True)])
-    uneven = np.abs(ratio - np.median(ratio)) > max(
-        5 * median_abs_deviation(ratio, scale="normal"), np.log(2)
-    )
+    uneven = np.abs(ratio - np.median(ratio)) > max(5 * median_abs_deviation(ratio, scale="normal"), np.log(2))
     # Only where the sides normally look alike does a pair with nothing in common stand out.
     unlike = (own < 0.1 * np.median(own)) & (np.median(own) > 0.4)
     found = []
-    for row in np.flatnonzero(shifted | uneven | unlike):
-        detail = (
-            f"{len(a[row])} against {len(b[row])} characters"
-            if uneven[row]
-            else "the sides share almost nothing"
-        )
+    for row in np.flatnonzero(shifted | uneven | unlike).tolist():
+        detail = f"{len(a[row])} against {len(b[row])} characters" if uneven[row] else "the sides share almost nothing"
         if a[row] and b[row]:
             found.append(
                 (
@@ -112,9 +102,7 @@ def _markers(a: Sequence[set[str]], b: Sequence[set[str]]) -> pd.DataFrame:
     }
     rows = []
     for side, other in ("ab", "ba"):
-        lead = {
-            word: (n - only[other][word]) / (n + only[other][word]) ** 0.5 for word, n in only[side].items()
-        }
+        lead = {word: (n - only[other][word]) / (n + only[other][word]) ** 0.5 for word, n in only[side].items()}
         for word in sorted(lead, key=lambda word: -lead[word])[:_MARKERS]:
             if lead[word] >= 2:  # McNemar's z
                 rows.append((side, word, only["a"][word], only["b"][word]))
@@ -124,9 +112,7 @@ def _markers(a: Sequence[set[str]], b: Sequence[set[str]]) -> pd.DataFrame:
 def _typography(contrast: Contrast) -> pd.DataFrame:
     rows = []
     for feature, test in (REMOVABLE | KEPT).items():
-        a, b = (
-            np.array([bool(test(text)) for text in texts]) for texts in (contrast.texts_a, contrast.texts_b)
-        )
+        a, b = (np.array([bool(test(text)) for text in texts]) for texts in (contrast.texts_a, contrast.texts_b))
         p = _sign_test(int((a & ~b).sum()), int((b & ~a).sum()))
         rows.append((feature, int(a.sum()), int(b.sum()), p, p < _SIGNIFICANT, feature in REMOVABLE))
     return pd.DataFrame(rows, columns=["feature", "a", "b", "p", "gives_away", "removable"])
@@ -140,7 +126,7 @@ def audit(contrast: Contrast) -> Audit:
     found = [
         (
             row,
-            "are identical on both sides" if pair.text_a == pair.text_b else "differ in typography alone",
+            "are identical on both sides" if pair.defect else "differ in typography alone",
             "",
         )
         for row, pair in enumerate(contrast)
@@ -154,9 +140,7 @@ def audit(contrast: Contrast) -> Audit:
         "pairs": len(contrast),
         "words_a": float(np.mean([len(each) for each in words_a])),
         "words_b": float(np.mean([len(each) for each in words_b])),
-        "overlap": float(
-            np.mean([len(x & y) / max(len(x | y), 1) for x, y in zip(sets_a, sets_b, strict=True)])
-        ),
+        "overlap": float(np.mean([len(x & y) / max(len(x | y), 1) for x, y in zip(sets_a, sets_b, strict=True)])),
     }
     table = pd.DataFrame(problems, columns=["row", "pair_id", "problem", "detail"])
     return Audit(contrast.name, sizes, table, _markers(sets_a, sets_b), _typography(contrast))

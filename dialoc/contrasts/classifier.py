@@ -18,9 +18,7 @@ class VarietyClassifier:
             sublinear_tf=True,
             preprocessor=lambda t: normalise_text(t).lower(),
         )
-        self._pipeline = make_pipeline(
-            features, LogisticRegression(C=10, max_iter=1000, class_weight="balanced")
-        )
+        self._pipeline = make_pipeline(features, LogisticRegression(C=10, max_iter=1000, class_weight="balanced"))
         labels = [name for name, column in texts.items() for _ in column]
         self._pipeline.fit([text for column in texts.values() for text in column], labels)
 

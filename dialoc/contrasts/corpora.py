@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from dialoc import files
 from dialoc.contrasts.corpus import Corpus
@@ -22,9 +23,7 @@ MAX_HUB_ROWS = 1_000_000
 
 def _published(name: str, codes: Sequence[str], path: Path | None, split: str | None) -> Corpus:
     source, known = SOURCES[name], groups()
-    codes = [
-        own for code in codes for own in (members(known[code], source.codes) if code in known else [code])
-    ]
+    codes = [own for code in codes for own in (members(known[code], source.codes) if code in known else [code])]
     native = [source_code(code, source.codes) for code in codes]
     if len(set(native)) < max(2, len(native)):
         raise DialocError(f"Name two or more different varieties of {name}, or a group, with --varieties.")
@@ -33,12 +32,11 @@ def _published(name: str, codes: Sequence[str], path: Path | None, split: str | 
     if path and not path.exists():
         raise DialocError(f"{path}: no such file or folder.")
     columns: dict[str, list[str]] = {code: [] for code in codes}
-    ids, documents, held_out, sources = [], [], [], []
+    ids, documents, held_out = [], [], []
+    sources: list[dict[str, Any]] = []
     for each in [split] if split else source.splits:
         part = source.read(native, path, each)
-        sized = dict(zip(codes, part.columns, strict=True)) | (
-            {"documents": part.documents} if part.documents else {}
-        )
+        sized = dict(zip(codes, part.columns, strict=True)) | ({"documents": part.documents} if part.documents else {})
         size = len(Corpus(f"{name} {each}", sized))  # refuses unequal lengths
         for code, column in zip(codes, part.columns, strict=True):
             columns[code] += column
@@ -80,9 +78,7 @@ def _from_file(name: str, codes: Sequence[str]) -> Corpus:
     if labels == [contrast[0].lang_b, contrast[0].lang_a]:
         sides.reverse()
     ids, documents = [pair.id for pair in contrast], [pair.document for pair in contrast]
-    return Corpus(
-        contrast.name, dict(zip(labels, sides, strict=True)), ids, documents, provenance=contrast.provenance
-    )
+    return Corpus(contrast.name, dict(zip(labels, sides, strict=True)), ids, documents, provenance=contrast.provenance)
 
 
 def load_corpus(
@@ -103,9 +99,7 @@ def load_corpus(
     if name in groups():
         return _published(groups()[name].source, varieties or [name], copy, split)
     if name not in STARTERS and not Path(name).suffix:
-        raise DialocError(
-            f"{unknown('corpus', name, [*SOURCES, *groups(), *STARTERS])} Or give a file's path."
-        )
+        raise DialocError(f"{unknown('corpus', name, [*SOURCES, *groups(), *STARTERS])} Or give a file's path.")
     if copy or split:
         raise DialocError(f"A path and a split apply only to a published corpus, and {name} is not one.")
     return _from_file(name, varieties)
@@ -117,9 +111,7 @@ def read_aligned(paths: Mapping[str, str | Path]) -> Corpus:
     for lines in columns.values():
         while len(lines) > min(map(len, columns.values())) and not lines[-1].strip():
             lines.pop()
-    return Corpus(
-        "aligned files", columns, provenance={"sources": [file_source(Path(p)) for p in paths.values()]}
-    )
+    return Corpus("aligned files", columns, provenance={"sources": [file_source(Path(p)) for p in paths.values()]})
 
 
 def load_hub_corpus(
@@ -131,9 +123,7 @@ def load_hub_corpus(
     limit: int | None = None,
 ) -> Corpus:
     """Columns of any hub data set, or its first `limit` rows. `translation.en` names a field in a column."""
-    rows = list(
-        islice(hub_rows(dataset, config, split, columns), min(limit or MAX_HUB_ROWS + 1, MAX_HUB_ROWS + 1))
-    )
+    rows = list(islice(hub_rows(dataset, config, split, columns), min(limit or MAX_HUB_ROWS + 1, MAX_HUB_ROWS + 1)))
     if len(rows) > MAX_HUB_ROWS:
         raise DialocError(f"{dataset} is over the limit of {MAX_HUB_ROWS:,} rows. Take fewer with --limit.")
     for number, row in enumerate(rows, 1):

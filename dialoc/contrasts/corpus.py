@@ -12,7 +12,7 @@ from scipy.sparse.csgraph import connected_components
 from dialoc import files
 from dialoc.contrasts.pairs import Contrast, Pair
 from dialoc.contrasts.typography import normalise_text
-from dialoc.contrasts.varieties import Variety, variety
+from dialoc.contrasts.varieties import Group, Variety, groups, variety
 from dialoc.errors import DialocError, check_positive, unknown
 
 _PAPER_SPLIT = 1000
@@ -74,6 +74,17 @@ class Corpus:
     def variety(self, column: str) -> Variety:
         return variety(column, self.source)
 
+    @property
+    def group(self) -> Group | None:
+        """The variety group that has its dominant variety and another among the columns."""
+        codes = {self.variety(column).code for column in self.columns}
+        return next((g for g in groups().values() if g.dominant in codes and codes & set(g.others)), None)
+
+    @property
+    def dominant(self) -> str:
+        """The column of the group's dominant variety; without a group, the first."""
+        return self.column(self.group.dominant) if self.group else next(iter(self.columns))
+
     def column(self, name: str) -> str:
         """The column that `name` means, by any of its variety's codes."""
         if name in self.columns:
@@ -88,9 +99,7 @@ class Corpus:
 
     def contrast(self, a: str, b: str) -> Contrast:
         a, b = self.column(a), self.column(b)
-        rows = zip(
-            self.columns[a], self.columns[b], self.ids, self.documents or [""] * len(self), strict=True
-        )
+        rows = zip(self.columns[a], self.columns[b], self.ids, self.documents or [""] * len(self), strict=True)
         code_a, code_b = self.variety(a).code, self.variety(b).code
         pairs = [Pair(x, y, row, code_a, code_b, self.name, document) for x, y, row, document in rows]
         return Contrast(f"{self.name}-{a}-{b}", pairs, self.provenance)
@@ -102,12 +111,12 @@ class Corpus:
         each, or to 5 to 3 of a smaller corpus.
         """
         check_positive(train=train, test=test)
-        groups = defaultdict(list)
+        linked = defaultdict(list)
         rows = list(zip(*self.columns.values(), strict=True))
         for row, group in enumerate(linked_groups(rows, self.documents) if rows else []):
-            groups[group].append(row)
+            linked[group].append(row)
         random = np.random.default_rng(seed)
-        shuffled = [groups[group] for group in random.permutation(len(groups))]
+        shuffled = [linked[group] for group in random.permutation(len(linked))]
         testing: list[int] = []
         training: list[int] = []
         if any(self.held_out) and not all(self.held_out):
@@ -121,9 +130,7 @@ class Corpus:
                 (testing if len(testing) + len(group_rows) <= wanted else training).extend(group_rows)
             taken = set(testing)
             if len(testing) < wanted and (spare := [each for each in shuffled if each[0] not in taken]):
-                smallest = set(
-                    min(spare, key=len)
-                )  # whole groups fell short: cut one more, and drop its rest
+                smallest = set(sorted(spare, key=len)[0])  # whole groups fell short: cut one more, and drop its rest
                 testing += sorted(smallest)[: wanted - len(testing)]
                 training = [row for row in training if row not in smallest]
         if len(training) < (train or 1) or len(testing) < (test or 1):

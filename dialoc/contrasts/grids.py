@@ -7,7 +7,7 @@ import zipfile
 from collections import Counter
 from itertools import islice
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from python_calamine import CalamineError, CalamineWorkbook
 
@@ -22,9 +22,9 @@ _SAMPLE_ROWS = 200
 
 
 def _parse(text: str, delimiter: str, quoted: bool, path: Path) -> list[Row]:
-    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+    quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
     source = io.StringIO(text, newline=None)
-    reader = csv.reader(source, delimiter=delimiter, quoting=quoting, strict=True, skipinitialspace=True)  # type: ignore[arg-type]
+    reader = csv.reader(source, delimiter=delimiter, quoting=quoting, strict=True, skipinitialspace=True)
     rows, line = [], 1
     try:
         for cells in reader:
@@ -49,10 +49,10 @@ def _delimiter(text: str, path: Path) -> str:
     sample = text[: csv.field_size_limit()]
 
     def score(delimiter: str) -> int:
-        quoting = csv.QUOTE_NONE if delimiter == "\t" else csv.QUOTE_MINIMAL
+        quoting: Any = csv.QUOTE_NONE if delimiter == "\t" else csv.QUOTE_MINIMAL
         reader = csv.reader(
             io.StringIO(sample, newline=None), delimiter=delimiter, quoting=quoting, skipinitialspace=True
-        )  # type: ignore[arg-type]
+        )
         widths = Counter(len(cells) for cells in islice(reader, _SAMPLE_ROWS) if len(cells) > 1)
         return max(widths.values(), default=0)
 
@@ -124,8 +124,6 @@ def sheet_rows(path: Path, sheet: str | None) -> list[Row]:
         raise DialocError(f"{path} is not a readable xlsx workbook ({first_line(error)}).") from None
     tables = [name for name, grid in grids.items() if any(len(row) - row.count("") > 1 for row in grid)]
     if len(tables) > 1:
-        raise DialocError(
-            f"{path} has tables on several sheets ({', '.join(tables)}). Import one with --sheet."
-        )
+        raise DialocError(f"{path} has tables on several sheets ({', '.join(tables)}). Import one with --sheet.")
     grid = grids[tables[0]] if tables else []
     return [(line, [_cell_text(value) for value in row]) for line, row in enumerate(grid, 1)]

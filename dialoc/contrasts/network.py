@@ -47,9 +47,7 @@ def request(method: str, url: str, *, timeout: float = TIMEOUT_SECONDS, **option
         return session.request(method, url, timeout=timeout, **options)
     except requests.RequestException as error:
         cause = f"no answer in {timeout:g} s" if "timed out" in str(error) else type(error).__name__
-        raise DialocError(
-            f"Cannot reach {public(url)} ({cause}). Check the address and the network."
-        ) from None
+        raise DialocError(f"Cannot reach {public(url)} ({cause}). Check the address and the network.") from None
 
 
 def answer(response: requests.Response, *path: str | int, secret: str = "") -> Any:
@@ -88,8 +86,6 @@ def download(url: str, sha256: str | None = None) -> Path:
     try:
         return Path(pooch.retrieve(url, sha256, path=files.cache_folder("downloads"), downloader=_fetch))
     except requests.RequestException as error:
-        raise DialocError(
-            f"The download of {public(url)} broke off ({type(error).__name__}). Try again."
-        ) from None
+        raise DialocError(f"The download of {public(url)} broke off ({type(error).__name__}). Try again.") from None
     except ValueError as error:
         raise DialocError(f"{public(url)} does not match its checksum, so it was discarded.") from error

@@ -27,7 +27,7 @@ class Pair:
         """Why no analysis can use this pair."""
         if not (self.text_a.strip() and self.text_b.strip()):
             return "empty on a side"
-        return "identical on both sides" if self.text_a == self.text_b else None
+        return "identical on both sides" if self.text_a.strip() == self.text_b.strip() else None
 
 
 def check_output(path: Path) -> None:
@@ -51,9 +51,7 @@ class Contrast(Sequence[Pair]):
         object.__setattr__(self, "pairs", pairs)
         for pair_id, count in Counter(pair.id for pair in pairs).most_common(1):
             if count > 1:
-                raise DialocError(
-                    f"{self.name}: the id {pair_id!r} stands {count} times. Ids must be unique."
-                )
+                raise DialocError(f"{self.name}: the id {pair_id!r} stands {count} times. Ids must be unique.")
 
     @overload
     def __getitem__(self, index: int) -> Pair: ...
@@ -98,7 +96,5 @@ class Contrast(Sequence[Pair]):
         check_output(path)
         encode = json.JSONEncoder(ensure_ascii=False).encode
         keys = ("id", "lang_a", "lang_b", "text_a", "text_b", "source", "document")
-        rows = (
-            {key: value for key in keys if (value := getattr(p, key)) or key.startswith("text")} for p in self
-        )
+        rows = ({key: value for key in keys if (value := getattr(p, key)) or key.startswith("text")} for p in self)
         save_with_record(path, [encode(row) for row in rows], self.provenance)

@@ -34,9 +34,7 @@ _REFUSAL = re.compile(
     r"|^(?:sorry|beklager|orsak|es tut mir leid|desculpe|lamento|maaf|عذر)",
     re.IGNORECASE,
 )
-_PREAMBLE = re.compile(
-    r"^(?:sure|certainly|of course|okay|here(?:['’]s| is)|her er|selvfølgelig|claro)\b", re.I
-)
+_PREAMBLE = re.compile(r"^(?:sure|certainly|of course|okay|here(?:['’]s| is)|her er|selvfølgelig|claro)\b", re.I)
 _LANGUAGE_MARGIN = 10.0  # nats by which another language must be likelier
 
 
@@ -111,18 +109,14 @@ def rejection(source: str, reply: str, finished: bool) -> str | None:
         return "cut off"
     if not reply or (_REFUSAL.search(reply) and not _REFUSAL.search(source)):
         return "refusal"
-    introduced = reply.count(": ") > source.count(": ") or (
-        _PREAMBLE.match(reply) and not _PREAMBLE.match(source)
-    )
+    introduced = reply.count(": ") > source.count(": ") or (_PREAMBLE.match(reply) and not _PREAMBLE.match(source))
     if introduced or "\n" in reply:
         return "preamble"
     if f" {' '.join(words(source))} " in f" {' '.join(words(reply))} ":
         return "copy"
     if _in_another_language(source, reply):
         return "another language"
-    if source.endswith((".", "!", "?", "؟", "。")) and (
-        reply[-1].isalnum() or reply.endswith((",", "...", "…"))
-    ):
+    if source.endswith((".", "!", "?", "؟", "。")) and (reply[-1].isalnum() or reply.endswith((",", "...", "…"))):
         return "cut off"
     return None if 0.4 <= len(reply) / len(source) <= 2.5 else "far longer or shorter"
 
@@ -135,9 +129,7 @@ def build_paraphrases(
     prompts = [PROMPT.format(language=named.name, sentence=text) for text in sentences.texts]
     size = paraphraser.batch_size
     batches = [prompts[start : start + size] for start in range(0, len(prompts), size)]
-    replies = answered(
-        "Paraphrasing", [paraphraser.identity, seed], batches, lambda some: paraphraser(some, seed)
-    )
+    replies = answered("Paraphrasing", [paraphraser.identity, seed], batches, lambda some: paraphraser(some, seed))
     pairs = []
     rejected: Counter[str] = Counter()
     for number, (text, (raw, finished)) in enumerate(zip(sentences.texts, replies, strict=True)):
@@ -157,6 +149,4 @@ def build_paraphrases(
         "seed": seed,
         "rejected": dict(rejected),
     }
-    return Contrast(
-        "paraphrase", pairs, extended(sentences.provenance, step, {"py3langid": version("py3langid")})
-    )
+    return Contrast("paraphrase", pairs, extended(sentences.provenance, step, {"py3langid": version("py3langid")}))

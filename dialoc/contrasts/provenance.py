@@ -9,7 +9,7 @@ from dialoc import files
 from dialoc.errors import DialocError
 
 FORMAT_VERSION = 1
-_UNSTATED = {"sources": [], "versions": {}, "seed": None, "licence": "not stated"}
+_UNSTATED: dict[str, Any] = {"sources": [], "versions": {}, "seed": None, "licence": "not stated"}
 
 
 def record_path(path: Path) -> Path:

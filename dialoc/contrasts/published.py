@@ -52,9 +52,7 @@ def _tab_rows(path: Path, width: int) -> list[list[str]]:
     rows = {number: line.split("\t") for number, line in enumerate(_lines(path), 1) if line.strip()}
     for number, cells in rows.items():
         if len(cells) != width:
-            raise DialocError(
-                f"{path}, line {number}: {len(cells)} tab-separated fields, where {width} belong."
-            )
+            raise DialocError(f"{path}, line {number}: {len(cells)} tab-separated fields, where {width} belong.")
     return list(rows.values())
 
 
@@ -75,9 +73,7 @@ def _downloaded(source: str, name: str, code: str) -> Path:
     try:
         return network.download(f"{URLS[source]}/{name}")
     except network.NotFound as error:
-        raise DialocError(
-            f"{error} {unknown(f'{source} code', code, varieties.known_codes(source))}"
-        ) from None
+        raise DialocError(f"{error} {unknown(f'{source} code', code, varieties.known_codes(source))}") from None
 
 
 def _flores(codes: Sequence[str], path: Path | None, split: str) -> Part:
@@ -107,9 +103,7 @@ def _flores(codes: Sequence[str], path: Path | None, split: str) -> Part:
 
 def _flores_plus(codes: Sequence[str], path: Path | None, split: str) -> Part:
     dataset = str(path or "openlanguagedata/flores_plus")
-    tables = [
-        {str(key): text for key, text in hub_rows(dataset, code, split, ["id", "text"])} for code in codes
-    ]
+    tables = [{str(key): text for key, text in hub_rows(dataset, code, split, ["id", "text"])} for code in codes]
     return _joined(tables, [{"dataset": path.name if path else dataset, "configs": list(codes)}])
 
 
@@ -120,17 +114,13 @@ def _ntrex(codes: Sequence[str], path: Path | None, split: str) -> Part:
         index: Path | None = network.download(f"{URLS['ntrex']}/DOCUMENT_IDS.tsv")
     else:
         found = _by_name(path, r"newstest2019-(?:src|ref)\.(.+)\.txt")
-        index = next(
-            (p for folder in (path, path.parent) if (p := folder / "DOCUMENT_IDS.tsv").exists()), None
-        )
+        index = next((p for folder in (path, path.parent) if (p := folder / "DOCUMENT_IDS.tsv").exists()), None)
     for code in codes:
         check_choice("NTREX code", code, found)
     if index is None:
         raise DialocError(f"{path} lacks DOCUMENT_IDS.tsv, which keeps a document on one side of a split.")
     paths = [found[code] for code in codes]
-    return Part(
-        [_lines(each) for each in paths], [file_source(each) for each in paths], documents=_lines(index)
-    )
+    return Part([_lines(each) for each in paths], [file_source(each) for each in paths], documents=_lines(index))
 
 
 def _tatoeba(codes: Sequence[str], path: Path | None, split: str) -> Part:
@@ -180,12 +170,8 @@ def _frmt(codes: Sequence[str], path: Path | None, split: str) -> Part:
 
 def _madar(codes: Sequence[str], path: Path | None, split: str) -> Part:
     if path is None:
-        raise DialocError(
-            "MADAR is given out by registration only. Pass your copy's folder as --corpus-path."
-        )
-    found = {
-        name.replace("'", ""): file for name, file in _by_name(path, r"MADAR\.corpus\.(.+)\.tsv").items()
-    }
+        raise DialocError("MADAR is given out by registration only. Pass your copy's folder as --corpus-path.")
+    found = {name.replace("'", ""): file for name, file in _by_name(path, r"MADAR\.corpus\.(.+)\.tsv").items()}
     tables = []
     for code in codes:
         check_choice("MADAR city", code, found)
@@ -202,9 +188,7 @@ def _madar(codes: Sequence[str], path: Path | None, split: str) -> Part:
 class Source:
     read: Callable[[Sequence[str], Path | None, str], Part]
     codes: str  # the key of its codes in varieties.toml
-    splits: tuple[
-        str, ...
-    ]  # loaded by default; where there are several, the last is the publisher's test set
+    splits: tuple[str, ...]  # loaded by default; where there are several, the last is the publisher's test set
     licence: str
     other_splits: tuple[str, ...] = ()
 

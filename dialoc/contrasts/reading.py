@@ -69,9 +69,7 @@ def load_contrast(
         raise DialocError(f"{unknown('contrast', str(name_or_file), STARTERS)} Or give the path of a file.")
     table = read_table(path, columns or _SIDES, sheet=sheet, header=header, quotes=quotes)
     sides = _side_columns(table, columns)
-    labels = {
-        name: [""] * len(table.rows) if table.find(name) in sides else table.labels(name) for name in _LABELS
-    }
+    labels = {name: [""] * len(table.rows) if table.find(name) in sides else table.labels(name) for name in _LABELS}
     for label, side in zip(("lang_a", "lang_b"), sides, strict=True):
         name = table.names[side]
         if not any(labels[label]) and not name.isdigit() and column_key(name) not in map(column_key, _SIDES):

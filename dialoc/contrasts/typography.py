@@ -12,9 +12,7 @@ _QUOTES = '"“”„‟«»‹›'
 _APOSTROPHES = "‘’‚‛ʼ´`"
 _DASHES = "‐‑‒–—―−"
 # Joiners (U+200C, U+200D) are left alone: some scripts spell with them.
-_INVISIBLE = (
-    "\u00ad\u061c\u200b\u200e\u200f\u202a\u202b\u202c\u202d\u202e\u2060\u2066\u2067\u2068\u2069\ufeff"
-)
+_INVISIBLE = "\u00ad\u061c\u200b\u200e\u200f\u202a\u202b\u202c\u202d\u202e\u2060\u2066\u2067\u2068\u2069\ufeff"
 _PLAIN = str.maketrans(
     dict.fromkeys(_QUOTES + _INVISIBLE, "")
     | dict.fromkeys(_APOSTROPHES, "'")
@@ -22,9 +20,7 @@ _PLAIN = str.maketrans(
     | {"…": "..."}
 )
 _WORD = re.compile(r"[\w\u0300-\u036f\u0610-\u061a\u064b-\u065f\u0900-\u0963]+")
-NORMALISATION = (
-    "NFC; no double quotes or invisible marks; plain apostrophes, dashes, ellipses and single spaces"
-)
+NORMALISATION = "NFC; no double quotes or invisible marks; plain apostrophes, dashes, ellipses and single spaces"
 
 
 def _has(pattern: str) -> Callable[[str], object]:
@@ -33,7 +29,7 @@ def _has(pattern: str) -> Callable[[str], object]:
 
 # What `normalise` removes, and then what it leaves because it may be spelling.
 REMOVABLE: dict[str, Callable[[str], object]] = {
-    "begins with a quote": _has(f"^\\s*[{_QUOTES}]"),
+    "begins with a straight quote": _has('^"'),
     "straight double quotes": _has('"'),
     "curly or angled quotes": _has(f"[{_QUOTES[1:]}]"),
     "curly apostrophes": _has(f"[{_APOSTROPHES}]"),

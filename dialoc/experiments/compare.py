@@ -28,6 +28,8 @@ class Settings:
 
 
 def compare_runs(compared: Sequence["Run"], out: Path | None, *, overwrite: bool) -> "Run":
+    import pandas as pd
+
     from dialoc.results import runs
     from dialoc.results.compare import differences, labelled
     from dialoc.results.views import view_of
@@ -48,7 +50,11 @@ def compare_runs(compared: Sequence["Run"], out: Path | None, *, overwrite: bool
         "differences": differences(by_label),
     }
     with runs.writing(out, record) as run:
-        view_of(compared[0]).compare(by_label, run)
+        view = view_of(compared[0])
+        view.compare(by_label, run)
+        if "summary" not in run.tables:
+            summaries = pd.concat({label: view.summary(own) for label, own in by_label.items()}, names=["model"])
+            run.write_table("summary", summaries.reset_index("model"))
     return run
 
 

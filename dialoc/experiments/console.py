@@ -36,9 +36,7 @@ def show_table(frame: "pd.DataFrame") -> None:
     for name in frame:
         table.add_column(str(name), justify="right" if frame[name].dtype.kind in "iuf" else "left")
     for row in frame.astype(object).where(frame.notna(), "").itertuples(index=False):
-        table.add_row(
-            *(f"{cell:.3g}" if isinstance(cell, float) and abs(cell) < 999 else _plain(cell) for cell in row)
-        )
+        table.add_row(*(f"{cell:.3g}" if isinstance(cell, float) and abs(cell) < 999 else _plain(cell) for cell in row))
     # As wide as it needs: squeezing would cut digits off.
     width = out.measure(table, options=out.options.update_width(1000)).maximum
     Console(markup=False, emoji=False, highlight=False, width=width).print(table)

@@ -46,9 +46,7 @@ class Output:
         if unusable == len(contrast):
             raise DialocError(f"No usable pair: all {unusable} are empty or identical on both sides.")
         contrast.save(self.out)
-        skipped = f" Analyses will skip {unusable:,} that are empty or identical on both sides." * bool(
-            unusable
-        )
+        skipped = f" Analyses will skip {unusable:,} that are empty or identical on both sides." * bool(unusable)
         console.out.print(f"Wrote {len(contrast):,} pairs to {self.out}.{skipped}")
 
 
@@ -167,9 +165,7 @@ class Parallel(Output):
                 self.dataset, self.varieties, config=self.config, split=self.split or "train", limit=limit
             )
         else:
-            corpus = contrasts.load_corpus(
-                str(self.corpus), self.varieties, path=self.corpus_path, split=self.split
-            )
+            corpus = contrasts.load_corpus(str(self.corpus), self.varieties, path=self.corpus_path, split=self.split)
         if self.part != "all":
             corpus = corpus.split(seed=self.seed)[self.part == "test"]
             corpus = replace(corpus, provenance={**corpus.provenance, "part": self.part, "seed": self.seed})
@@ -192,9 +188,7 @@ class WikipediaSentences:
 
     def run(self) -> None:
         _check_free(self.out, self.overwrite)
-        contrasts.wikipedia_sentences(self.wikipedia, self.limit, seed=self.seed, words=self.words).save(
-            self.out
-        )
+        contrasts.wikipedia_sentences(self.wikipedia, self.limit, seed=self.seed, words=self.words).save(self.out)
         console.out.print(f"Wrote {self.limit:,} sentences to {self.out}.")
 
 
@@ -217,9 +211,7 @@ class Audit:
         for name, audit in audits.items():
             console.out.print("\n  ".join(audit.findings()))
             if (audit.typography["gives_away"] & audit.typography["removable"]).any():
-                console.out.print(
-                    f"  To normalise: dialoc contrasts import {name} --normalise --out NEW.jsonl"
-                )
+                console.out.print(f"  To normalise: dialoc contrasts import {name} --normalise --out NEW.jsonl")
         if self.out:
             tables = ("problems", "markers", "typography")
             found = {
@@ -246,9 +238,7 @@ def _run(settings: Any) -> None:
 
 def main(arguments: list[str] | None = None) -> None:
     commands: dict[str, Any] = {"import": Import, "audit": Audit}
-    purposes = {"build": "Builds a contrast from a source."} | {
-        name: each.__doc__ for name, each in commands.items()
-    }
+    purposes = {"build": "Builds a contrast from a source."} | {name: each.__doc__ for name, each in commands.items()}
     name, rest = choose("dialoc contrasts", purposes, arguments)
     if name == "build":
         kind, rest = choose("dialoc contrasts build", {k: str(v.__doc__) for k, v in _BUILDERS.items()}, rest)

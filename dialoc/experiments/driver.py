@@ -54,10 +54,14 @@ def read_contrasts(names: Sequence[str], limit: int | None) -> list[Contrast]:
     return contrasts
 
 
+def check_enough(contrasts: Sequence[Contrast], fewest: int, purpose: str) -> None:
+    for contrast in contrasts:
+        if (usable := sum(not pair.defect for pair in contrast)) < fewest:
+            raise DialocError(f"{purpose} needs at least {fewest} pairs, and {contrast.name} has {usable}.")
+
+
 def described(*datasets: Any) -> dict[str, dict[str, Any]]:
-    return {
-        d.name: {"sha256": d.digest(), "rows": len(d), "provenance": dict(d.provenance)} for d in datasets
-    }
+    return {d.name: {"sha256": d.digest(), "rows": len(d), "provenance": dict(d.provenance)} for d in datasets}
 
 
 _in_memory: dict[tuple[Any, ...], "HookedModel"] = {}
@@ -123,9 +127,7 @@ def plan(experiment: Experiment) -> list[Job]:
         else:
             unique = sum(other.name == source.name for other in sources) == 1
             path = settings.out / (source.name if unique else f"{source.name}-{key[:8]}")
-        jobs.append(
-            Job(experiment, source, path, key, runs.finished_run(path, key, overwrite=settings.overwrite))
-        )
+        jobs.append(Job(experiment, source, path, key, runs.finished_run(path, key, overwrite=settings.overwrite)))
     return jobs
 
 

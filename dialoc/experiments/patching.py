@@ -34,10 +34,7 @@ def _last_token(model: "HookedModel", contrasts: list["Contrast"], settings: Set
     run.record["methods"] = {sweep.contrast.name: sweep.method for sweep in sweeps}
     commits = pd.concat([sweep.commit_layers(seed=seed) for sweep in sweeps], ignore_index=True)
     if settings.null:
-        nulls = [
-            layer_sweep(model, s.contrast, null=True, seed=seed, max_tokens=settings.max_tokens)
-            for s in sweeps
-        ]
+        nulls = [layer_sweep(model, s.contrast, null=True, seed=seed, max_tokens=settings.max_tokens) for s in sweeps]
         run.record["skipped"] |= {f"{null.contrast.name} (null)": null.skipped for null in nulls}
         run.write_table("null_patching", pd.concat([null.to_frame() for null in nulls]))
         run.write_table("null_curves", pd.concat([null.curves(seed=seed) for null in nulls]))

@@ -31,9 +31,7 @@ class ProgressRunner(work.Runner):
         with Progress(*columns, *left, console=notices, transient=True, speed_estimate_period=3600) as bar:
             yield from bar.track(items, description=label)
 
-    def steps(
-        self, label: str, items: Sequence[T], compute: Callable[[T], Step], key: object
-    ) -> Iterator[Step]:
+    def steps(self, label: str, items: Sequence[T], compute: Callable[[T], Step], key: object) -> Iterator[Step]:
         if self._folder is None:
             yield from super().steps(label, items, compute, key)
             return

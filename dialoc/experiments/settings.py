@@ -47,3 +47,13 @@ class ModelSettings:
 class ContrastSettings(ModelSettings):
     contrast: tuple[str, ...] = ("d1", "d2", "d3")
     """Starter sets or files (JSONL, JSON, CSV, TSV, xlsx). A file's contrast is named by its stem."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class CorpusSettings(ModelSettings):
+    corpus: str = "d1"
+    """A variety group (such as german), a published corpus (such as flores), a starter set, or a file."""
+    varieties: tuple[str, ...] = ()
+    """Codes, a group's name, or a file's columns. For a contrast, the names of its two sides."""
+    corpus_path: Path | None = None
+    """Your own copy of a published corpus, in place of a download."""

@@ -37,12 +37,8 @@ def patch(
                 raise DialocError(
                     f"The patch has shape {tuple(new.shape)}, but an activation at {hook.name} has {tuple(shape)}."
                 )
-            if int(rank.max()) >= len(new) or (
-                isinstance(positions, str) and positions == "last" and len(new) > 1
-            ):
-                raise DialocError(
-                    f"The patch has {len(new)} rows, which do not match positions={positions!r}."
-                )
+            if int(rank.max()) >= len(new) or (isinstance(positions, str) and positions == "last" and len(new) > 1):
+                raise DialocError(f"The patch has {len(new)} rows, which do not match positions={positions!r}.")
             new = new[rank[chosen]]
         target[chosen] = new
         return patched
@@ -50,9 +46,7 @@ def patch(
     return at(layer, component if head is None else "head", replace)
 
 
-def ablate_head(
-    layer: Layers, head: int, *, mean: Tensor | None = None, positions: Positions = "all"
-) -> Hook:
+def ablate_head(layer: Layers, head: int, *, mean: Tensor | None = None, positions: Positions = "all") -> Hook:
     """Zeroes one head's output, or replaces it with `mean`: [d_head], or [head, d_head] for the whole layer."""
     if mean is not None and mean.ndim == 2:
         check_index("head", head, len(mean))

@@ -25,9 +25,7 @@ class Completion:
 def chat_tokens(tokenizer: Any, message: str) -> list[int]:
     """A user's message in the model's chat template, up to where the reply begins."""
     turn = [{"role": "user", "content": message}]
-    text = tokenizer.apply_chat_template(
-        turn, add_generation_prompt=True, tokenize=False, enable_thinking=False
-    )
+    text = tokenizer.apply_chat_template(turn, add_generation_prompt=True, tokenize=False, enable_thinking=False)
     return tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"]
 
 
@@ -86,9 +84,7 @@ def complete(
             if cache is not None:
                 inputs |= {"past_key_values": cache, "use_cache": True}  # type: ignore[dict-item]
             current = Batch(ids[:, fresh], layout[:, fresh], batch.ends)
-            logits = model.readout(
-                model.final_residual(current, lambda hidden: hidden[:, -1], inputs=inputs)
-            ).cpu()
+            logits = model.readout(model.final_residual(current, lambda hidden: hidden[:, -1], inputs=inputs)).cpu()
             tokens = torch.tensor([extend(index, row) for index, row in zip(indices, logits, strict=True)])
             going = torch.tensor([not finished[index] for index in indices])
             if not going.any():
@@ -98,7 +94,4 @@ def complete(
             if cache is not None and not going.all():
                 cache.batch_select_indices(going.nonzero()[:, 0].to(model.device))
     texts = [text_of(index) for index in range(len(prompts))]
-    return [
-        Completion(text.split(stop)[0] if stop else text, done)
-        for text, done in zip(texts, finished, strict=True)
-    ]
+    return [Completion(text.split(stop)[0] if stop else text, done) for text, done in zip(texts, finished, strict=True)]

@@ -3,12 +3,14 @@
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, Literal, overload
 
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from dialoc import files
 from dialoc.errors import DialocError, check_choice, check_index, check_positive, unknown
 from dialoc.models import generation
 from dialoc.models.allocator import reuse_freed_memory
@@ -22,13 +24,26 @@ Hook = tuple[str | Callable[[str], bool], HookFunction]
 BackendName = Literal["lens", "nnsight"]
 
 
+def _backend_class(name: BackendName) -> Callable[..., Backend]:
+    # Imported on demand: each takes seconds, and nnsight adds `.save` to every Python object.
+    if name == "lens":
+        from dialoc.models.lens_backend import LensBackend
+
+        return LensBackend
+    from dialoc.models.nnsight_backend import NnsightBackend
+
+    return NnsightBackend
+
+
 def _blocks_return_tuples(model: Any, architecture: Architecture) -> bool:
     outputs: list[Any] = []
-    with walk(model, architecture.blocks)[0].register_forward_hook(
-        lambda _, __, output: outputs.append(output)
-    ):
+    with walk(model, architecture.blocks)[0].register_forward_hook(lambda _, __, output: outputs.append(output)):
         model(torch.zeros(1, 2, dtype=torch.long, device=model.device), use_cache=False)
     return not isinstance(outputs[0], Tensor)
+
+
+def _finite(read: Tensor | tuple[Tensor, ...]) -> bool:
+    return all(map(_finite, read)) if isinstance(read, tuple) else bool(read.isfinite().all())
 
 
 def _bind(name: str, function: HookFunction, layout: Layout) -> Tap:
@@ -46,9 +61,7 @@ def _bind(name: str, function: HookFunction, layout: Layout) -> Tap:
             error.add_note(f"Raised by the hook at {name}. The model is as it was.")
             raise
         if result is not None and getattr(result, "shape", None) != activation.shape:
-            raise DialocError(
-                f"The hook at {name} must return None or a tensor of shape {tuple(activation.shape)}."
-            )
+            raise DialocError(f"The hook at {name} must return None or a tensor of shape {tuple(activation.shape)}.")
         return activation if result is None else result
 
     return tap
@@ -69,6 +82,8 @@ class HookedModel:
         self._model = model.eval().requires_grad_(False)
         self._architecture = Architecture.of(model)
         self._hooks: list[list[tuple[str, HookFunction]]] = []
+        self._unembedding = model.get_output_embeddings().weight
+        self.name: str = model.name_or_path or type(model).__name__
         self.tokenizer = tokenizer
         self.n_layers = len(self._architecture.parts)
         self.n_heads = self._architecture.n_heads
@@ -80,15 +95,10 @@ class HookedModel:
         if self.device.type == "cpu":
             reuse_freed_memory()
         tuples = _blocks_return_tuples(model, self._architecture)
-        # Imported on demand: each takes seconds, and nnsight adds `.save` to every Python object.
-        opener: Callable[..., Backend]
-        if backend == "lens":
-            from dialoc.models.lens_backend import LensBackend as opener
-        else:
-            from dialoc.models.nnsight_backend import NnsightBackend as opener
-        self._backend = opener(
+        self._backend = _backend_class(backend)(
             model, tokenizer, self._architecture, lambda hidden: (hidden, None) if tuples else hidden
         )
+        model.requires_grad_(False)  # the bridge makes new weights of the ones that it splits
         self._points = frozenset(self._backend.points)
 
     @property
@@ -150,6 +160,23 @@ class HookedModel:
             return self.generate([prompts], **options)[0]
         return [item.text for item in generation.complete(self, self.tokenize(prompts), **options)]
 
+    def gradients(
+        self, text: str, points: Sequence[str], objective: Callable[[Float[Tensor, "position vocab"]], Tensor]
+    ) -> dict[str, Float[Tensor, "position ..."]]:
+        """The gradient, at each hook point, of a number computed from the text's logits."""
+        ((_, batch),) = self.batches(self.tokenize([text]))
+        found = self.batch_gradients(batch, points, lambda final: objective(self.readout(final[0])))
+        return {name: gradient[0] for name, (_, gradient) in zip(points, found, strict=True)}
+
+    def run_from(self, layer: int, residual: Float[Tensor, "position d_model"]) -> Float[Tensor, "position vocab"]:
+        """Logits from the output of block `layer` for one text. Blocks up to that one are not run."""
+        check_index("layer", layer, self.n_layers)
+        if residual.ndim != 2 or residual.shape[1] != self.d_model:
+            raise DialocError(f"A residual is [position, {self.d_model}], not {list(residual.shape)}.")
+        if layer < self.n_layers - 1:
+            residual = self.final_residual(padded([[0] * len(residual)], [0]), start=(layer + 1, residual[None]))[0]
+        return self.readout(residual)
+
     # The rest serves dialoc's analyses, and is not public.
 
     @property
@@ -159,14 +186,37 @@ class HookedModel:
     @property
     def has_raw_hooks(self) -> bool:
         """Whether an active hook knows nothing of the layout, so that a pass must hold one bare sentence."""
-        aware = all(
-            getattr(function, "layout_aware", False) for group in self._hooks for _, function in group
-        )
+        aware = all(getattr(function, "layout_aware", False) for group in self._hooks for _, function in group)
         return not aware or self._backend.has_foreign_hooks()
 
     @property
     def max_positions(self) -> int | None:
         return self._architecture.max_positions
+
+    def weights(self) -> dict[str, Tensor]:
+        """The tensors that decide the model's output as they are now; none if some are not in memory."""
+        tensors = dict(self._model.named_parameters())
+        return {} if any(tensor.is_meta for tensor in tensors.values()) else tensors
+
+    def config_digest(self) -> str:
+        return files.digest({k: v for k, v in self._model.config.to_dict().items() if not k.startswith("_")})
+
+    def unembed(self, residual: Float[Tensor, "... d_model"]) -> Float[Tensor, "... vocab"]:
+        return residual.to(self._unembedding.device).float() @ self._unembedding.float().T
+
+    def batch_gradients(self, batch: Batch, points: Sequence[str], objective: Tap) -> list[tuple[Tensor, Tensor]]:
+        """The activation and the gradient at each point, of a number computed from the last block's output."""
+        watched: dict[str, Tensor] = {}
+
+        def watch(name: str, activation: Tensor) -> Tensor:
+            # A copy, since the backends reshape activations and later code may edit them in place.
+            watched[name] = activation.clone().requires_grad_()
+            return watched[name].clone()
+
+        with torch.enable_grad():
+            final = self.final_residual(batch, edits=[(name, partial(watch, name)) for name in dict.fromkeys(points)])
+            gradients = torch.autograd.grad(objective(final), [watched[name] for name in points])
+        return [(watched[name].detach(), gradient) for name, gradient in zip(points, gradients, strict=True)]
 
     def check_point(self, name: str) -> None:
         if name not in self._points:
@@ -200,8 +250,7 @@ class HookedModel:
                 raise DialocError(f"Text {number} is empty.")
             if self.max_positions and len(tokens) + new_tokens > self.max_positions:
                 raise DialocError(
-                    f"Text {number} needs {len(tokens) + new_tokens} positions; "
-                    f"the model has {self.max_positions}."
+                    f"Text {number} needs {len(tokens) + new_tokens} positions; the model has {self.max_positions}."
                 )
 
     def final_residual(self, batch: Batch, read: Tap = lambda hidden: hidden, **options: Any) -> Tensor:
@@ -223,12 +272,10 @@ class HookedModel:
         output of the block before it; earlier blocks, and the hooks on them, are not run.
         """
         first, residual = start or (0, None)
-        taps = [
-            (name, _bind(name, function, batch.layout)) for group in self._hooks for name, function in group
-        ]
-        taps = [(name, tap) for name, tap in [*taps, *edits] if layer_of(name) >= first]
         for name in [*reads, *(name for name, _ in edits)]:
             self.check_point(name)
+        taps = [(name, _bind(name, function, batch.layout)) for group in self._hooks for name, function in group]
+        taps = [(name, tap) for name, tap in [*taps, *edits] if layer_of(name) >= first]
         arguments = self._inputs(batch) | dict(inputs or {})
 
         def attempt(reads: Mapping[str, Tap]) -> dict[str, Tensor]:
@@ -240,12 +287,10 @@ class HookedModel:
         found = attempt(reads)
         if silent := [name for name in reads if name not in found]:
             raise DialocError(f"This model never computes {silent[0]}.")
-        if broken := [name for name, value in found.items() if not bool(value.isfinite().all())]:
+        if broken := [name for name, value in found.items() if not _finite(value)]:
             layer = min(map(layer_of, broken))
             if not inputs:  # a pass that fills a cache cannot be repeated
-                finite = attempt(
-                    {point(n): lambda hidden: hidden.isfinite().all() for n in range(first, layer + 1)}
-                )
+                finite = attempt({point(n): lambda hidden: hidden.isfinite().all() for n in range(first, layer + 1)})
                 layer = min((layer_of(name) for name, fine in finite.items() if not fine), default=layer)
             raise DialocError(
                 f"Layer {layer} gives non-finite activations. Check the weights and the active hooks"
@@ -256,9 +301,7 @@ class HookedModel:
     def _inputs(self, batch: Batch) -> dict[str, Any]:
         ids, layout = batch.ids.to(self.device), batch.layout.to(self.device)
         if batch.visible is not None:
-            mask = self._architecture.attention_mask(
-                batch.visible.to(self.device), layout.positions, self.dtype
-            )
+            mask = self._architecture.attention_mask(batch.visible.to(self.device), layout.positions, self.dtype)
             return {
                 "input_ids": ids,
                 "attention_mask": mask,

@@ -35,9 +35,7 @@ class Layout:
         return self.real & (self.positions >= self.lengths - 1)
 
     @classmethod
-    def of(
-        cls, lengths: Sequence[int], sentences: Sequence[int] | None = None, *, pad_left: bool = False
-    ) -> Self:
+    def of(cls, lengths: Sequence[int], sentences: Sequence[int] | None = None, *, pad_left: bool = False) -> Self:
         """One sentence a row."""
         width = max(lengths)
         length = torch.tensor(lengths)[:, None].expand(-1, width)
@@ -77,9 +75,7 @@ class Batch:
         return activation[torch.arange(len(ends), device=ends.device)[:, None], ends]
 
 
-def padded(
-    sentences: Sequence[Tokens], numbers: Sequence[int] | None = None, *, pad_left: bool = False
-) -> Batch:
+def padded(sentences: Sequence[Tokens], numbers: Sequence[int] | None = None, *, pad_left: bool = False) -> Batch:
     """One sentence a row."""
     layout = Layout.of([len(tokens) for tokens in sentences], numbers, pad_left=pad_left)
     ids = torch.zeros_like(layout.positions)
@@ -92,9 +88,7 @@ def shared_prefix(first: Tokens, second: Tokens) -> int:
     return len(commonprefix([list(first[:-1]), list(second[:-1])]))  # type: ignore[type-var]
 
 
-def forked(
-    pairs: Sequence[tuple[Tokens, Tokens]], births: Sequence[int], n_layers: int, *, share: bool
-) -> Batch:
+def forked(pairs: Sequence[tuple[Tokens, Tokens]], births: Sequence[int], n_layers: int, *, share: bool) -> Batch:
     """One row for each (target, source): both sentences, then a fork of the target's last token for each birth.
 
     A birth is the first block in which that fork differs from the token it copies; `births` is ascending.

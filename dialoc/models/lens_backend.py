@@ -46,14 +46,11 @@ class LensBackend:
             )
         except (ValueError, NotImplementedError) as error:
             raise DialocError(
-                f"TransformerLens cannot bridge {type(model).__name__} ({first_line(error)}). "
-                "Use --backend nnsight."
+                f"TransformerLens cannot bridge {type(model).__name__} ({first_line(error)}). Use --backend nnsight."
             ) from error
         self._model = model
         self._blocks = list(self.native.blocks)
-        self._points = {
-            name: hook for name, hook in self.native.hook_dict.items() if name.startswith("blocks.")
-        }
+        self._points = {name: hook for name, hook in self.native.hook_dict.items() if name.startswith("blocks.")}
         self.points = list(self._points)
         # The bridge wires some hooks of its own on the first pass; they are not foreign.
         self.native(model.dummy_inputs["input_ids"][:1, :2].to(model.device), use_cache=False)

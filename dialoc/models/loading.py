@@ -29,14 +29,10 @@ def load_weights(source: ModelSource) -> Any:
 
         base = load_weights(source.base)
         if not (Path(source.location) / "adapter_model.safetensors").exists():
-            raise DialocError(
-                f"{source.location} has no adapter_model.safetensors, and pickles are not loaded."
-            )
+            raise DialocError(f"{source.location} has no adapter_model.safetensors, and pickles are not loaded.")
         with explaining(source.location):
             return PeftModel.from_pretrained(base, source.location).merge_and_unload()
-    smaller = (
-        "Use --dtype bfloat16 or a smaller model." if source.dtype == "float32" else "Use a smaller model."
-    )
+    smaller = "Use --dtype bfloat16 or a smaller model." if source.dtype == "float32" else "Use a smaller model."
     check_fits(source, source.weight_bytes, smaller)
     with explaining(source.location):
         model, report = AutoModelForCausalLM.from_pretrained(

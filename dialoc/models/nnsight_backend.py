@@ -18,9 +18,7 @@ from dialoc.models.torch_hooks import TorchHookWatch
 class NnsightBackend:
     def __init__(self, model: Any, tokenizer: Any, architecture: Architecture, as_output: Tap) -> None:
         # nnsight switches the tokenizer that it is given to left padding.
-        self.native = nnsight.TransformersModel(
-            model, task="text-generation", tokenizer=copy.deepcopy(tokenizer)
-        )
+        self.native = nnsight.TransformersModel(model, task="text-generation", tokenizer=copy.deepcopy(tokenizer))
         self._architecture = architecture
         self._as_output = as_output
         self.points = [
@@ -38,8 +36,9 @@ class NnsightBackend:
         return self._watch.changed()
 
     def run(self, forward: Pass) -> dict[str, Tensor]:
-        inputs = forward.inputs
-        with self.native.trace(**inputs) as tracer:
+        with self.native.trace(forward.inputs["input_ids"]) as tracer:
+            # Set from inside, since `trace` would pad and mask the batch by its own rules.
+            self.native.inputs = ((), forward.inputs)
             found = nnsight.save({})
             self._follow(forward, found)
             if forward.stop is None:

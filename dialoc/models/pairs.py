@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from dialoc.contrasts.pairs import Contrast
+from dialoc.contrasts import Contrast, Corpus
 from dialoc.errors import DialocError
 from dialoc.models.hooked import HookedModel
 
@@ -32,9 +32,7 @@ def report_skipped(name: str, skipped: Mapping[str, str], kept: int) -> None:
 def tokenize_pairs(model: HookedModel, contrast: Contrast, max_tokens: int = MAX_TOKENS) -> TokenPairs:
     limit = min(max_tokens, model.max_positions or max_tokens)
     kept, skipped = [], {}
-    for pair, a, b in zip(
-        contrast, model.tokenize(contrast.texts_a), model.tokenize(contrast.texts_b), strict=True
-    ):
+    for pair, a, b in zip(contrast, model.tokenize(contrast.texts_a), model.tokenize(contrast.texts_b), strict=True):
         if pair.defect or a == b:
             skipped[pair.id] = pair.defect or "identical on both sides"
         elif max(len(a), len(b)) > limit:
@@ -44,3 +42,24 @@ def tokenize_pairs(model: HookedModel, contrast: Contrast, max_tokens: int = MAX
     report_skipped(contrast.name, skipped, len(kept))
     pairs, sides_a, sides_b = zip(*kept, strict=True)
     return TokenPairs(contrast.with_pairs(pairs), list(sides_a), list(sides_b), skipped)
+
+
+def tokenize_corpus(
+    model: HookedModel, corpus: Corpus, max_tokens: int = MAX_TOKENS
+) -> tuple[Corpus, dict[str, list[list[int]]], dict[str, str]]:
+    """The usable rows, their tokens by variety, and the reasons for the others.
+
+    A variety may equal another in a row: dropping such rows would exaggerate the distance between them.
+    """
+    limit = min(max_tokens, model.max_positions or max_tokens)
+    tokens = {name: model.tokenize(column) for name, column in corpus.columns.items()}
+    kept, skipped = [], {}
+    for row, row_id in enumerate(corpus.ids):
+        if not all(column[row].strip() for column in corpus.columns.values()):
+            skipped[row_id] = "empty on a side"
+        elif max(len(column[row]) for column in tokens.values()) > limit:
+            skipped[row_id] = f"over {limit} tokens"
+        else:
+            kept.append(row)
+    report_skipped(corpus.name, skipped, len(kept))
+    return corpus.take(kept), {name: [column[row] for row in kept] for name, column in tokens.items()}, skipped

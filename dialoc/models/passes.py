@@ -45,9 +45,7 @@ class Narrowing:
     def output(self, output: Any) -> Any:
         hidden = hidden_of(output)
         rows = torch.arange(len(hidden), device=hidden.device)
-        copies = hidden[rows, self.parents.to(hidden.device), None].expand(
-            -1, self.width - hidden.shape[1], -1
-        )
+        copies = hidden[rows, self.parents.to(hidden.device), None].expand(-1, self.width - hidden.shape[1], -1)
         return with_hidden(output, torch.cat([hidden, copies], dim=1))
 
 

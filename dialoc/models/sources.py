@@ -87,9 +87,7 @@ def explaining(location: str) -> Iterator[None]:
         elif 403 in statuses:
             reason = "the hub refused access (403). Check your token and network, or pass a local folder"
         elif any(isinstance(cause, hub_errors.LocalEntryNotFoundError) for cause in causes):
-            reason = (
-                "the hub cannot be reached, and it is not cached. Check the network, or pass a local folder"
-            )
+            reason = "the hub cannot be reached, and it is not cached. Check the network, or pass a local folder"
         elif "trust_remote_code" in str(error):
             reason = "it runs code of its own. Read that code, then pass --trust-remote-code"
         else:
@@ -122,9 +120,7 @@ def _locate(name: str) -> tuple[str, str, str]:
     if name.lower() not in ALIASES and folder.is_dir():
         if not any((folder / file).exists() for file in ("config.json", "adapter_config.json")):
             raise DialocError(f"{folder} is not a Hugging Face model folder: it has no config.json.")
-        contents = {
-            path.name: files.file_digest(path) for path in folder.iterdir() if path.suffix in _WEIGHT_FILES
-        }
+        contents = {path.name: files.file_digest(path) for path in folder.iterdir() if path.suffix in _WEIGHT_FILES}
         folder = folder.resolve()
         short = "-".join(folder.parts[-3:-1]) if folder.name == "model" else folder.name
         return short, str(folder), files.digest(contents)
@@ -152,9 +148,7 @@ def _check_causal(location: str, config: Any) -> None:
         )
 
 
-def resolve(
-    name: str, *, device: str = "auto", dtype: str = "auto", trust_remote_code: bool = False
-) -> ModelSource:
+def resolve(name: str, *, device: str = "auto", dtype: str = "auto", trust_remote_code: bool = False) -> ModelSource:
     check_choice("dtype", dtype, ["auto", *DTYPES])
     device = pick_device(device)
     short, location, revision = _locate(str(name))
@@ -170,9 +164,7 @@ def resolve(
         config = AutoConfig.from_pretrained(location, revision=pinned, trust_remote_code=trust_remote_code)
         _check_causal(location, config)
         with torch.device("meta"):
-            size = AutoModelForCausalLM.from_config(
-                config, trust_remote_code=trust_remote_code
-            ).num_parameters()
+            size = AutoModelForCausalLM.from_config(config, trust_remote_code=trust_remote_code).num_parameters()
     if dtype == "auto":
         # By total and not free memory, so that the same command finds the same run folder tomorrow.
         dtype = "float32" if 4 * size <= _COMFORTABLE * device_memory(device)[1] else "bfloat16"

@@ -7,9 +7,7 @@ from torch import nn
 
 class TorchHookWatch:
     def __init__(self, modules: Iterable[nn.Module]) -> None:
-        self._tables = [
-            table for module in modules for table in (module._forward_hooks, module._forward_pre_hooks)
-        ]
+        self._tables = [table for module in modules for table in (module._forward_hooks, module._forward_pre_hooks)]
         self._known = {key for table in self._tables for key in table}
 
     def changed(self) -> bool:

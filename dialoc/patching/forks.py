@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -50,12 +51,10 @@ class Site:
         return () if self.head is None else (self.head,)
 
 
-def _by_forks(
-    model: HookedModel, cases: Sequence[Case], sites: Sequence[Site]
-) -> Float[Tensor, "case end d_model"]:
+def _by_forks(model: HookedModel, cases: Sequence[Case], sites: Sequence[Site]) -> Float[Tensor, "case end d_model"]:
     # A hook that counts from the end would treat a shared token differently in the two sentences.
     batch = forked(cases, [site.birth for site in sites], model.n_layers, share=not model.hooked)
-    slots = defaultdict(list)
+    slots: dict[str, list[tuple[int, Any]]] = defaultdict(list)
     for site, slot in zip(sites, batch.ends[0, 2:].tolist(), strict=True):
         slots[site.name].append((slot, site.part))
 
@@ -72,9 +71,7 @@ def _by_reruns(model: HookedModel, case: Case, sites: Sequence[Site]) -> Float[T
     """The same result from one bare sentence a pass. Each rerun starts at the patched block."""
     target, source = (padded([tokens]) for tokens in case)
     final = point(model.n_layers - 1)
-    patches = model.run(
-        source, dict.fromkeys([final, *(site.name for site in sites)], lambda x: x[0, -1].clone())
-    )
+    patches = model.run(source, dict.fromkeys([final, *(site.name for site in sites)], lambda x: x[0, -1].clone()))
     earlier = [point(site.layer - 1) for site in sites if site.layer]
     clean = model.run(target, dict.fromkeys([final, *earlier], torch.clone))
 
@@ -141,9 +138,7 @@ def sweep(
     """
     for site in sites:
         model.check_point(site.name)
-    sizes = [
-        len(target) + len(source) - shared_prefix(target, source) + len(sites) for target, source in cases
-    ]
+    sizes = [len(target) + len(source) - shared_prefix(target, source) + len(sites) for target, source in cases]
     plan = model.plan(sizes)
     longest = max(range(len(cases)), key=lambda index: len(cases[index][0]))
     checked = next(indices for indices in plan if longest in indices)
@@ -156,9 +151,7 @@ def sweep(
         if first is None:
             finals = _by_reruns(model, cases[indices[0]], sites)[None]
         else:
-            finals = (
-                first if indices == checked else _by_forks(model, [cases[index] for index in indices], sites)
-            )
+            finals = first if indices == checked else _by_forks(model, [cases[index] for index in indices], sites)
         return {"values": _measured(model, finals, indices, measure)}
 
     values = np.empty((len(cases), 2 + len(sites)))

@@ -88,12 +88,10 @@ def _null_sources(pairs: TokenPairs, seed: int) -> dict[int, list[int]]:
     endings: dict[int, dict[tuple[int, ...], None]] = defaultdict(dict)
     for tokens in pairs.a:
         endings[tokens[-1]][tuple(tokens)] = None
-    partner = {}
+    partner: dict[tuple[int, ...], tuple[int, ...]] = {}
     for group in map(list, endings.values()):
         if len(group) > 1:
-            partner |= {
-                own: group[n] for own, n in zip(group, stats.derangement(len(group), seed), strict=True)
-            }
+            partner |= {own: group[n] for own, n in zip(group, stats.derangement(len(group), seed), strict=True)}
     return {index: list(partner[tuple(a)]) for index, a in enumerate(pairs.a) if tuple(a) in partner}
 
 
@@ -139,7 +137,5 @@ def commit_order(sweeps: Sequence[LayerSweep], *, seed: int = 0) -> pd.DataFrame
         text = sweeps[order[0]].contrast.name
         for earlier, later in zip(order, order[1:], strict=False):
             text += f" {'=' if observed[earlier] == observed[later] else '<'} {sweeps[later].contrast.name}"
-        rows.append(
-            {"threshold": threshold, "order": text, "share": (layers[:-1] < layers[1:]).all(axis=0).mean()}
-        )
+        rows.append({"threshold": threshold, "order": text, "share": (layers[:-1] < layers[1:]).all(axis=0).mean()})
     return pd.DataFrame(rows)

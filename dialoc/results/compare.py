@@ -10,7 +10,20 @@ from dialoc.results.runs import Run
 
 # Settings that say where things are or how fast they go. The record holds the model and the data by hash.
 INCIDENTAL = frozenset(
-    {"model", "contrast", "out", "overwrite", "device", "dtype", "batch_tokens", "trust_remote_code", "store"}
+    {
+        "model",
+        "contrast",
+        "out",
+        "overwrite",
+        "device",
+        "dtype",
+        "batch_tokens",
+        "trust_remote_code",
+        "no_store",
+        "corpus",
+        "corpus_path",
+        "scores",
+    }
 )
 
 
@@ -37,10 +50,7 @@ def differences(runs: Mapping[str, Run]) -> list[str]:
         settings = {name: value for name, value in run.settings.items() if name not in INCIDENTAL}
         return {
             **{f"setting {name}": value for name, value in settings.items()},
-            **{
-                f"data {name}": f"{d['rows']} rows, hash {d['sha256'][:8]}"
-                for name, d in run.record["data"].items()
-            },
+            **{f"data {name}": f"{d['rows']} rows, hash {d['sha256'][:8]}" for name, d in run.record["data"].items()},
             **{f"skipped pairs of {name}": sorted(ids) for name, ids in run.record["skipped"].items() if ids},
             "dtype": run.record["model"]["dtype"],
         }
@@ -50,9 +60,7 @@ def differences(runs: Mapping[str, Run]) -> list[str]:
     for trait in dict.fromkeys(name for own in by_run.values() for name in own):
         values = {label: str(own.get(trait, "none")) for label, own in by_run.items()}
         if len(set(values.values())) > 1:
-            flags.append(
-                f"The runs differ in {trait}: " + "; ".join(f"{k}: {v:.80}" for k, v in values.items()) + "."
-            )
+            flags.append(f"The runs differ in {trait}: " + "; ".join(f"{k}: {v:.80}" for k, v in values.items()) + ".")
     return flags
 
 

@@ -1,6 +1,6 @@
 """The look that all figures share, and saving them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import cycle
 from typing import Any
@@ -15,8 +15,8 @@ from matplotlib.ticker import MaxNLocator
 from dialoc import files
 from dialoc.results.runs import Run
 
-# Okabe and Ito's colours, which colour-blind readers can tell apart.
-PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
+# Mostly Okabe and Ito's colours, which colour-blind readers can tell apart.
+PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#8C510A", "#999999")
 DASHES = ("-", "--", ":", "-.")
 GREY = "#666666"
 _STYLE: dict[Any, Any] = {
@@ -44,7 +44,7 @@ def colours(names: Iterable[Any]) -> dict[Any, Any]:
     return dict(zip(distinct, PALETTE, strict=False))
 
 
-def dashes(names: Iterable[Any]) -> dict[Any, str]:
+def dashes(names: Iterable[Any]) -> dict[Any, Any]:
     return dict(zip(dict.fromkeys(names), cycle(DASHES), strict=False))
 
 
@@ -70,7 +70,7 @@ def curve(axes: Axes, rows: pd.DataFrame, x: str, y: str, *, band: bool = True, 
         axes.xaxis.set_major_locator(MaxNLocator(nbins=7, integer=True))
 
 
-def legend(axes: Axes, colour_of: dict[Any, Any], dash_of: dict[Any, str] | None = None) -> None:
+def legend(axes: Axes, colour_of: dict[Any, Any], dash_of: dict[Any, Any] | None = None) -> None:
     """One legend under the whole figure: what each colour means, and each dash pattern."""
     handles = [Line2D([], [], color=colour) for colour in colour_of.values()]
     handles += [Line2D([], [], color=GREY, linestyle=dash) for dash in (dash_of or {}).values()]
@@ -78,3 +78,44 @@ def legend(axes: Axes, colour_of: dict[Any, Any], dash_of: dict[Any, str] | None
     canvas: Any = axes.figure
     fitting = max(1, int(canvas.get_figwidth() / (0.6 + 0.062 * max(map(len, labels)))))
     canvas.legend(handles, labels, loc="outside lower center", ncols=min(len(labels), fitting))
+
+
+@contextmanager
+def panels(run: Run, name: str, title: str, count: int, *, height: float = 2.9, **options: Any) -> Iterator[list[Axes]]:
+    """`figure` with `count` panels, three to a row."""
+    columns, rows = min(count, 3), -(-count // 3)
+    with figure(
+        run, name, title, rows, columns, size=(max(6.0, 3.8 * columns), height * rows + 0.9), **options
+    ) as grid:
+        for spare in grid.flat[count:]:
+            spare.set_visible(False)
+        yield list(grid.flat[:count])
+
+
+def heat_map(axes: Axes, rows: pd.DataFrame, x: str, y: str, value: str, label: str) -> None:
+    """Whole-number `x` and `y`, on a scale that is white at 0."""
+    grid = rows.pivot(index=y, columns=x, values=value)
+    grid = grid.reindex(range(grid.index.min(), grid.index.max() + 1))
+    reach = float(grid.abs().max(axis=None)) or 1.0
+    image = axes.pcolormesh(grid.columns, grid.index, grid, cmap="RdBu", vmin=-reach, vmax=reach)
+    axes.figure.colorbar(image, ax=axes, label=label)
+    axes.set(xlabel=x.capitalize(), ylabel=y.capitalize())
+    axes.grid(False)
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_locator(MaxNLocator(integer=True))
+
+
+def by_layer_and_depth(
+    out: Run, table: pd.DataFrame, value: str, title: str, label: str, finish: Callable[[Axes], None] | None = None
+) -> None:
+    """The figure of a comparison: a colour for each contrast, and a dash pattern for each model."""
+    colour, dash = colours(table["contrast"]), dashes(table["model"])
+    with figure(out, "comparison", title, 1, 2, sharey=True, size=(9, 4)) as (both,):
+        for axes, x, name in zip(both, ("layer", "depth"), ("Layer", "Relative depth"), strict=True):
+            for (model, contrast), rows in table.groupby(["model", "contrast"], sort=False):
+                curve(axes, rows, x, value, color=colour[contrast], linestyle=dash[model])
+            axes.set_xlabel(name)
+            if finish:
+                finish(axes)
+        both[0].set_ylabel(label)
+        legend(both[0], colour, dash)

@@ -55,9 +55,7 @@ def findings(run: Run) -> list[str]:
     sentences = []
     for _, row in run.table("commit_layers").query("threshold == 0.5").iterrows():
         null = (
-            f"; an unrelated sentence gets there at layer {row.null_layer}"
-            if pd.notna(row.get("null_layer"))
-            else ""
+            f"; an unrelated sentence gets there at layer {row.null_layer}" if pd.notna(row.get("null_layer")) else ""
         )
         sentences.append(
             f"{row.contrast}: half of the prediction transfers at layer {layer_with_interval(row)}, "
@@ -69,9 +67,7 @@ def findings(run: Run) -> list[str]:
             f"The order at 50% is {order['order']}. It holds strictly in {order['share']:.0%} of resamples."
         )
     if "null_curves" not in run.tables:
-        sentences.append(
-            "Any two sentences reach full transfer by the last layer; --null draws that control."
-        )
+        sentences.append("Any two sentences reach full transfer by the last layer; --null draws that control.")
     return sentences
 
 
@@ -85,23 +81,13 @@ def compare_curves(runs: Mapping[str, Run], out: Run, title: str, value: str) ->
     # The table of DIA-LOC, section 4.7.
     commits["cell"] = commits.apply(layer_with_interval, axis=1)
     wide = commits.pivot(index=["threshold", "contrast"], columns="model", values=["cell", "depth"])
-    columns = {
-        f"{label} ({run.record['model']['n_layers']}L)": wide["cell", label] for label, run in runs.items()
-    }
+    columns = {f"{label} ({run.record['model']['n_layers']}L)": wide["cell", label] for label, run in runs.items()}
     columns |= {f"depth, {label}": wide["depth", label].astype(float) for label in runs}
     out.write_table("summary", pd.DataFrame(columns).reset_index())
 
-    colour, dash = drawing.colours(curves["contrast"]), drawing.dashes(runs)
-    with drawing.figure(out, "comparison", title, 1, 2, sharey=True, size=(9, 4)) as grid:
-        for axes, x, label in zip(
-            grid[0], ("layer", "depth"), ("Patched layer", "Relative depth"), strict=True
-        ):
-            for (model, name), rows in curves.groupby(["model", "contrast"], sort=False):
-                drawing.curve(axes, rows, x, value, color=colour[name], linestyle=dash[model])
-            axes.set_xlabel(label)
-            mark_thresholds(axes, curves[value].min())
-        grid[0, 0].set_ylabel("Transfer, with 95% interval")
-        drawing.legend(grid[0, 0], colour, dash)
+    lowest = curves[value].min()
+    label = "Transfer, with 95% interval"
+    drawing.by_layer_and_depth(out, curves, value, title, label, lambda axes: mark_thresholds(axes, lowest))
 
 
 def compare(runs: Mapping[str, Run], out: Run) -> None:

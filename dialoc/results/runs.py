@@ -55,9 +55,7 @@ class Run:
         missing = {column: [""] for column, kind in types.items() if kind != "str"}
         path = self.path / f"{name}.csv"
         try:
-            frame = pd.read_csv(
-                path, dtype=types, keep_default_na=False, na_values=missing, float_precision="round_trip"
-            )[list(types)]
+            frame = pd.read_csv(path, dtype=types, keep_default_na=False, na_values=missing)[list(types)]
         except (OSError, ValueError, KeyError) as error:
             raise DialocError(f"{path} is missing or damaged. Repeat the run with --overwrite.") from error
         for column in types.keys() - missing.keys():
@@ -87,9 +85,7 @@ class Run:
         for column in frame.columns.difference(list(numeric)):
             text = frame[column].fillna("").astype(str)
             frame[column] = text.str.replace(re.compile(f"^(?={_FORMULA})"), "'", regex=True)
-        self.record["tables"][name] = {
-            c: str(frame[c].dtype) if c in numeric else "str" for c in frame.columns
-        }
+        self.record["tables"][name] = {c: str(frame[c].dtype) if c in numeric else "str" for c in frame.columns}
         files.write_bytes(self.claim(f"{name}.csv"), frame.to_csv(index=False, lineterminator="\n").encode())
 
 
@@ -146,9 +142,7 @@ def _only_writer(path: Path) -> Iterator[None]:
     try:
         lock.acquire(timeout=0)
     except Timeout:
-        raise DialocError(
-            f"Another process is writing {path}. Wait for it, or choose another --out."
-        ) from None
+        raise DialocError(f"Another process is writing {path}. Wait for it, or choose another --out.") from None
     try:
         yield
     finally:
@@ -177,7 +171,9 @@ def writing(path: Path, record: dict[str, Any]) -> Iterator[Run]:
             yield run
         except BaseException:
             if not run.record["files"] and not run.partial.exists():
-                _remove(folder / RECORD)  # nothing to resume, so a corrected command may use the folder
+                _remove(
+                    folder if old else folder / RECORD
+                )  # nothing to resume, so a corrected command may use the folder
             raise
         run.record["finished"] = True
         run.save()

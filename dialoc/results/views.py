@@ -9,7 +9,7 @@ import pandas as pd
 from dialoc.errors import check_choice
 from dialoc.results.runs import Run
 
-EXPERIMENTS = ("patching", "compare")
+EXPERIMENTS = ("patching", "probes", "heads", "geometry", "compare")
 
 
 class View(Protocol):
@@ -24,7 +24,7 @@ class View(Protocol):
         """The result in plain sentences, each with its interval and control."""
 
     def compare(self, runs: Mapping[str, Run], out: Run) -> None:
-        """Writes the tables `comparison` and `summary`, and figures, for runs by their labels."""
+        """Writes the table `comparison` and figures, for runs by their labels; and `summary`, if not the runs' own."""
 
 
 def view_of(run: Run) -> View:
@@ -48,3 +48,8 @@ def stacked(runs: Mapping[str, Run], name: str) -> pd.DataFrame:
 def layer_with_interval(row: pd.Series) -> str:
     layer, low, high = ("never" if pd.isna(row[key]) else int(row[key]) for key in ("layer", "low", "high"))
     return f"{layer} ({low} to {high})"
+
+
+def with_interval(row: pd.Series, digits: int = 2) -> str:
+    value, low, high = (f"{row[key]:z.{digits}f}" for key in ("value", "low", "high"))
+    return f"{value} ({low} to {high})"

@@ -33,18 +33,14 @@ def program():
 def apy(program):
     need(shutil.which("apertium-apy"), "apertium-apy")
     environment = os.environ | {"LC_ALL": "C.UTF-8"}
-    with subprocess.Popen(
-        ["/usr/bin/python3", "-c", SERVE], env=environment, stdout=subprocess.PIPE
-    ) as server:
+    with subprocess.Popen(["/usr/bin/python3", "-c", SERVE], env=environment, stdout=subprocess.PIPE) as server:
         yield f"http://127.0.0.1:{int(server.stdout.readline())}"
         server.kill()
 
 
 def test_the_documented_command_rebuilds_the_starter_set(program, d1):
     sentences = starter_folder() / "sentences.txt"
-    command(
-        "contrasts", "build", "apertium", "--sentences", sentences, "--pair", "nob-nno", "--out", "d1.jsonl"
-    )
+    command("contrasts", "build", "apertium", "--sentences", sentences, "--pair", "nob-nno", "--out", "d1.jsonl")
     assert load_contrast("d1.jsonl") == d1
 
 
@@ -90,19 +86,13 @@ def test_a_missing_program_and_an_overlong_sentence_are_explained(monkeypatch):
         (lambda text: text.replace("\n\n", " ", 1), "cut off or garbled"),
     ],
 )
-def test_a_failing_server_writes_nothing_and_the_build_resumes(
-    fault, message, httpserver, d1, quick_retries, capsys
-):
+def test_a_failing_server_writes_nothing_and_the_build_resumes(fault, message, httpserver, d1, quick_retries, capsys):
     asked, broken = [], True
 
     def translate(request):
         asked.append(request.form["q"])
         answer = fault(asked[-1]) if broken and len(asked) > 2 else asked[-1].upper()
-        return (
-            Response(json.dumps({"responseData": {"translatedText": answer}}))
-            if isinstance(answer, str)
-            else answer
-        )
+        return Response(json.dumps({"responseData": {"translatedText": answer}})) if isinstance(answer, str) else answer
 
     pairs = {"responseData": [{"sourceLanguage": "nob", "targetLanguage": "nno"}]}
     httpserver.expect_request("/listPairs").respond_with_json(pairs)

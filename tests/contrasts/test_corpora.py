@@ -39,9 +39,7 @@ def datasets_stays_local(tmp_path, monkeypatch):
 
 def assert_disjoint(train, test):
     def texts(corpus):
-        return {text for column in corpus.columns.values() for text in column} | set(
-            filter(None, corpus.documents)
-        )
+        return {text for column in corpus.columns.values() for text in column} | set(filter(None, corpus.documents))
 
     assert len(train) and len(test) and not texts(train) & texts(test)
 
@@ -99,11 +97,7 @@ def test_the_flores_download_is_checked_and_cached_and_equals_the_folder(httpser
     with pytest.raises(DialocError, match="checksum"):
         load_corpus("norwegian")
     monkeypatch.setattr(published, "FLORES_SHA256", sha256(buffer.getvalue()).hexdigest())
-    assert (
-        load_corpus("norwegian")
-        == load_corpus("norwegian")
-        == load_corpus("norwegian", path="flores200_dataset")
-    )
+    assert load_corpus("norwegian") == load_corpus("norwegian") == load_corpus("norwegian", path="flores200_dataset")
     assert load_corpus("norwegian").columns["nno"][2] == '"nno_Latn devtest 1' and len(httpserver.log) == 2
 
 
@@ -112,9 +106,7 @@ def test_ntrex_and_tatoeba_downloads(httpserver, monkeypatch):
         "/NTREX-128/newstest2019-src.eng.txt": b"Yes.\r\n",
         "/NTREX-128/newstest2019-ref.nob.txt": b"Ja.\r\n",
         "/DOCUMENT_IDS.tsv": b"bbc.1\r\n",
-        "/test/v2023-09-26/tatoeba-test-v2023-09-26.fin-fkv.txt.gz": gzip.compress(
-            b'fin\tfkv_Latn\t"On.\tOon.\n'
-        ),
+        "/test/v2023-09-26/tatoeba-test-v2023-09-26.fin-fkv.txt.gz": gzip.compress(b'fin\tfkv_Latn\t"On.\tOon.\n'),
     }
     for path, content in served.items():
         httpserver.expect_request(path).respond_with_data(content)
@@ -177,8 +169,7 @@ def test_flores_plus_and_any_hub_data_set():
 
 def test_wikipedia_leads_keep_ordinals_and_abbreviations_whole():
     leads = [
-        f"Skipet nr. {n} (sjøsatt 12. september 1958 i St. Petersburg) var bl.a. ca. 30 meter langt."
-        for n in range(30)
+        f"Skipet nr. {n} (sjøsatt 12. september 1958 i St. Petersburg) var bl.a. ca. 30 meter langt." for n in range(30)
     ]
     articles = [{"text": f"{lead} Det sank senere.\n\nHistorie"} for lead in leads] + [
         {"text": "Kort."},

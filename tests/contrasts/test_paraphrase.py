@@ -21,9 +21,7 @@ def reply(text, finish="stop"):
 
 def serve(httpserver, responses):
     queue = iter(responses)
-    httpserver.expect_request("/v1/chat/completions", method="POST").respond_with_handler(
-        lambda _: next(queue)
-    )
+    httpserver.expect_request("/v1/chat/completions", method="POST").respond_with_handler(lambda _: next(queue))
     return httpserver.url_for("/v1")
 
 
@@ -61,9 +59,7 @@ def test_retry_after_is_honoured(httpserver, monkeypatch):
     assert 7 in waits
 
 
-def test_retries_are_bounded_paid_answers_are_kept_and_the_key_is_not(
-    httpserver, monkeypatch, quick_retries, capsys
-):
+def test_retries_are_bounded_paid_answers_are_kept_and_the_key_is_not(httpserver, monkeypatch, quick_retries, capsys):
     monkeypatch.setenv("OPENAI_API_KEY", "sk-secret")
     failures = [Response("failed for sk-secret", 500)] * (network.RETRIES + 1)
     url = serve(httpserver, [reply(GOOD), *failures, reply(GOOD)])
@@ -93,9 +89,7 @@ def test_a_useless_server_is_explained(response, message, httpserver):
 def test_a_silent_server_times_out(httpserver, monkeypatch):
     monkeypatch.setattr(network, "RETRIES", 0)
     release = threading.Event()
-    httpserver.expect_request("/chat/completions").respond_with_handler(
-        lambda _: release.wait(5) and reply(GOOD)
-    )
+    httpserver.expect_request("/chat/completions").respond_with_handler(lambda _: release.wait(5) and reply(GOOD))
     with pytest.raises(DialocError, match="no answer in 0.1 s"):
         build_paraphrases([SOURCE], ChatEndpoint(httpserver.url_for("/"), "m", timeout=0.1), language="nob")
     release.set()

@@ -147,9 +147,7 @@ def test_import_takes_columns_records_its_source_and_keeps_an_existing_file(caps
     command(*base, "nynorsk", "--licence", "CC0")
     assert texts("x.jsonl") == [("Jeg vet.", "Eg veit.")]
     provenance = load_contrast("x.jsonl").provenance
-    assert provenance["licence"] == "CC0" and provenance["sources"][0]["sha256"] == files.file_digest(
-        Path("x.csv")
-    )
+    assert provenance["licence"] == "CC0" and provenance["sources"][0]["sha256"] == files.file_digest(Path("x.csv"))
     assert "--overwrite" in refused(capsys, *base, "en")
 
 

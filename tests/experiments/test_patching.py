@@ -51,10 +51,7 @@ measured, calls = forks._measured, itertools.count()
 forks._measured = lambda *a: os.kill(os.getpid(), signal.SIGKILL) if next(calls) == 4 else measured(*a)
 main(sys.argv[1:])
 """
-    assert (
-        subprocess.run([sys.executable, "-c", killer, *arguments, "--out", "broken"]).returncode
-        == -signal.SIGKILL
-    )
+    assert subprocess.run([sys.executable, "-c", killer, *arguments, "--out", "broken"]).returncode == -signal.SIGKILL
     command(*arguments, "--out", "whole")
     measured, calls = forks._measured, []
     monkeypatch.setattr(forks, "_measured", lambda *a: calls.append(1) or measured(*a))

@@ -27,13 +27,9 @@ def test_hook_points_and_logits_equal_the_stock_models(architecture, backend):
     model, plain = twins(architecture, backend)
     for component in COMPONENTS:
         seen = []
-        with model.hooks(
-            (point(2, component), lambda activation, hook, seen=seen: seen.append(activation[0]))
-        ):
+        with model.hooks((point(2, component), lambda activation, hook, seen=seen: seen.append(activation[0]))):
             model.logits(TEXTS[0])
-        torch.testing.assert_close(
-            seen[0], plain_activations(plain, TEXTS[0], component)[0][2], atol=1e-4, rtol=1e-4
-        )
+        torch.testing.assert_close(seen[0], plain_activations(plain, TEXTS[0], component)[0][2], atol=1e-4, rtol=1e-4)
     for text, logits in zip(TEXTS, model.logits(TEXTS), strict=True):
         torch.testing.assert_close(logits, plain_logits(plain, text), atol=1e-4, rtol=1e-4)
 
@@ -44,9 +40,7 @@ def test_batched_cached_generation_equals_hugging_faces(architecture, backend):
     model, plain = twins(architecture, backend)
     expected = []
     for ids in model.tokenize(TEXTS):
-        tokens = plain.generate(torch.tensor([ids]), max_new_tokens=7, do_sample=False, pad_token_id=0)[
-            0
-        ].tolist()
+        tokens = plain.generate(torch.tensor([ids]), max_new_tokens=7, do_sample=False, pad_token_id=0)[0].tolist()
         expected.append(tokenizer().decode(tokens[len(ids) :], skip_special_tokens=True))
     assert model.generate(TEXTS, max_new_tokens=7) == expected
 

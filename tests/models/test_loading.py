@@ -75,7 +75,7 @@ def test_gated_missing_and_unreachable_models_each_get_their_message(httpserver,
         request = httpserver.expect_request(f"/lab/{name}/resolve/main/config.json")
         request.respond_with_data("", status, {"X-Error-Code": code})
     script = """
-import dialoc, huggingface_hub
+import dialoc, huggingface_hub.constants
 for name in ["gated", "missing", "down", "offline"]:
     huggingface_hub.constants.HF_HUB_OFFLINE = name == "offline"
     try:
@@ -88,10 +88,6 @@ for name in ["gated", "missing", "down", "offline"]:
         "HF_HOME": str(tmp_path),
         "HF_HUB_DISABLE_TELEMETRY": "1",
     }
-    lines = subprocess.run(
-        [sys.executable, "-c", script], env=os.environ | hub, capture_output=True, text=True
-    ).stdout
-    for line, cause in zip(
-        lines.splitlines(), ["gated", "no such model", "refused", "cannot be reached"], strict=True
-    ):
+    lines = subprocess.check_output([sys.executable, "-c", script], env=os.environ | hub, text=True)
+    for line, cause in zip(lines.splitlines(), ["gated", "no such model", "refused", "cannot be reached"], strict=True):
         assert cause in line.partition(":")[2]

@@ -133,16 +133,12 @@ def test_the_null_patches_from_another_sentence_with_the_same_ending():
 
 def made_up(name, transfer, baseline):
     contrast = Contrast(name, [Pair(f"a{n}", "b") for n in range(len(baseline))])
-    return LayerSweep(
-        contrast, np.array(baseline), (1 - np.array(transfer)) * np.array(baseline)[:, None], {}, "forks"
-    )
+    return LayerSweep(contrast, np.array(baseline), (1 - np.array(transfer)) * np.array(baseline)[:, None], {}, "forks")
 
 
 def test_curves_and_commit_layers_on_known_numbers():
     sweep = made_up("x", [[0, 0.6, 0.7, 1], [0, 0.8, 0.95, 1], [0, -2, 0.15, 1]], [1, 1, 0.01])
-    assert sweep.curves().loc[1, ["mean", "median", "pooled"]].tolist() == pytest.approx(
-        [-0.2, 0.6, 1 - 0.63 / 2.01]
-    )
+    assert sweep.curves().loc[1, ["mean", "median", "pooled"]].tolist() == pytest.approx([-0.2, 0.6, 1 - 0.63 / 2.01])
     half = sweep.commit_layers().iloc[0]
     assert half[["layer", "median_layer", "pooled_layer", "low", "high"]].tolist() == [2, 1, 1, 1, 3]
     assert half["depth"] == pytest.approx(2 / 3)
@@ -155,9 +151,7 @@ def test_the_order_holds_always_for_separate_curves_and_never_for_equal_ones():
     assert commit_order([late, late]).iloc[0].tolist() == [0.5, "late = late", 0]
 
 
-@pytest.mark.parametrize(
-    ("name", "layer"), [("d1_bm_nn_pairs", 22), ("d2_nb_en_pairs", 13), ("d3_bm_bm_pairs", 19)]
-)
+@pytest.mark.parametrize(("name", "layer"), [("d1_bm_nn_pairs", 22), ("d2_nb_en_pairs", 13), ("d3_bm_bm_pairs", 19)])
 def test_the_papers_pairs_give_the_papers_scripts_curves(name, layer):
     reference = json.loads(data("reference", "smollm2-135m.json").read_text())[name]
     downloaded("smollm2-135m")

@@ -1,0 +1,53 @@
+"""A direction in the residual stream."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from jaxtyping import Float
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor
+
+from dialoc import files
+from dialoc.errors import DialocError
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True, eq=False)
+class Direction:
+    """`vector` leads from side a to side b, and its length is the gap between their means along it."""
+
+    vector: Float[Tensor, " d_model"]
+    layer: int
+    method: str = "given"
+    contrast: str = ""
+
+    def __post_init__(self) -> None:
+        if self.vector.ndim != 1 or not bool(self.vector.isfinite().all() and self.vector.any()):
+            raise DialocError("A direction is one finite vector that is not zero.")
+
+    @property
+    def unit(self) -> Float[Tensor, " d_model"]:
+        return self.vector / self.vector.norm()
+
+    def save(self, path: str | Path) -> None:
+        about = {
+            "format_version": FORMAT_VERSION,
+            "layer": self.layer,
+            "method": self.method,
+            "contrast": self.contrast,
+        }
+        tensors = {"vector": self.vector.float().cpu().contiguous()}
+        files.write_bytes(Path(path), save(tensors, {name: str(value) for name, value in about.items()}))
+
+    @classmethod
+    def load(cls, path: str | Path) -> Self:
+        try:
+            with safe_open(path, "pt") as file:
+                about = file.metadata() or {}
+                files.check_format(Path(path), int(about["format_version"]), FORMAT_VERSION)
+                return cls(file.get_tensor("vector").clone(), int(about["layer"]), about["method"], about["contrast"])
+        except (OSError, SafetensorError, KeyError) as error:
+            raise DialocError(f"{path} is missing, or is not a saved direction.") from error

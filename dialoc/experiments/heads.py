@@ -1,0 +1,89 @@
+"""`dialoc heads`"""
+
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import TYPE_CHECKING, Any, Literal
+
+from dialoc.errors import DialocError, check_index, check_positive
+from dialoc.experiments import console
+from dialoc.experiments.settings import ContrastSettings
+
+if TYPE_CHECKING:
+    from dialoc.experiments.driver import Experiment
+    from dialoc.models.sources import ModelSource
+    from dialoc.results import Run
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(ContrastSettings):
+    """Runs DIA-LOC's P5: how much a last-layer probe loses when each attention head is ablated."""
+
+    method: Literal["screen", "exact"] | None = None
+    """screen (the default) ranks all heads by gradient and ablates the best on held-out pairs. exact (the default
+    of --protocol paper) ablates every head."""
+    limit: int | None = None
+    """Use only the first N pairs: by default 30, or 60 for the screen, which holds half of them out."""
+    ablation: Literal["zero", "mean"] | None = None
+    """By default the mean, or zero under --protocol paper."""
+    top: int = 15
+    """How many heads the screen ablates exactly."""
+    layers: tuple[int, ...] = ()
+    """Only these layers."""
+    heads: tuple[int, ...] = ()
+    """Only these heads of each layer, with --method exact."""
+
+
+def prepare(settings: Settings) -> "Experiment":
+    from dialoc.experiments import driver
+
+    paper = settings.protocol == "paper"
+    method = settings.method or ("exact" if paper else "screen")
+    halves = 2 if method == "screen" else 1
+    ablation = settings.ablation or ("zero" if paper else "mean")
+    settings = replace(settings, method=method, limit=settings.limit or 30 * halves, ablation=ablation)
+    check_positive(top=settings.top)
+    if settings.heads and method == "screen":
+        raise DialocError("--heads needs --method exact.")
+    contrasts = driver.read_contrasts(settings.contrast, settings.limit)
+    driver.check_enough(contrasts, 5 * halves, f"--method {method}, with its 5 folds,")
+
+    def check(source: "ModelSource") -> None:
+        for layer in settings.layers:
+            check_index("layer", layer, source.n_layers)
+        for head in settings.heads:
+            check_index("head", head, source.config.get_text_config().num_attention_heads)
+
+    def analyse(source: "ModelSource", run: "Run") -> None:
+        import pandas as pd
+
+        from dialoc.probes import heads
+
+        model = driver.model_for(source, settings)
+        layers = settings.layers or range(model.n_layers)
+        options: dict[str, Any] = {
+            name: getattr(settings, name) for name in ("protocol", "ablation", "seed", "max_tokens")
+        }
+        if method == "screen":
+            effects = [
+                heads.screen_heads(model, first, held_out=second, top=settings.top, layers=layers, **options)
+                for first, second in heads.halves(contrasts, settings.seed)
+            ]
+        else:
+            chosen = list(product(layers, settings.heads or range(model.n_heads)))
+            effects = [heads.ablate_heads(model, contrast, heads=chosen, **options) for contrast in contrasts]
+        run.record["skipped"] = {each.contrast: each.skipped for each in effects}
+        run.write_table("heads", pd.concat([each.to_frame() for each in effects]))
+        clean = [(each.contrast, each.clean_accuracy, each.clean_margin, each.pairs) for each in effects]
+        run.write_table("clean", pd.DataFrame(clean, columns=["contrast", "accuracy", "margin", "pairs"]))
+        if len(effects) > 1:
+            run.write_table("overlap", heads.head_overlap(effects))
+
+    return driver.Experiment("heads", settings, driver.described(*contrasts), analyse, check)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    console.execute_experiment("heads", Settings, prepare, arguments)
+
+
+if __name__ == "__main__":
+    main()

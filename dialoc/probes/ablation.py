@@ -1,0 +1,106 @@
+"""The passes behind P5: sentences pooled at the last layer, with one head ablated or all differentiated."""
+
+from functools import partial
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from dialoc import work
+from dialoc.activations import pooling
+from dialoc.models import HookedModel
+from dialoc.models.layout import Batch
+from dialoc.models.pairs import TokenPairs
+from dialoc.models.points import point
+
+
+class Ablator:
+    """Rows are `[a; b]`. The tokens that a mean leaves out are those of the clean run, whatever is ablated."""
+
+    def __init__(self, model: HookedModel, pairs: TokenPairs, protocol: str) -> None:
+        self._model = model
+        self._rows = 2 * len(pairs.contrast)
+        self._batches = model.batches(pairs.a + pairs.b)
+        self._heads = [point(layer, "head") for layer in range(model.n_layers)]
+        self._final = point(model.n_layers - 1)
+        self._layer = 0
+        self._entering: list[Tensor] = []  # each batch's input to block `_layer`
+
+        def head_sum(batch: Batch, z: Tensor) -> Tensor:
+            return z[(batch.layout.real & (batch.layout.positions > 0)).to(z.device)].float().sum(dim=0)
+
+        passes = [
+            model.run(batch, {self._final: torch.clone, **dict.fromkeys(self._heads, partial(head_sum, batch))})
+            for _, batch in self._batches
+        ]
+        tokens = max(1, sum(len(ids) - 1 for ids in pairs.a + pairs.b))
+        self.head_means = [torch.stack([found[name] for found in passes]).sum(dim=0) / tokens for name in self._heads]
+        finals = [found[self._final] for found in passes]
+        self._kept = [batch.layout.real for _, batch in self._batches]
+        if protocol != "paper":
+            norms = list(map(pooling.token_norms, finals, self._kept))
+            median = torch.cat([each.flatten() for each in norms]).nanmedian()
+            self._kept = [pooling.ordinary(each, median) for each in norms]
+        self.clean = self._in_order(list(map(pooling.masked_mean, finals, self._kept)))
+
+    def _in_order(self, by_batch: list[Tensor]) -> np.ndarray:
+        order = np.argsort([index for indices, _ in self._batches for index in indices])
+        return torch.cat(by_batch).cpu().numpy()[order]
+
+    def _start(self, number: int) -> tuple[int, Tensor] | None:
+        return (self._layer, self._entering[number]) if self._layer else None
+
+    def _advance(self, layer: int) -> None:
+        """Only one layer's inputs are held at a time, so heads are best taken in order of layer."""
+        if layer < self._layer:
+            self._layer = 0
+        if layer > self._layer:
+            below = point(layer - 1)
+            self._entering = [
+                self._model.run(batch, {below: torch.clone}, start=self._start(number))[below]
+                for number, (_, batch) in enumerate(self._batches)
+            ]
+            self._layer = layer
+
+    def _replaced(self, batch: Batch, z: Tensor, means: Tensor | None) -> Tensor:
+        """What ablation puts in place of `z`. A mean spares the first token, which it does not describe."""
+        if means is None:
+            return torch.zeros_like(z)
+        later = (batch.layout.positions > 0).to(z.device)[..., None, None]
+        return torch.where(later, means.to(z), z)
+
+    def ablated(self, layer: int, head: int, means: list[Tensor] | None) -> Float[np.ndarray, "row d_model"]:
+        self._advance(layer)
+
+        def ablate(batch: Batch, z: Tensor) -> Tensor:
+            z[:, :, head] = self._replaced(batch, z, means and means[layer])[:, :, head]  # type: ignore[arg-type]
+            return z
+
+        pooled = [
+            self._model.final_residual(
+                batch,
+                partial(pooling.masked_mean, mask=self._kept[number]),
+                edits=[(self._heads[layer], partial(ablate, batch))],
+                start=self._start(number),
+            )
+            for number, (_, batch) in enumerate(self._batches)
+        ]
+        return self._in_order(pooled)
+
+    def attribution(
+        self, slopes: Float[np.ndarray, "row d_model"], means: list[Tensor] | None, label: str
+    ) -> Float[np.ndarray, "layer head"]:
+        """To first order, how ablating each head changes the mean over rows of `slopes` times the pooled row."""
+        total = torch.zeros(self._model.n_layers, self._model.n_heads, dtype=torch.float64)
+        for number in work.track(label, range(len(self._batches))):
+            indices, batch = self._batches[number]
+
+            def objective(final: Tensor, number: int = number, indices: list[int] = indices) -> Tensor:
+                pooled = pooling.masked_mean(final, self._kept[number])
+                return (pooled * torch.from_numpy(slopes[indices]).float().to(pooled.device)).sum()
+
+            for layer, (z, gradient) in enumerate(self._model.batch_gradients(batch, self._heads, objective)):
+                change = self._replaced(batch, z, means and means[layer]) - z  # type: ignore[arg-type]
+                total[layer] += (change.float() * gradient).sum(dim=(0, 1, 3)).cpu()
+        return total.numpy() / self._rows

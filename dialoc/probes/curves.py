@@ -1,0 +1,51 @@
+"""A measure by layer, with its interval: what P1 to P4 return."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+
+from dialoc.activations import Activations
+from dialoc.errors import DialocError
+
+Estimate = tuple[np.ndarray, np.ndarray, np.ndarray]  # value, low and high
+
+
+@dataclass(frozen=True)
+class Curves:
+    """A measure and its controls. A control that has no layers stands at each layer alike."""
+
+    contrast: str
+    layers: list[int]
+    metrics: Mapping[str, Estimate]
+
+    def __getitem__(self, metric: str) -> Float[np.ndarray, " layer"]:
+        return np.broadcast_to(self.metrics[metric][0], len(self.layers))
+
+    def to_frame(self) -> pd.DataFrame:
+        frames = []
+        for metric, estimate in self.metrics.items():
+            value, low, high = (np.broadcast_to(part, len(self.layers)) for part in estimate)
+            columns = {"layer": self.layers, "metric": metric, "value": value, "low": low, "high": high}
+            frames.append(pd.DataFrame({"contrast": self.contrast, **columns}))
+        return pd.concat(frames, ignore_index=True)
+
+
+def check_sample(acts: Activations, fewest: int, purpose: str, *, sides: int | None = 2) -> None:
+    if sides and len(acts.sides) != sides:
+        raise DialocError(f"{purpose} compares {sides} sides, and {acts.data.name} has {len(acts.sides)}.")
+    if len(acts.data) < fewest:
+        raise DialocError(f"{purpose} needs at least {fewest} pairs, and {acts.data.name} has {len(acts.data)}.")
+    if not acts.layers:
+        raise DialocError(f"{purpose} reads the outputs of blocks, and none was captured.")
+    for layer, index in acts.layers.items():
+        check_varies(acts.mean[:, :, index].numpy(), f"{acts.data.name}, layer {layer}")
+
+
+def check_varies(values: Float[np.ndarray, "side sentence width"], place: str) -> None:
+    if not np.isfinite(values).all():
+        raise DialocError(f"{place}: the activations are not finite.")
+    if (np.ptp(values, axis=1).max(axis=-1) <= 1e-6 * np.abs(values).max()).any():
+        raise DialocError(f"{place}: the activations are constant over sentences. Check the data and any active hook.")

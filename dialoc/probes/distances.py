@@ -1,0 +1,82 @@
+"""How far each variety lies from an anchor variety, layer by layer (When Alignment Hurts, section 5.2)."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy.stats import pearsonr
+from sklearn.decomposition import PCA
+
+from dialoc import stats
+from dialoc.activations import Activations
+from dialoc.errors import DialocError, check_choice, check_index
+from dialoc.probes.curves import check_sample
+
+MEASURES = ("l2", "cosine_distance")
+
+
+@dataclass(frozen=True)
+class Geometry:
+    anchor: str
+    distances: pd.DataFrame  # variety, layer, and each measure with _low, _high and _mismatched; identical
+    trajectories: pd.DataFrame  # variety, layer, x, y
+
+    def to_frame(self) -> pd.DataFrame:
+        return self.distances
+
+    def correlations(self, scores: Mapping[str, float]) -> pd.DataFrame:
+        """By layer and measure, Pearson's r over varieties between distance and score."""
+        scored = self.distances[self.distances["variety"].isin(list(scores))]
+        if len({scores[name] for name in scored["variety"]}) < 2 or scored["variety"].nunique() < 3:
+            raise DialocError("A correlation needs unequal scores for at least 3 varieties besides the anchor.")
+        rows = []
+        for layer, group in scored.groupby("layer"):
+            for measure in MEASURES:
+                result = pearsonr(group[measure], group["variety"].map(scores))
+                rows.append(
+                    (measure, layer, result.statistic, *result.confidence_interval(), result.pvalue, len(group))
+                )
+        return pd.DataFrame(rows, columns=["measure", "layer", "r", "low", "high", "p", "varieties"])
+
+
+def _trajectories(acts: Activations, sentence: int | None) -> pd.DataFrame:
+    points = (acts.mean.mean(dim=1) if sentence is None else acts.mean[:, sentence])[:, list(acts.layers.values())]
+    if acts.protocol != "paper":  # or the axes would show only how all varieties drift together
+        points = points - points.mean(dim=0)
+    x, y = PCA(2, svd_solver="full").fit_transform(points.flatten(0, 1).double().numpy()).T
+    index = pd.MultiIndex.from_product([acts.sides, acts.layers], names=["variety", "layer"])
+    return pd.DataFrame({"x": x, "y": y}, index).reset_index()
+
+
+def geometry(acts: Activations, *, anchor: str | None = None, sentence: int | None = None, seed: int = 0) -> Geometry:
+    """Mean distances to `anchor`, by default the first variety, with mismatched sentences as their ceiling.
+
+    The PCA trajectories follow one `sentence`, or by default the mean of all.
+    """
+    check_sample(acts, 2, "Geometry", sides=None)
+    anchor = anchor or acts.sides[0]
+    check_choice("variety", anchor, acts.sides)
+    if sentence is not None:
+        check_index("sentence", sentence, len(acts.data))
+    home, indices = acts.sides.index(anchor), list(acts.layers.values())
+    base, partner = acts.mean[home][:, indices].double(), stats.derangement(len(acts.data), seed)
+    formulas = (lambda x, y: (x - y).norm(dim=-1), lambda x, y: 1 - torch.cosine_similarity(x, y, dim=-1))
+    frames = []
+    for side, variety in enumerate(acts.sides):
+        if side != home:
+            own = acts.mean[side][:, indices].double()
+            columns = {"variety": variety, "layer": list(acts.layers)}
+            for measure, formula in zip(MEASURES, formulas, strict=True):
+                mean, low, high = stats.mean_interval(formula(own, base).numpy(), seed)
+                apart = formula(own, base[partner]).mean(dim=0).numpy()
+                columns |= {
+                    measure: mean,
+                    f"{measure}_low": low,
+                    f"{measure}_high": high,
+                    f"{measure}_mismatched": apart,
+                }
+            identical = np.mean([x == y for x, y in zip(acts.texts[side], acts.texts[home], strict=True)])
+            frames.append(pd.DataFrame(columns).assign(identical=identical))
+    return Geometry(anchor, pd.concat(frames, ignore_index=True), _trajectories(acts, sentence))

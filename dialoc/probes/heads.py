@@ -1,0 +1,205 @@
+"""P5: which attention heads carry the distinction to the last layer?"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import combinations, product
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+from scipy.stats import false_discovery_control, hypergeom, ttest_1samp
+from torch import Tensor
+
+from dialoc import stats, work
+from dialoc.activations.capturing import Protocol
+from dialoc.contrasts import Contrast
+from dialoc.contrasts.corpus import linked_groups
+from dialoc.errors import DialocError, check_choice, check_index, check_positive
+from dialoc.models import HookedModel
+from dialoc.models.pairs import MAX_TOKENS, TokenPairs, tokenize_pairs
+from dialoc.probes.ablation import Ablator
+from dialoc.probes.curves import check_varies
+from dialoc.probes.folds import fit_logistic, make_folds, out_of_fold, pair_accuracy, side_labels
+
+Ablation = Literal["zero", "mean"]
+Head = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class HeadEffects:
+    """A negative change means that the probe does worse without the head."""
+
+    contrast: str
+    table: pd.DataFrame  # layer, head, method, delta_accuracy, delta_margin, low, high, q; and a screen's attribution
+    clean_accuracy: float
+    clean_margin: float
+    pairs: int  # behind the exact values
+    skipped: dict[str, str]
+
+    def to_frame(self) -> pd.DataFrame:
+        return self.table.assign(contrast=self.contrast)[["contrast", *self.table]]
+
+    def top(self, count: int = 10) -> list[Head]:
+        """The heads whose loss costs the most margin; for a screen, by its own ranking of all heads."""
+        ranked = self.table.nsmallest(count, "attribution" if "attribution" in self.table else "delta_margin")
+        return list(zip(ranked["layer"], ranked["head"], strict=True))
+
+
+class _Probing:
+    """A set of pairs, its clean run, and the probes that are frozen on that run."""
+
+    def __init__(self, model: HookedModel, pairs: TokenPairs, protocol: Protocol, seed: int) -> None:
+        contrast = self.contrast = pairs.contrast
+        self._key, self._seed, self.scaled = [pairs.a, pairs.b, protocol], seed, protocol != "paper"
+        self._groups = np.array(linked_groups([(pair.text_a, pair.text_b) for pair in contrast]))
+        self._folds = make_folds(self._groups.tolist(), protocol, seed, contrast.name)
+        self.labels = side_labels(len(contrast))
+        self.ablator = Ablator(model, pairs, protocol)
+        clean = self.ablator.clean
+        check_varies(clean.reshape(2, len(contrast), -1), f"{contrast.name}, layer {model.n_layers - 1}")
+        # A row's margin is `slopes . row + offsets`: its held-out logit, positive for the right side.
+        self.slopes, self._offsets = np.empty(clean.shape), np.empty(len(clean))
+        for train, test in self._folds:
+            self.freeze(test, *fit_logistic(clean[train], self.labels[train], standardise=self.scaled))
+
+    def freeze(self, rows: np.ndarray | slice, weights: np.ndarray, intercept: float) -> None:
+        signs = 2 * self.labels[rows] - 1
+        self.slopes[rows], self._offsets[rows] = signs[:, None] * weights, signs * intercept
+
+    def _measures(self, pooled: np.ndarray) -> work.Step:
+        logits = out_of_fold(pooled, self.labels, self._folds, standardise=self.scaled)
+        margins = ((self.slopes * pooled).sum(axis=1) + self._offsets).reshape(2, -1).mean(axis=0)
+        return {"accuracy": pair_accuracy(logits, self.labels), "margin": margins}
+
+    def exact(self, heads: Iterable[Head], means: list[Tensor] | None, skipped: dict[str, str]) -> HeadEffects:
+        heads, clean = sorted(heads), self._measures(self.ablator.clean)
+        steps = list(
+            work.steps(
+                f"Ablating heads on {self.contrast.name}",
+                heads,
+                lambda head: self._measures(self.ablator.ablated(*head, means)),
+                key=[self._key, means is None],
+            )
+        )
+        changes = np.stack([step["margin"] - clean["margin"] for step in steps], axis=1)
+        low, high = stats.interval(
+            stats.weighted_mean(changes, stats.resample_weights(self._groups.tolist(), self._seed))
+        )
+        independent = pd.DataFrame(changes).groupby(self._groups).mean().to_numpy()
+        # A change within rounding error is no evidence, however regular it is.
+        moved = np.abs(changes).max(axis=0) > 1e-4 * np.abs(clean["margin"]).mean()
+        p = np.ones(len(heads))
+        p[moved] = ttest_1samp(independent[:, moved], 0).pvalue
+        table = pd.DataFrame(heads, columns=["layer", "head"]).assign(
+            method="exact",
+            delta_accuracy=[step["accuracy"].mean() - clean["accuracy"].mean() for step in steps],
+            delta_margin=changes.mean(axis=0),
+            low=low,
+            high=high,
+            q=false_discovery_control(p),
+        )
+        accuracy, margin = (float(clean[name].mean()) for name in ("accuracy", "margin"))
+        return HeadEffects(self.contrast.name, table, accuracy, margin, len(self.contrast), skipped)
+
+
+def _means(probing: _Probing, ablation: Ablation | None, protocol: Protocol) -> list[Tensor] | None:
+    ablation = ablation or ("zero" if protocol == "paper" else "mean")
+    check_choice("ablation", ablation, ("zero", "mean"))
+    return probing.ablator.head_means if ablation == "mean" else None
+
+
+def _heads_of(model: HookedModel, layers: Iterable[int] | None) -> list[Head]:
+    layers = list(range(model.n_layers) if layers is None else dict.fromkeys(layers))
+    for layer in layers:
+        check_index("layer", layer, model.n_layers)
+    return list(product(layers, range(model.n_heads)))
+
+
+def ablate_heads(
+    model: HookedModel,
+    contrast: Contrast,
+    *,
+    heads: Iterable[Head] | None = None,
+    protocol: Protocol = "controlled",
+    ablation: Ablation | None = None,
+    seed: int = 0,
+    max_tokens: int = MAX_TOKENS,
+) -> HeadEffects:
+    """Ablates each (layer, head), by default all, without recomputing the layers below it.
+
+    `delta_accuracy` refits P4 on the last layer; `delta_margin` uses probes frozen on the clean run, with an
+    interval and a false-discovery rate `q`. `ablation` defaults to zero for `paper`, and else to the mean.
+    """
+    check_choice("protocol", protocol, ("controlled", "paper"))
+    heads = _heads_of(model, None) if heads is None else list(dict.fromkeys(heads))
+    check_positive(heads=len(heads))
+    for layer, head in heads:
+        check_index("layer", layer, model.n_layers)
+        check_index("head", head, model.n_heads)
+    pairs = tokenize_pairs(model, contrast, max_tokens)
+    probing = _Probing(model, pairs, protocol, seed)
+    return probing.exact(heads, _means(probing, ablation, protocol), pairs.skipped)
+
+
+def halves(contrasts: Sequence[Contrast], seed: int) -> list[tuple[Contrast, Contrast]]:
+    """Each contrast in two. A sentence falls in the same half in every contrast."""
+    groups = iter(linked_groups([(pair.text_a, pair.text_b) for contrast in contrasts for pair in contrast]))
+    random, half_of = np.random.default_rng(seed), dict[int, int]()
+    split = []
+    for contrast in contrasts:
+        own = [next(groups) for _ in contrast]
+        fresh = random.permutation(sorted(set(own) - set(half_of)))
+        half_of |= {group: number % 2 for number, group in enumerate(fresh)}
+        first, second = ([p for p, g in zip(contrast, own, strict=True) if half_of[g] == half] for half in (0, 1))
+        split.append((contrast.with_pairs(first), contrast.with_pairs(second)))
+    return split
+
+
+def screen_heads(
+    model: HookedModel,
+    contrast: Contrast,
+    *,
+    held_out: Contrast | None = None,
+    top: int = 15,
+    layers: Iterable[int] | None = None,
+    protocol: Protocol = "controlled",
+    ablation: Ablation | None = None,
+    seed: int = 0,
+    max_tokens: int = MAX_TOKENS,
+) -> HeadEffects:
+    """Ranks all heads by gradient attribution on `contrast`, then ablates the `top` ones exactly on `held_out`.
+
+    Without `held_out`, a seeded half of the contrast is held out. The margin there is that of a probe fitted
+    on the first half, so nothing about the test has seen the pairs that it runs on.
+    """
+    check_choice("protocol", protocol, ("controlled", "paper"))
+    check_positive(top=top)
+    heads = _heads_of(model, layers)
+    if held_out is None:
+        ((contrast, held_out),) = halves([contrast], seed)
+    if min(len(contrast), len(held_out)) < 5:
+        raise DialocError(f"The screen needs 5 pairs in each half for its folds; {contrast.name} has too few pairs.")
+    chosen_on, tested_on = (tokenize_pairs(model, part, max_tokens) for part in (contrast, held_out))
+    choosing, testing = (_Probing(model, pairs, protocol, seed) for pairs in (chosen_on, tested_on))
+    means = _means(choosing, ablation, protocol)
+    estimates = choosing.ablator.attribution(choosing.slopes, means, f"Screening heads on {contrast.name}")
+    table = pd.DataFrame(heads, columns=["layer", "head"]).assign(attribution=[estimates[head] for head in heads])
+    testing.freeze(slice(None), *fit_logistic(choosing.ablator.clean, choosing.labels, standardise=choosing.scaled))
+    best = sorted(heads, key=lambda head: estimates[head])[:top]
+    exact = testing.exact(best, means, chosen_on.skipped | tested_on.skipped)
+    table = table.merge(exact.table, how="left")[[*exact.table, "attribution"]]
+    table = table.fillna({"method": "attribution", "delta_margin": table["attribution"]})
+    return HeadEffects(contrast.name, table, exact.clean_accuracy, exact.clean_margin, exact.pairs, exact.skipped)
+
+
+def head_overlap(effects: Sequence[HeadEffects], *, top: int = 10) -> pd.DataFrame:
+    """For each two contrasts, how many of their top heads they share, against chance (DIA-LOC's H2)."""
+    rows = []
+    for first, second in combinations(effects, 2):
+        if set(first.top(len(first.table))) != set(second.top(len(second.table))):
+            raise DialocError(f"{first.contrast} and {second.contrast} were measured on different heads.")
+        total, count = len(first.table), min(top, len(first.table))
+        shared = len(set(first.top(count)) & set(second.top(count)))
+        chance = hypergeom(total, count, count)
+        rows.append((first.contrast, second.contrast, count, shared, count * count / total, chance.sf(shared - 1)))
+    return pd.DataFrame(rows, columns=["first", "second", "top", "shared", "expected", "p"])

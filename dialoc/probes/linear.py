@@ -1,0 +1,125 @@
+"""P4: can a linear probe tell the sides apart, and does it know more than the words do?"""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from sklearn.feature_extraction.text import CountVectorizer
+
+from dialoc import stats, work
+from dialoc.activations.capturing import EMBEDDINGS, Activations
+from dialoc.contrasts.corpus import linked_groups
+from dialoc.contrasts.typography import words
+from dialoc.direction import Direction
+from dialoc.errors import DialocError, check_choice
+from dialoc.probes.curves import Curves, Estimate, check_sample
+from dialoc.probes.folds import FOLDS, Fold, fit_logistic, make_folds, out_of_fold, pair_accuracy, side_labels
+
+
+def _rows(acts: Activations, index: int) -> np.ndarray:
+    return acts.mean[:, :, index].flatten(0, 1).numpy()
+
+
+def _pairs(acts: Activations) -> list[tuple[str, ...]]:
+    return list(zip(*acts.texts, strict=True))
+
+
+def _swapped_labels(pairs: int, seed: int) -> np.ndarray:
+    """Half of the pairs, chosen at random, have their sides exchanged."""
+    swapped = np.random.default_rng(seed).permutation(pairs) % 2
+    return np.concatenate([swapped, 1 - swapped])
+
+
+def _simultaneous(differences: np.ndarray, weights: np.ndarray) -> Estimate:
+    """Bounds that hold for all layers at once, so that the best layer may be picked afterwards."""
+    mean = differences.mean(axis=0)
+    reach = np.quantile(np.abs(stats.weighted_mean(differences, weights) - mean).max(axis=1), 0.95)
+    return mean, mean - reach, mean + reach
+
+
+def _probed(train: Activations, test: Activations, folds: Sequence[Fold], groups: Sequence[int], seed: int) -> Curves:
+    name = train.data.name if train is test else f"{train.data.name} -> {test.data.name}"
+    scaled = train.protocol != "paper"
+    labels, truth = side_labels(len(train.data)), side_labels(len(test.data))
+    swapped = _swapped_labels(len(train.data), seed)
+
+    def accuracy(x: Any, tested: Any, *, control: bool = False, standardise: bool = scaled) -> np.ndarray:
+        logits = out_of_fold(x, swapped if control else labels, folds, standardise=standardise, tested=tested)
+        return pair_accuracy(logits, _swapped_labels(len(test.data), seed) if control else truth)
+
+    def at_layer(layer: int) -> work.Step:
+        x, tested = _rows(train, train.index(layer)), _rows(test, test.index(layer))
+        return {"real": accuracy(x, tested), "swapped": accuracy(x, tested, control=True)}
+
+    steps = [at_layer(layer) for layer in work.track(f"Linear probes on {name}", list(train.layers))]
+    correct = {
+        "accuracy": np.stack([step["real"] for step in steps], axis=1),
+        "accuracy_swapped": np.stack([step["swapped"] for step in steps], axis=1),
+    }
+    # A word that no training row has gets no weight, so one vocabulary for all folds leaks nothing.
+    texts = [[*acts.texts[0], *acts.texts[1]] for acts in (train, test)]
+    bag = CountVectorizer(analyzer=lambda text: words(text) or [text], binary=True, dtype=np.float64).fit(texts[0])
+    correct["accuracy_words"] = accuracy(*map(bag.transform, texts), standardise=False)[:, None]
+    correct["accuracy_length"] = accuracy(*(acts.token_counts.reshape(-1, 1).numpy() for acts in (train, test)))[
+        :, None
+    ]
+    if EMBEDDINGS in train.points and EMBEDDINGS in test.points:
+        embedded = (_rows(acts, acts.points.index(EMBEDDINGS)) for acts in (train, test))
+        correct["accuracy_embeddings"] = accuracy(*embedded)[:, None]
+
+    weights = stats.resample_weights(groups, seed)
+    metrics = {
+        metric: (values.mean(axis=0), *stats.interval(stats.weighted_mean(values, weights)))
+        for metric, values in correct.items()
+    }
+    metrics["accuracy_over_words"] = _simultaneous(correct["accuracy"] - correct["accuracy_words"], weights)
+    return Curves(name, list(train.layers), metrics)
+
+
+def linear_probe(acts: Activations, *, seed: int = 0) -> Curves:
+    """Five-fold accuracy by layer. Beside it: labels swapped within pairs, a bag of words, the token count,
+    the embeddings alone, and the probe's lead over the words."""
+    check_sample(acts, FOLDS, f"A probe with {FOLDS} folds")
+    groups = linked_groups(_pairs(acts))
+    return _probed(acts, acts, make_folds(groups, acts.protocol, seed, acts.data.name), groups, seed)
+
+
+def transfer(train: Activations, test: Activations, *, seed: int = 0) -> Curves:
+    """`linear_probe`, trained on one contrast and tested on another, side a for a and b for b.
+
+    Where they share sentences, the probe is fitted in folds, and never tested on a sentence that it saw.
+    """
+    for acts in (train, test):
+        check_sample(acts, FOLDS, "Transfer")
+    if (train.points, train.protocol, train.mean.shape[-1]) != (test.points, test.protocol, test.mean.shape[-1]):
+        raise DialocError("Transfer needs two captures from one model, with the same hook points and protocol.")
+    groups = linked_groups(_pairs(train) + _pairs(test))
+    of_train, of_test = groups[: len(train.data)], groups[len(train.data) :]
+    rows_train, rows_test = np.tile(of_train, 2), np.tile(of_test, 2)
+    if set(of_train) & set(of_test):
+        tests = [rows for _, rows in make_folds(of_test, "controlled", seed, test.data.name)]
+    else:
+        tests = [np.arange(len(rows_test))]
+    folds = [(np.flatnonzero(~np.isin(rows_train, rows_test[rows])), rows) for rows in tests]
+    if min(len(rows) for rows, _ in folds) < 4:
+        raise DialocError(f"Too few pairs of {train.data.name} share no sentence with {test.data.name}.")
+    return _probed(train, test, folds, of_test, seed)
+
+
+def direction(acts: Activations, layer: int, *, method: Literal["mean", "probe"] = "mean") -> Direction:
+    """From side a to side b at a layer: the difference of their means, or a logistic probe's normal.
+
+    Either way its length is the gap between the means along it, so that strength 1 closes that gap.
+    """
+    check_choice("method", method, ("mean", "probe"))
+    if len(acts.sides) != 2:
+        raise DialocError(f"A direction runs between two sides, and {acts.data.name} has {len(acts.sides)}.")
+    index = acts.index(layer)
+    a, b = acts.mean[:, :, index].double().mean(dim=1)
+    vector = b - a
+    if method == "probe":
+        weights, _ = fit_logistic(_rows(acts, index), side_labels(len(acts.data)), standardise=acts.protocol != "paper")
+        unit = torch.nn.functional.normalize(torch.from_numpy(weights).double(), dim=0)
+        vector = unit * (vector @ unit)
+    return Direction(vector.float(), layer, method, acts.data.name)
