@@ -16,6 +16,7 @@ __all__ = [
     "DialocError",
     "HookedModel",
     "Pair",
+    "capture",
     "load_contrast",
     "load_corpus",
     "load_model",
@@ -24,6 +25,6 @@ __all__ = [
 __getattr__ = lazy_names(
     __name__,
     activations=["capture"],
-    contrasts=["Contrast", "Corpus", "Pair", "capture", "load_contrast", "load_corpus"],
+    contrasts=["Contrast", "Corpus", "Pair", "load_contrast", "load_corpus"],
     models=["HookedModel", "load_model"],
 )

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+import torch
 from jaxtyping import Float
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
@@ -51,3 +52,12 @@ class Direction:
                 return cls(file.get_tensor("vector").clone(), int(about["layer"]), about["method"], about["contrast"])
         except (OSError, SafetensorError, KeyError) as error:
             raise DialocError(f"{path} is missing, or is not a saved direction.") from error
+
+
+def orthonormal(span: Float[Tensor, "d_model ..."]) -> Float[Tensor, "d_model rank"]:
+    """A float32 basis of a vector, or of a matrix's columns."""
+    columns = span.detach().cpu().double().reshape(len(span), -1)
+    if not bool(columns.isfinite().all() and columns.any()):
+        raise DialocError("A direction or subspace must be finite, and not zero.")
+    basis, sizes, _ = torch.linalg.svd(columns, full_matrices=False)
+    return basis[:, sizes > 1e-6 * sizes[0]].float()

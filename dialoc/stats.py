@@ -55,3 +55,11 @@ def derangement(size: int, seed: int = 0) -> np.ndarray:
     partner = np.empty(size, dtype=int)
     partner[order] = np.roll(order, 1)
     return partner
+
+
+def holm(p: Sequence[float]) -> np.ndarray:
+    """Holm's adjusted p-values."""
+    order = np.argsort(np.asarray(p))
+    adjusted = np.empty(len(order))
+    adjusted[order] = np.maximum.accumulate(np.asarray(p)[order] * np.arange(len(order), 0, -1))
+    return np.minimum(adjusted, 1)

@@ -2,6 +2,9 @@
 
 import functools
 import os
+import socket
+import subprocess
+import sys
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -204,3 +207,18 @@ def refused(capsys, *arguments):
     assert stopped.value.code == 1
     (message,) = [line for line in capsys.readouterr().err.splitlines() if line.startswith("error: ")]
     return message
+
+
+def launch_two(*arguments):
+    """A command in two processes that meet on loopback."""
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        port = free.getsockname()[1]
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": socket.if_nameindex()[0][1], "CUDA_VISIBLE_DEVICES": ""}
+    subprocess.run(
+        [*launcher, f"--master-port={port}", "-m", "dialoc", *map(str, arguments)],
+        env=environment,
+        check=True,
+        timeout=400,
+    )

@@ -22,7 +22,7 @@ from dialoc.errors import DialocError, check_choice, check_index
 from dialoc.models.hooked import HookedModel
 from dialoc.models.layout import Batch, padded
 from dialoc.models.pairs import MAX_TOKENS, tokenize_corpus, tokenize_pairs
-from dialoc.models.points import point
+from dialoc.models.points import point, residual_points
 
 log = logging.getLogger(__name__)
 
@@ -212,7 +212,7 @@ def capture(
         data, columns, skipped = pairs.contrast, {"a": pairs.a, "b": pairs.b}, pairs.skipped
     else:
         data, columns, skipped = tokenize_corpus(model, data, max_tokens)
-    points = [points] if isinstance(points, str) else points or [EMBEDDINGS, *map(point, range(model.n_layers))]
+    points = [points] if isinstance(points, str) else points or residual_points(model.n_layers)
     points = tuple(dict.fromkeys(points))
     sentences = [tuple(ids) for column in columns.values() for ids in column]
     capturer = Capturer(model, points, tokens, seed, store)

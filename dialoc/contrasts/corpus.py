@@ -104,11 +104,13 @@ class Corpus:
         pairs = [Pair(x, y, row, code_a, code_b, self.name, document) for x, y, row, document in rows]
         return Contrast(f"{self.name}-{a}-{b}", pairs, self.provenance)
 
-    def split(self, *, train: int | None = None, test: int | None = None, seed: int = 0) -> tuple[Self, Self]:
+    def split(
+        self, *, train: int | None = None, test: int | None = None, seed: int = 0, most: int | None = _PAPER_SPLIT
+    ) -> tuple[Self, Self]:
         """Training and test rows that share no sentence and no document, each in a seeded order.
 
         The publisher's test rows are the test set where there are any. Otherwise the sizes default to 1,000
-        each, or to 5 to 3 of a smaller corpus.
+        each, or to 5 to 3 of a smaller corpus. `most=None` keeps every other row for training.
         """
         check_positive(train=train, test=test)
         linked = defaultdict(list)
@@ -139,7 +141,7 @@ class Corpus:
                 f"{len(testing)} for testing that share no sentence or document; "
                 f"{train or 1} and {test or 1} are needed."
             )
-        most = train or (None if any(self.held_out) and len(training) < 2 * _PAPER_SPLIT else _PAPER_SPLIT)
+        most = train or (None if any(self.held_out) and len(training) < 2 * _PAPER_SPLIT else most)
         return (
             self.take(random.permutation(training).tolist()[:most]),
             self.take(random.permutation(testing).tolist()[:test]),

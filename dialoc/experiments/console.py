@@ -11,6 +11,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from dialoc import ranks
 from dialoc.errors import DialocError
 
 if TYPE_CHECKING:
@@ -19,8 +20,9 @@ if TYPE_CHECKING:
     from dialoc.experiments.driver import Experiment
 
 # Without markup, a user's `[b]` or `:cat:` is printed as it is.
-out = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
-notices = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=True)
+_PLAIN: dict[str, Any] = {"markup": False, "emoji": False, "highlight": False, "quiet": ranks.own() > 0}
+out = Console(**_PLAIN, soft_wrap=True)
+notices = Console(**_PLAIN, soft_wrap=True, stderr=True)
 
 _OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "cannot allocate memory", "bad_alloc")
 
@@ -39,7 +41,7 @@ def show_table(frame: "pd.DataFrame") -> None:
         table.add_row(*(f"{cell:.3g}" if isinstance(cell, float) and abs(cell) < 999 else _plain(cell) for cell in row))
     # As wide as it needs: squeezing would cut digits off.
     width = out.measure(table, options=out.options.update_width(1000)).maximum
-    Console(markup=False, emoji=False, highlight=False, width=width).print(table)
+    Console(**_PLAIN, width=width).print(table)
 
 
 def _plain(cell: object) -> str:
@@ -58,6 +60,7 @@ def explain(error: BaseException) -> str | None:
 def execute(name: str, settings_type: Any, run: Callable[[Any], object], arguments: list[str] | None) -> None:
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", str(int(not notices.is_terminal)))
     logger, handler = logging.getLogger("dialoc"), _Notices()
     level, propagate = logger.level, logger.propagate
     logger.setLevel(logging.INFO)
@@ -72,6 +75,7 @@ def execute(name: str, settings_type: Any, run: Callable[[Any], object], argumen
     except Exception as error:
         if (message := explain(error)) is None:
             raise
+        notices.quiet = False  # any process may be the one that fails
         notices.print(f"error: {message}", style="red")
         sys.exit(1)
     finally:

@@ -13,7 +13,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from dialoc import files, work
+from dialoc import files, ranks, work
 from dialoc.contrasts import Contrast, load_contrast
 from dialoc.errors import DialocError
 from dialoc.experiments import compare, console
@@ -163,20 +163,32 @@ def _new_record(job: Job) -> dict[str, Any]:
 
 
 def carry_out(job: Job) -> Run:
+    """Under a launcher, every process runs the analysis and shares its steps; the first one writes."""
     import torch
+
+    def analyse(run: Run) -> None:
+        with work.using(ProgressRunner(run.partial)), torch.no_grad():
+            job.experiment.analyse(job.source, run)
+        ranks.wait()
 
     if job.finished:
         console.notices.print(f"{job.path} is already finished.")
         return job.finished
+    ranks.wait()  # until all have looked at the folder
+    if ranks.own():
+        analyse(runs.Follower(*ranks.gathered(None)[0]))  # type: ignore[misc]
+        ranks.wait()
+        return runs.load_run(job.path)
     with runs.writing(job.path, _new_record(job)) as run, _recording_warnings(run):
         start = time.perf_counter()
-        with work.using(ProgressRunner(run.partial)), torch.no_grad():
-            job.experiment.analyse(job.source, run)
+        ranks.gathered((run.path, run.record))
+        analyse(run)
         run.record["timings"]["seconds_since_last_start"] = round(time.perf_counter() - start, 1)
         view = view_of(run)
         view.draw(run)
         run.record["headline"] = json.loads(view.summary(run).to_json(orient="records"))
         run.record["findings"] = view.findings(run)
+    ranks.wait()
     return run
 
 
@@ -188,7 +200,7 @@ def run_experiment(experiment: Experiment) -> list[Run]:
             compare.show(finished[-1])
     finally:
         release_model()
-    if len(finished) > 1:
+    if len(finished) > 1 and ranks.own() == 0:
         out = experiment.settings.out and experiment.settings.out / "comparison"
         compare.show(compare.compare_runs(finished, out, overwrite=True))
     return finished

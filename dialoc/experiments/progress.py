@@ -11,7 +11,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 
-from dialoc import files, work
+from dialoc import files, ranks, work
 from dialoc.experiments.console import notices
 from dialoc.work import Step, T
 
@@ -37,10 +37,11 @@ class ProgressRunner(work.Runner):
             return
         stem = files.digest([label, key])
         paths = [self._folder / f"{files.digest([stem, item])[:32]}.safetensors" for item in items]
-        missing = [index for index, path in enumerate(paths) if _kept(path) is None]
-        for index in self.track(label, missing):
+        missing = ranks.from_first(lambda: [index for index, path in enumerate(paths) if _kept(path) is None])
+        for index in self.track(label, missing[ranks.own() :: ranks.count()]):
             step = {name: np.ascontiguousarray(value) for name, value in compute(items[index]).items()}
             files.write_bytes(paths[index], save(step))
+        ranks.wait()
         yield from map(load_file, paths)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -38,16 +39,17 @@ def complete(
     model: "HookedModel",
     prompts: Sequence[Tokens],
     *,
-    max_new_tokens: int = 40,
+    max_new_tokens: int | Sequence[int] = 40,
     temperature: float = 0.0,
     seed: int = 0,
     stop: str | None = None,
     use_cache: bool = True,
 ) -> list[Completion]:
-    check_positive(max_new_tokens=max_new_tokens)
+    room = [max_new_tokens] * len(prompts) if isinstance(max_new_tokens, int) else max_new_tokens
+    check_positive(max_new_tokens=min(room, default=1))
     if temperature < 0:
         raise DialocError(f"The temperature must be 0 or more, not {temperature}.")
-    model.check_lengths(prompts, max_new_tokens)
+    model.check_lengths(prompts, room)
     ends = end_tokens(model._model, model.tokenizer)
     # Each prompt has a generator of its own, so that batching cannot change what it samples.
     seeds = torch.randint(2**62, (len(prompts),), generator=torch.Generator().manual_seed(seed)).tolist()
@@ -76,9 +78,9 @@ def complete(
     order = sorted(range(len(prompts)), key=lambda index: -len(prompts[index]))
     for indices in work.track("Generating", [order[n : n + rows] for n in range(0, len(order), rows)]):
         batch = padded([prompts[index] for index in indices], indices, pad_left=True)
-        ids, layout = batch.ids, replace(batch.layout, new_tokens=max_new_tokens)
+        ids, layout = batch.ids, replace(batch.layout, new_tokens=max(room))
         cache = DynamicCache(config=model._model.config) if use_cache and not model.has_raw_hooks else None
-        for step in range(max_new_tokens):
+        for step in range(max(room)):
             fresh = slice(-1 if step and cache is not None else 0, None)
             inputs = {"attention_mask": layout.real.long().to(model.device)}
             if cache is not None:
@@ -86,11 +88,11 @@ def complete(
             current = Batch(ids[:, fresh], layout[:, fresh], batch.ends)
             logits = model.readout(model.final_residual(current, lambda hidden: hidden[:, -1], inputs=inputs)).cpu()
             tokens = torch.tensor([extend(index, row) for index, row in zip(indices, logits, strict=True)])
-            going = torch.tensor([not finished[index] for index in indices])
+            going = torch.tensor([not finished[index] and step + 1 < room[index] for index in indices])
             if not going.any():
                 break
             ids, layout = torch.cat([ids, tokens[:, None]], dim=1)[going], layout.grown()[going]
-            indices = [index for index in indices if not finished[index]]
+            indices = list(compress(indices, going))
             if cache is not None and not going.all():
                 cache.batch_select_indices(going.nonzero()[:, 0].to(model.device))
     texts = [text_of(index) for index in range(len(prompts))]

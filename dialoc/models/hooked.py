@@ -244,8 +244,8 @@ class HookedModel:
         plan = self.plan([len(tokens) for tokens in sentences])
         return [(indices, padded([sentences[index] for index in indices], indices)) for indices in plan]
 
-    def check_lengths(self, sentences: Sequence[Tokens], new_tokens: int = 0) -> None:
-        for number, tokens in enumerate(sentences, 1):
+    def check_lengths(self, sentences: Sequence[Tokens], room: Sequence[int] = ()) -> None:
+        for number, (tokens, new_tokens) in enumerate(zip(sentences, room or [0] * len(sentences), strict=True), 1):
             if not tokens:
                 raise DialocError(f"Text {number} is empty.")
             if self.max_positions and len(tokens) + new_tokens > self.max_positions:

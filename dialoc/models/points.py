@@ -20,6 +20,11 @@ def point(layer: int, component: str = "resid") -> str:
     return f"blocks.{layer}.{COMPONENTS[component]}"
 
 
+def residual_points(n_layers: int) -> list[str]:
+    """The first block's input, and every block's output."""
+    return [point(0, "resid_pre"), *map(point, range(n_layers))]
+
+
 def layer_of(name: str) -> int:
     return int(name.split(".")[1])
 

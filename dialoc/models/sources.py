@@ -1,5 +1,6 @@
 """From a model's name to all that can be known without its weights."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -25,6 +26,7 @@ ALIASES = {
     "jais-family-30b": "inceptionai/jais-family-30b-8k",
     "smollm2-135m": "HuggingFaceTB/SmolLM2-135M-Instruct",
     "smollm2-360m": "HuggingFaceTB/SmolLM2-360M-Instruct",
+    "smollm2-135m-base": "HuggingFaceTB/SmolLM2-135M",
     "gpt2": "openai-community/gpt2",
     "distilgpt2": "distilbert/distilgpt2",
 }
@@ -98,7 +100,9 @@ def explaining(location: str) -> Iterator[None]:
 def pick_device(device: str) -> str:
     available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
     if device == "auto":
-        return next(kind for kind, present in available.items() if present)
+        device = next(kind for kind, present in available.items() if present)
+    if device == "cuda" and "LOCAL_RANK" in os.environ:
+        device = f"cuda:{os.environ['LOCAL_RANK']}"
     kind, _, index = device.partition(":")
     check_choice("device", kind, available)
     if not available[kind] or (index and not (index.isdigit() and int(index) < torch.cuda.device_count())):

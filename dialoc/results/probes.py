@@ -98,6 +98,10 @@ def findings(run: Run) -> list[str]:
                 f"against {value['cosine_mismatched']:.3f} for mismatched ones, and CKA "
                 f"{with_interval(rows.loc['cka'])} against {value['cka_mismatched']:.2f}."
             )
+    if run.settings["protocol"] == "paper":
+        sentences.append(
+            "The paper's folds can part a pair, which lowers accuracy and puts swapped labels below chance."
+        )
     return sentences
 
 

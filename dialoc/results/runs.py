@@ -89,6 +89,16 @@ class Run:
         files.write_bytes(self.claim(f"{name}.csv"), frame.to_csv(index=False, lineterminator="\n").encode())
 
 
+class Follower(Run):
+    """The run as a further process of the same command sees it: only the first process writes."""
+
+    def save(self) -> None:
+        pass
+
+    def write_table(self, name: str, frame: pd.DataFrame) -> None:
+        pass
+
+
 def _read(path: Path) -> Run | None:
     if not (path / RECORD).is_file():
         return None

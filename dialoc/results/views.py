@@ -9,7 +9,7 @@ import pandas as pd
 from dialoc.errors import check_choice
 from dialoc.results.runs import Run
 
-EXPERIMENTS = ("patching", "probes", "heads", "geometry", "compare")
+EXPERIMENTS = ("patching", "probes", "heads", "geometry", "decoupling", "evaluate", "compare")
 
 
 class View(Protocol):

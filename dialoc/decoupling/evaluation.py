@@ -1,0 +1,92 @@
+"""Translating the test split with any model, and scoring the outputs."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from dialoc import stats, work
+from dialoc.contrasts.classifier import VarietyClassifier
+from dialoc.contrasts.corpus import linked_groups
+from dialoc.decoupling.chrf import corpus_chrf, sentence_statistics
+from dialoc.decoupling.tasks import Route, Task
+from dialoc.models import HookedModel, generation
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    outputs: pd.DataFrame  # source, target, pair_id, text, reference, output, cut_off, chrf, in_target
+    scores: pd.DataFrame  # source, target, chrf, low, high, target_rate, reference_rate, cut_off
+
+    def to_frame(self) -> pd.DataFrame:
+        return self.scores
+
+
+class Judge:
+    """Scores the outputs of any number of systems on one task, with the same resamples for all."""
+
+    def __init__(self, task: Task, seed: int = 0) -> None:
+        self.task = task
+        self.weights = stats.resample_weights(linked_groups(list(zip(*task.test.columns.values(), strict=True))), seed)
+
+    @cached_property
+    def _classifier(self) -> VarietyClassifier:
+        return VarietyClassifier(self.task.train.columns)
+
+    def copying(self) -> Evaluation:
+        """The source as it is. Between close varieties that is a strong translation."""
+        return self.score([[(text, True) for text in self.task.test.columns[source]] for source, _ in self.task.routes])
+
+    def translating(self, model: HookedModel, key: object = None) -> Evaluation:
+        """Greedy, to the first line break or the end of a chat turn, and at most twice the longest source."""
+        test = self.task.test
+
+        def translate(route: Route) -> work.Step:
+            prompts = [example.prompt for example in self.task.examples(test, model.tokenizer, [route])]
+            # By the training split's ratio, since a byte-level script can take many times the pivot's tokens.
+            source, target = (sum(map(len, model.tokenize(self.task.train.columns[name][:200]))) for name in route)
+            room = [round(2 * len(ids) * max(1, target / source)) + 8 for ids in model.tokenize(test.columns[route[0]])]
+            if model.max_positions:
+                room = [min(own, model.max_positions - len(prompt)) for own, prompt in zip(room, prompts, strict=True)]
+            done = generation.complete(model, prompts, max_new_tokens=room, stop="\n")
+            return {"json": np.frombuffer(json.dumps([(c.text, c.finished) for c in done]).encode(), dtype=np.uint8)}
+
+        steps = work.steps("Translating", self.task.routes, translate, key=key)
+        return self.score([json.loads(step["json"].tobytes()) for step in steps])
+
+    def score(self, by_route: Sequence[Sequence[tuple[str, bool]]]) -> Evaluation:
+        test, frames, scores = self.task.test, [], []
+        for (source, target), replies in zip(self.task.routes, by_route, strict=True):
+            outputs, references = [text.strip() for text, _ in replies], test.columns[target]
+            statistics = sentence_statistics(outputs, references)
+            frame = pd.DataFrame({"source": source, "target": target, "pair_id": test.ids}).assign(
+                text=test.columns[source],
+                reference=references,
+                output=outputs,
+                cut_off=[not finished for _, finished in replies],
+                chrf=corpus_chrf(statistics),
+                in_target=self._classifier.is_variety(outputs, target),
+            )
+            low, high = stats.interval(corpus_chrf(self.weights @ statistics))
+            frames.append(frame)
+            scores.append(
+                {"source": source, "target": target, "chrf": float(corpus_chrf(statistics.sum(axis=0)))}
+                | {"low": low, "high": high, "target_rate": frame["in_target"].mean()}
+                | {
+                    "reference_rate": self._classifier.is_variety(references, target).mean(),
+                    "cut_off": frame["cut_off"].mean(),
+                }
+            )
+        return Evaluation(pd.concat(frames, ignore_index=True), pd.DataFrame(scores))
+
+
+def evaluate(model: HookedModel | None, task: Task, *, seed: int = 0) -> Evaluation:
+    """chrF++ with its interval, and the share of outputs in the target variety. `None` copies the source.
+
+    `reference_rate` is that share for the references: what the variety classifier allows at best.
+    """
+    judge = Judge(task, seed)
+    return judge.copying() if model is None else judge.translating(model)

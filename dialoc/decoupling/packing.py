@@ -1,0 +1,104 @@
+"""A batch of examples without padding, in which a prompt's shared beginning is computed once."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from os.path import commonprefix
+from typing import Any
+
+import torch
+from jaxtyping import Bool, Float, Int
+from torch import Tensor
+
+from dialoc.decoupling.tasks import Example
+from dialoc.models.architecture import Architecture
+
+_ROW_TOKENS = 512  # attention's cost grows with the square of a row
+
+
+@dataclass(frozen=True)
+class Packed:
+    """A slot that several examples share counts once for each of them."""
+
+    ids: Int[Tensor, "row slot"]
+    positions: Int[Tensor, "row slot"]
+    visible: Bool[Tensor, "row slot slot"] | None  # None: one example a row
+    counts: Float[Tensor, "row slot"]  # how many examples hold the slot
+    answer_counts: Float[Tensor, "row slot"]  # and how many hold it in their answer
+    scored: Int[Tensor, " label"]  # the flat slots that predict an answer's token
+    labels: Int[Tensor, " label"]
+
+    def penalised(self, tokens: str) -> Float[Tensor, "row slot"]:
+        return {"all": self.counts, "not-first": self.counts * (self.positions > 0), "target": self.answer_counts}[
+            tokens
+        ]
+
+
+def penalised_count(example: Example, tokens: str) -> int:
+    return len(example.answer) + {"all": len(example.prompt), "not-first": len(example.prompt) - 1, "target": 0}[tokens]
+
+
+def pack(examples: Sequence[Example], *, share: bool) -> Packed:
+    rows: list[list[int]] = []
+    paths: list[tuple[int, list[int], Example]] = []  # an example's row, and the slot of each of its tokens
+    for example in sorted(examples, key=lambda example: example.prompt):
+        tokens = example.prompt + example.answer
+        shared: list[int] = []
+        if share and paths:
+            shared = paths[-1][1][: len(commonprefix([paths[-1][2].prompt, example.prompt]))]  # type: ignore[type-var]
+        if not (share and rows and len(rows[-1]) + len(tokens) - len(shared) <= _ROW_TOKENS):
+            rows.append([])
+            shared = []
+        start = len(rows[-1])
+        rows[-1] += tokens[len(shared) :]
+        paths.append((len(rows) - 1, [*shared, *range(start, len(rows[-1]))], example))
+
+    width = max(map(len, rows))
+    ids = torch.tensor([row + [0] * (width - len(row)) for row in rows])
+    positions, counts, answer_counts = torch.zeros_like(ids), torch.zeros(ids.shape), torch.zeros(ids.shape)
+    visible = torch.eye(width, dtype=torch.bool).repeat(len(rows), 1, 1) if share else None
+    scored, labels = [], []
+    for row, path, example in paths:
+        slots = torch.tensor(path)
+        positions[row, slots] = torch.arange(len(path))
+        counts[row, slots] += 1
+        answer_counts[row, slots[len(example.prompt) :]] += 1
+        if visible is not None:
+            visible[row, slots[:, None], slots] = torch.ones(len(path), len(path), dtype=torch.bool).tril()
+        scored += [row * width + slot for slot in path[len(example.prompt) - 1 : -1]]
+        labels += example.answer
+    return Packed(ids, positions, visible, counts, answer_counts, torch.tensor(scored), torch.tensor(labels))
+
+
+class Scorer:
+    """The language-model loss of packed examples, with logits only where an answer's token is predicted."""
+
+    def __init__(self, model: Any, examples: Sequence[Example]) -> None:
+        self._model, self._architecture = model, Architecture.of(model)
+        self._head = model.get_output_embeddings()
+        # Some architectures ignore position ids or take no 4D mask. They get one padded example a row.
+        by_length = sorted(examples, key=lambda example: len(example.prompt) + len(example.answer))
+        sample = [by_length[0], by_length[-1]]
+        with torch.no_grad():
+            expected = self.losses(model.eval(), pack(sample, share=False))
+            try:
+                gap = float((self.losses(model, pack(sample, share=True)) - expected).abs().max())
+            except (RuntimeError, ValueError, TypeError, IndexError):
+                gap = float("inf")
+        self.share = gap < (1e-3 if model.dtype == torch.float32 else 0.2)
+
+    def losses(self, wrapped: Any, batch: Packed) -> Float[Tensor, " label"]:
+        """`wrapped` is the model under any LoRA, mixed-precision and distributed wrappers."""
+        device = self._model.device
+        inputs: dict[str, Any] = {
+            "input_ids": batch.ids.to(device),
+            "attention_mask": (batch.counts > 0).long().to(device),
+        }
+        if batch.visible is not None:
+            inputs["position_ids"] = positions = batch.positions.to(device)
+            inputs["attention_mask"] = self._architecture.attention_mask(
+                batch.visible.to(device), positions, self._model.dtype
+            )
+        scored = batch.scored.to(device)
+        with self._head.register_forward_pre_hook(lambda _, args: (args[0].flatten(0, 1)[scored][None],)):
+            logits = wrapped(**inputs, use_cache=False).logits[0]
+        return torch.nn.functional.cross_entropy(logits.float(), batch.labels.to(device), reduction="none")

@@ -1,0 +1,140 @@
+"""Probes on the model in training: the direction to penalise, and the measures to track."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from scipy.stats import binomtest
+from torch import Tensor
+
+from dialoc.activations import pooling
+from dialoc.decoupling.chrf import corpus_chrf, sentence_statistics
+from dialoc.decoupling.recipe import Recipe
+from dialoc.decoupling.tasks import Task
+from dialoc.models.layout import padded, plan_batches
+from dialoc.models.torch_hooks import watching
+from dialoc.probes import VariationalProbe, fit_variational_probe, subspace_angles
+
+log = logging.getLogger(__name__)
+
+_PROBE_EPOCHS = 15
+_BATCH_TOKENS = 1024
+Sentence = tuple[str, int]  # a variety, and a row of the training split
+
+
+@dataclass(frozen=True)
+class Refresh:
+    probe: VariationalProbe
+    tracked: list[dict[str, Any]]  # a row for each variety
+
+
+class Prober:
+    """Uses training sentences alone, and no global random generator."""
+
+    def __init__(self, model: Any, tokenizer: Any, task: Task, recipe: Recipe, points: Sequence[str]) -> None:
+        self._model, self._tokenizer, self._task, self._recipe, self._points = model, tokenizer, task, recipe, points
+        self._features: dict[Sentence, Tensor] = {}
+
+    def _one_against_rest(self, variety: str, rows: int) -> list[Sentence]:
+        """The rest take turns, row by row, so that both classes say the same things."""
+        others = [name for name in self._task.varieties if name != variety]
+        rows = min(rows, len(self._task.train))
+        return [(others[row % len(others)], row) for row in range(rows)] + [(variety, row) for row in range(rows)]
+
+    @torch.no_grad()
+    def _pooled(self, sentences: Sequence[Sentence]) -> Float[Tensor, "sentence point d_model"]:
+        missing = [sentence for sentence in dict.fromkeys(sentences) if sentence not in self._features]
+        texts = [self._task.train.columns[variety][row].strip() for variety, row in missing]
+        tokens = self._tokenizer(texts, verbose=False)["input_ids"] if texts else []
+        for indices in plan_batches([len(ids) for ids in tokens], _BATCH_TOKENS):
+            batch, device = padded([tokens[index] for index in indices]), self._model.device
+            with watching(self._model, self._points) as seen:
+                self._model.base_model(
+                    batch.ids.to(device), attention_mask=batch.layout.real.long().to(device), use_cache=False
+                )
+            means = []
+            for name in self._points:
+                kept = batch.layout.real
+                if self._recipe.protocol != "paper":
+                    norms = pooling.token_norms(seen[name], kept)
+                    kept = pooling.ordinary(norms, norms.nanmedian(dim=1).values)
+                means.append(pooling.masked_mean(seen[name], kept).cpu())
+            self._features |= zip((missing[index] for index in indices), torch.stack(means, dim=1), strict=True)
+        return torch.stack([self._features[sentence] for sentence in sentences])
+
+    def _fit(self, variety: str, rows: int, seed: int, scale: tuple[Tensor, Tensor] | None = None) -> VariationalProbe:
+        sentences = self._one_against_rest(variety, rows)
+        hidden, labels = self._pooled(sentences), torch.tensor([name == variety for name, _ in sentences])
+        hidden = hidden if scale is None else (hidden - scale[0]) / scale[1]
+        epochs = _PROBE_EPOCHS if scale is None else None
+        return fit_variational_probe(hidden, labels, groups=[row for _, row in sentences], epochs=epochs, seed=seed)
+
+    def refresh(self, step: int) -> Refresh:
+        training = self._model.training
+        self._model.eval()
+        try:
+            # The same seed each time, so that the direction drifts only because the model does.
+            probe = self._fit(self._task.dominant, self._recipe.probe_sentences, self._recipe.seed)
+            if binomtest(round(probe.accuracy * probe.held_out), probe.held_out, alternative="greater").pvalue > 0.05:
+                log.warning(
+                    "The probe at step %d is no better than chance (%.2f on %d held-out sentences), so its direction "
+                    "may be noise. Use more training pairs.",
+                    *(step, probe.accuracy, probe.held_out),
+                )
+            return Refresh(probe, self._track(probe) if self._recipe.track_sentences else [])
+        finally:
+            self._features.clear()
+            self._model.train(training)
+
+    def _track(self, probe: VariationalProbe) -> list[dict[str, Any]]:
+        task, recipe = self._task, self._recipe
+        rows = min(recipe.track_sentences, len(task.train))
+        every = self._pooled([(name, row) for name in task.varieties for row in range(rows)])
+        scale = None if recipe.protocol == "paper" else (every.mean(dim=0), every.std(dim=0).clamp_min(1e-6))
+        # With two varieties, one against the rest is the same problem twice.
+        fitted = {
+            name: self._fit(name, rows, recipe.seed, scale)
+            for name in task.varieties[: None if len(task.varieties) > 2 else 1]
+        }
+        projections = ((probe.mix @ every) @ probe.direction).unflatten(0, (-1, rows))
+        tracked = []
+        for name, own in zip(task.varieties, projections, strict=True):
+            coded = fitted.get(name, fitted[task.dominant])
+            apart = name != task.dominant and name in fitted
+            tracked.append(
+                {
+                    "variety": name,
+                    "projection": float(own.abs().mean()),
+                    "signed_projection": float(own.mean()),
+                    "codelength": coded.codelength,
+                    "compression": coded.compression,
+                    "angle": subspace_angles(coded.direction, fitted[task.dominant].direction)[0] if apart else np.nan,
+                    "chrf": self._validation_chrf(name, max(1, rows // 5)) if name != task.dominant else np.nan,
+                }
+            )
+        return tracked
+
+    @torch.no_grad()
+    def _validation_chrf(self, variety: str, count: int) -> float:
+        """By Hugging Face's own generation, since a `HookedModel` would take the model over."""
+        rows, route = self._task.validation[:count], (self._task.pivot or self._task.dominant, variety)
+        examples = self._task.examples(rows, self._tokenizer, [route])
+        batch, device = padded([example.prompt for example in examples], pad_left=True), self._model.device
+        ends = [*{example.answer[-1] for example in examples}]
+        output = self._model.generate(
+            batch.ids.to(device),
+            attention_mask=batch.layout.real.long().to(device),
+            max_new_tokens=max(len(example.answer) for example in examples) + 4,
+            do_sample=False,
+            repetition_penalty=1.0,
+            eos_token_id=ends,
+            pad_token_id=ends[0],
+            use_cache=True,
+        )
+        texts = self._tokenizer.batch_decode(output[:, batch.ids.shape[1] :], skip_special_tokens=True)
+        statistics = sentence_statistics([text.split("\n")[0] for text in texts], rows.columns[variety])
+        return float(corpus_chrf(statistics.sum(axis=0)))

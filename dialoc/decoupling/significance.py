@@ -1,0 +1,49 @@
+"""Is one system better than another?"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from scipy.stats import wilcoxon
+
+from dialoc import stats
+from dialoc.decoupling.chrf import corpus_chrf, sentence_statistics
+
+
+def _one_sided_wilcoxon(differences: np.ndarray) -> float:
+    return float(wilcoxon(differences, alternative="greater").pvalue) if np.any(differences) else 1.0
+
+
+def compare_systems(
+    outputs: pd.DataFrame, pairs: Sequence[tuple[str, str]], weights: np.ndarray, seed: int = 0
+) -> pd.DataFrame:
+    """For each (system, control) and direction, the difference in corpus chrF++, averaged over seeds.
+
+    The interval and the two-sided `p` resample seeds and sentences together; `p_holm` is corrected over
+    directions, and over the values of a sweep. `wilcoxon_p` is the paper's one-sided test on
+    sentences, and `wilcoxon_setups_p` its test across directions. Both ignore the noise between seeds.
+    """
+    scored = {}
+    for key, rows in outputs.groupby(["system", "source", "target"], sort=False):
+        runs = [sentence_statistics(run["output"], run["reference"]) for _, run in rows.groupby("seed", dropna=False)]
+        # Systems with equally many seeds get the same draws, as a seed fixes the data order of every arm.
+        draws = stats.resample_weights(len(runs), seed + 1)
+        resampled = (draws * np.stack([corpus_chrf(weights @ run) for run in runs], axis=1)).mean(axis=1)
+        observed = np.mean([corpus_chrf(run.sum(axis=0)) for run in runs])
+        scored[key] = observed, resampled, np.mean([corpus_chrf(run) for run in runs], axis=0), len(runs)
+    found = []
+    for system, control in pairs:
+        for source, target in [key[1:] for key in scored if key[0] == system]:
+            ours, theirs = scored[system, source, target], scored[control, source, target]
+            difference, resampled, by_sentence = (x - y for x, y in zip(ours[:3], theirs[:3], strict=True))
+            tail = min((resampled <= 0).sum(), (resampled >= 0).sum())
+            p = min(1.0, 2 * (tail + 1) / (len(resampled) + 1))
+            measures = difference, *stats.interval(resampled), p, _one_sided_wilcoxon(by_sentence)
+            found.append((system, control, source, target, ours[3], *measures))
+    names = ["system", "control", "source", "target", "seeds", "difference", "low", "high", "p", "wilcoxon_p"]
+    table = pd.DataFrame(found, columns=names)
+    arms = [table[name].str.partition("-")[0] for name in ("system", "control")]
+    return table.assign(
+        p_holm=table.groupby(arms)["p"].transform(stats.holm),
+        wilcoxon_setups_p=table.groupby(["system", "control"])["difference"].transform(_one_sided_wilcoxon),
+    )

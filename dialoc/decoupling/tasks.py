@@ -1,0 +1,119 @@
+"""Translation between varieties, with the prompts of When Alignment Hurts, appendix A."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from dialoc.contrasts import Corpus
+from dialoc.errors import DialocError
+from dialoc.models.generation import chat_tokens
+from dialoc.models.pairs import report_skipped
+
+Route = tuple[str, str]  # the source and the target variety
+
+
+@dataclass(frozen=True)
+class Example:
+    prompt: list[int]
+    answer: list[int]
+
+
+@dataclass(frozen=True)
+class Task:
+    """Training, validation and test rows that share no sentence, and the directions to translate in."""
+
+    train: Corpus
+    validation: Corpus
+    test: Corpus
+    dominant: str
+    pivot: str | None = None
+
+    @classmethod
+    def of(
+        cls,
+        corpus: Corpus,
+        *,
+        dominant: str | None = None,
+        pivot: str | None = None,
+        train_pairs: int | None = None,
+        test_pairs: int | None = None,
+        seed: int = 0,
+    ) -> Self:
+        """Translates between `dominant` and each other variety in both directions, or from `pivot` into each.
+
+        Both default to those of the corpus's variety group. A tenth of the training pairs validates.
+        """
+        group, codes = corpus.group, {corpus.variety(column).code for column in corpus.columns}
+        pivot = pivot or (group.pivot if group and group.pivot in codes else None)
+        pivot, dominant = pivot and corpus.column(pivot), corpus.column(dominant) if dominant else corpus.dominant
+        if pivot and (pivot == dominant or len(corpus.columns) < 3):
+            raise DialocError(f"The pivot {pivot} needs two other varieties beside it, the dominant one among them.")
+        fitting, test = corpus.split(train=train_pairs, test=test_pairs, seed=seed)
+        if len(fitting) < 5:
+            raise DialocError(f"{corpus.name} is too small to split: it leaves {len(fitting)} pairs to train on.")
+        train, validation = replace(fitting, held_out=(), documents=()).split(
+            test=max(1, round(len(fitting) / 10)), seed=seed, most=None
+        )
+        return cls(train, validation, test, dominant, pivot)
+
+    @property
+    def varieties(self) -> list[str]:
+        """The group's own varieties, the dominant one first."""
+        return [self.dominant, *(name for name in self.train.columns if name not in (self.dominant, self.pivot))]
+
+    @property
+    def routes(self) -> list[Route]:
+        if self.pivot:
+            return [(self.pivot, name) for name in self.varieties]
+        return [route for name in self.varieties[1:] for route in ((self.dominant, name), (name, self.dominant))]
+
+    def prompt(self, route: Route, text: str) -> str:
+        source, target = (self.train.variety(name) for name in route)
+        group = self.train.group
+        if group and group.prompt == "rewrite":
+            into = f"the dialect of {target.name}" if target.code in group.others else target.name
+            request = f"Rewrite the following {source.name} sentence to {into}:"
+        else:
+            request = f"Translate the following sentence from {source.name} to {target.name}:"
+        return f"{request}\n{source.name}: {text.strip()}\n{target.name}:"
+
+    def examples(self, rows: Corpus, tokenizer: Any, routes: Sequence[Route] | None = None) -> list[Example]:
+        """Route by route. The answer ends as generation will: at a line break, or with a chat model's turn."""
+        found = []
+        for route in routes or self.routes:
+            prompts = [self.prompt(route, text) for text in rows.columns[route[0]]]
+            answers = [text.strip() for text in rows.columns[route[1]]]
+            if tokenizer.chat_template:
+                prompt_ids = [chat_tokens(tokenizer, prompt) for prompt in prompts]
+                answers = [answer + _end_of_turn(tokenizer) for answer in answers]
+            else:
+                prompt_ids = tokenizer(prompts, verbose=False)["input_ids"]
+                answers = [f" {answer}\n" for answer in answers]
+            answer_ids = tokenizer(answers, add_special_tokens=False, verbose=False)["input_ids"]
+            found += map(Example, prompt_ids, answer_ids)
+        return found
+
+    def usable(self, tokenizer: Any, max_tokens: int) -> tuple[Self, dict[str, str]]:
+        """Without the rows that are empty, broken over lines or too long in any direction; and their reasons."""
+        parts, skipped = {}, {}
+        for part in ("train", "validation", "test"):
+            rows: Corpus = getattr(self, part)
+            sizes = [len(example.prompt) + len(example.answer) for example in self.examples(rows, tokenizer)]
+            reasons = {}
+            for row, texts in enumerate(zip(*rows.columns.values(), strict=True)):
+                if not all(text.strip() for text in texts):
+                    reasons[rows.ids[row]] = "empty on a side"
+                elif any("\n" in text.strip() for text in texts):
+                    reasons[rows.ids[row]] = "with a line break"
+                elif max(sizes[row :: len(rows)]) > max_tokens:
+                    reasons[rows.ids[row]] = f"over {max_tokens} tokens with the prompt"
+            report_skipped(f"The {part} split of {rows.name}", reasons, len(rows) - len(reasons))
+            parts[part] = rows.take([row for row, row_id in enumerate(rows.ids) if row_id not in reasons])
+            skipped |= reasons
+        return replace(self, **parts), skipped  # type: ignore[arg-type]
+
+
+def _end_of_turn(tokenizer: Any) -> str:
+    mark = "\0"
+    turns = [{"role": "user", "content": "?"}, {"role": "assistant", "content": mark}]
+    return tokenizer.apply_chat_template(turns, tokenize=False).rpartition(mark)[2].strip() or tokenizer.eos_token

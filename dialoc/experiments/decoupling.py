@@ -1,0 +1,198 @@
+"""`dialoc decoupling`"""
+
+from dataclasses import dataclass, fields, replace
+from itertools import product
+from typing import TYPE_CHECKING, Any, Literal
+
+from dialoc import files
+from dialoc.errors import DialocError, check_choice, check_positive
+from dialoc.experiments import console, translation
+
+if TYPE_CHECKING:
+    from dialoc.decoupling import Task
+    from dialoc.decoupling.monitor import Progress
+    from dialoc.decoupling.recipe import Recipe
+    from dialoc.experiments.driver import Experiment
+    from dialoc.models.sources import ModelSource
+    from dialoc.results import Run
+
+_GEOMETRY_ROWS = 100
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(translation.TaskSettings):
+    """Fine-tunes with and without online subspace decoupling, and says whether it helps."""
+
+    model: tuple[str, ...] = ("gemma3-1b",)
+    """Aliases, hub ids or folders."""
+    arms: tuple[Literal["baseline", "online", "random", "static"], ...] = ("baseline", "online", "random")
+    """Plain fine-tuning; the method; a random direction; the probe fitted only once."""
+    seeds: tuple[int, ...] = (0, 1, 2)
+    """Each arm runs once with each of these seeds. --seed fixes the split."""
+    penalty_weight: tuple[float, ...] = (1e-4,)
+    """Lambda. Several values make a sweep."""
+    refresh_every: tuple[int, ...] = (500,)
+    """Optimizer steps between fits of the probe. Several values make a sweep."""
+    penalty_tokens: Literal["all", "not-first", "target"] = "all"
+    """The tokens to penalise."""
+    subspace: Literal["direction", "span"] = "direction"
+    """The probe's one direction, or the whole span of its weights, as in the paper's table 9."""
+    points: tuple[str, ...] = ()
+    """The hook points to mix; by default the first block's input and every block's output."""
+    learning_rate: float = 5e-5
+    """For AdamW. It falls linearly to 0."""
+    batch_size: int = 1
+    """Examples in one pass on one device."""
+    accumulate: int = 4
+    """Passes in one optimizer step."""
+    epochs: int = 10
+    """The most epochs."""
+    max_steps: int | None = None
+    """The most optimizer steps, in place of --epochs."""
+    patience: int = 3
+    """Stop after this many epochs in which the validation loss fell by less than --threshold."""
+    threshold: float = 0.01
+    lora_rank: int | None = None
+    """Train a LoRA adapter of this rank on every linear layer, instead of all weights."""
+    precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    """Mixed precision. auto is bfloat16 on a GPU that has it."""
+    gradient_checkpointing: bool = False
+    """Trade time for memory."""
+    save_every: int = 200
+    """Optimizer steps between the checkpoints that a killed run resumes from."""
+    probe_sentences: int = 1000
+    """The most training sentences of each class for the probe."""
+    track_sentences: int = 100
+    """Sentences of each variety for tracking codelength, angles and projections at each refresh. 0 turns it off."""
+
+
+def _recipes(settings: Settings) -> dict[str, "Recipe"]:
+    """By the name of the system's folder. A sweep adds its values to the name."""
+    from dialoc.decoupling.recipe import Recipe
+
+    swept = ("arm", "seed", "penalty_weight", "refresh_every")
+    common = {field.name: getattr(settings, field.name) for field in fields(Recipe) if field.name not in swept}
+    recipes: dict[str, Recipe] = {}
+    for arm, weight, every in product(settings.arms, settings.penalty_weight, settings.refresh_every):
+        name = arm
+        if arm != "baseline" and len(settings.penalty_weight) > 1:
+            name += f"-lambda{weight:g}"
+        if arm in ("online", "random") and len(settings.refresh_every) > 1:
+            name += f"-refresh{every}"
+        recipes.setdefault(
+            name, Recipe(arm=arm, penalty_weight=weight * (arm != "baseline"), refresh_every=every, **common)
+        )
+    return recipes
+
+
+def _comparisons(recipes: dict[str, "Recipe"]) -> list[tuple[str, str]]:
+    pairs = [(name, control) for name in ("untuned", *recipes) for control in ("copy", "untuned") if name != control]
+    for (name, own), (control, other) in product(recipes.items(), repeat=2):
+        matched = other.penalty_weight == own.penalty_weight and (
+            own.arm == "static" or other.refresh_every == own.refresh_every
+        )
+        if name != control and (
+            other.arm == "baseline" or (other.arm == "random" and matched and own.arm != "baseline")
+        ):
+            pairs.append((name, control))
+    return pairs
+
+
+def _trained(source: "ModelSource", task: "Task", recipe: "Recipe", folder: Any) -> "Progress":
+    from dialoc.decoupling.monitor import STATE_FILE, Progress
+    from dialoc.decoupling.training import train
+    from dialoc.experiments import driver
+    from dialoc.models.loading import check_fits, load_weights
+
+    if (folder / STATE_FILE).exists():
+        return Progress(**files.read_json(folder / STATE_FILE))
+    driver.release_model()
+    if not recipe.lora_rank:  # the weights, their gradients and Adam's two moments
+        check_fits(source, 4 * source.weight_bytes, "That is for full fine-tuning: try --lora-rank 16.")
+    return train(load_weights(source), source.tokenizer(), task, recipe, folder)
+
+
+def _analyse(settings: Settings, task: "Task", source: "ModelSource", run: "Run") -> None:
+    import pandas as pd
+
+    from dialoc import probes
+    from dialoc.activations import capture
+    from dialoc.experiments import driver
+    from dialoc.models.sources import resolve
+
+    judge = translation.judge_for(task, source, settings, run)
+    task, recipes = judge.task, _recipes(settings)
+    results = [({"system": "copy", "arm": "copy"}, judge.copying())]
+    tables: dict[str, list[pd.DataFrame]] = {
+        name: [] for name in ("steps", "refreshes", "tracking", "validation", "distances")
+    }
+
+    def measure(measured: "ModelSource", labels: dict[str, Any]) -> None:
+        model = driver.model_for(measured, settings)
+        results.append((labels, judge.translating(model, key=measured.revision)))
+        if len(task.test) > 1:
+            rows = replace(task.test, columns={name: task.test.columns[name] for name in task.varieties})
+            acts = capture(
+                model, rows[:_GEOMETRY_ROWS], protocol=settings.protocol, store=False, max_tokens=settings.max_tokens
+            )
+            tables["distances"].append(
+                probes.geometry(acts).distances.assign(system=labels["system"], seed=labels.get("seed"))
+            )
+
+    measure(source, {"system": "untuned", "arm": "untuned"})
+    for seed, (name, recipe) in product(dict.fromkeys(settings.seeds), recipes.items()):
+        folder = run.claim(name) / f"seed-{seed}"
+        progress = _trained(source, task, replace(recipe, seed=seed), folder)
+        for table in ("steps", "refreshes", "tracking", "validation"):
+            tables[table].append(pd.DataFrame(getattr(progress, table)).assign(system=name, seed=seed))
+        labels = {"system": name, "arm": recipe.arm, "seed": seed, "penalty_weight": recipe.penalty_weight}
+        labels["refresh_every"] = recipe.refresh_every if recipe.arm in ("online", "random") else None
+        labels["validation_loss"] = min(row["validation_loss"] for row in progress.validation)
+        options = {"device": source.device, "dtype": source.dtype, "trust_remote_code": source.trust_remote_code}
+        measure(resolve(str(folder.absolute() / "model"), **options), labels)  # type: ignore[arg-type]
+    for name, frames in tables.items():
+        if any(map(len, frames)):
+            table = pd.concat(frames, ignore_index=True).astype({"seed": "Int64"})
+            run.write_table(name, table[["system", "seed", *table.columns.drop(["system", "seed"])]])
+    translation.write_scores(run, settings, judge, results, _comparisons(recipes))
+
+
+def prepare(settings: Settings) -> "Experiment":
+    from dialoc import ranks
+    from dialoc.experiments import driver
+    from dialoc.models.points import point
+
+    counts = ("learning_rate", "batch_size", "accumulate", "epochs", "max_steps", "patience", "lora_rank", "save_every")
+    check_positive(refresh_every=min(settings.refresh_every), **{name: getattr(settings, name) for name in counts})
+    if not all(value >= 0 for value in (*settings.penalty_weight, *settings.seeds)):
+        raise DialocError("--penalty-weight and --seeds cannot be negative.")
+    if settings.probe_sentences < 4 or (settings.track_sentences and settings.track_sentences < 4):
+        raise DialocError("--probe-sentences and --track-sentences must be at least 4.")
+    if settings.dtype == "float16":
+        raise DialocError("Weights in float16 cannot be trained. Use --precision float16, which keeps them in float32.")
+    if settings.device.startswith("cuda:") and settings.device != "cuda:0" and ranks.count() == 1:
+        raise DialocError("Trainer uses the first visible GPU. Choose one with CUDA_VISIBLE_DEVICES.")
+    task, data = translation.read_task(settings)
+
+    def check(source: "ModelSource") -> None:
+        known = [point(n, part) for n in range(source.n_layers) for part in ("resid_pre", "attn", "mlp", "resid")]
+        for name in settings.points:
+            check_choice("hook point", name, known)
+        if source.base and settings.lora_rank:
+            raise DialocError(
+                f"{source.name} is itself an adapter, so a new one could not be loaded on it. Train all weights."
+            )
+
+    # The number of processes multiplies the examples in a step, so it is part of what the run is.
+    data["processes"] = {"sha256": files.digest(ranks.count()), "rows": ranks.count(), "provenance": {}}
+    return driver.Experiment(
+        "decoupling", settings, data, lambda source, run: _analyse(settings, task, source, run), check
+    )
+
+
+def main(arguments: list[str] | None = None) -> None:
+    console.execute_experiment("decoupling", Settings, prepare, arguments)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,100 @@
+"""What `decoupling` and `evaluate` share: the task, and the tables of scores."""
+
+import logging
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Literal
+
+from dialoc.errors import DialocError
+from dialoc.experiments.settings import CorpusSettings
+
+if TYPE_CHECKING:
+    from dialoc.decoupling import Evaluation, Task
+    from dialoc.decoupling.evaluation import Judge
+    from dialoc.models.sources import ModelSource
+    from dialoc.results import Run
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TaskSettings(CorpusSettings):
+    dominant: str | None = None
+    """The dominant variety; by default its group's, or else the first."""
+    pivot: str | None = None
+    """Translate from this variety into each other one; by default English for the groups that the paper pivots."""
+    train_pairs: int | None = None
+    """Pairs to train on, of which a tenth validates. By default 1,000, or five eighths of a small corpus."""
+    test_pairs: int | None = None
+    """By default the publisher's test set, or 1,000, or three eighths of a small corpus."""
+    evaluate_on: Literal["test", "validation"] = "test"
+    """Score the validation split while you are still choosing settings."""
+    comet: str = "auto"
+    """COMET's comet-score program: auto (if it is on the PATH), off, or its path."""
+    comet_model: str | None = None
+    """A COMET model's name or checkpoint, in place of the program's default."""
+
+
+def read_task(settings: TaskSettings) -> tuple["Task", dict[str, Any]]:
+    from dialoc.contrasts import load_corpus
+    from dialoc.decoupling import Task
+    from dialoc.experiments.driver import described
+
+    if settings.comet not in ("auto", "off") and not shutil.which(settings.comet):
+        raise DialocError(f"--comet {settings.comet}: there is no such program.")
+    corpus = load_corpus(settings.corpus, settings.varieties, path=settings.corpus_path)[: settings.limit]
+    options = {name: getattr(settings, name) for name in ("dominant", "pivot", "train_pairs", "test_pairs", "seed")}
+    task = Task.of(corpus, **options)
+    return replace(task, test=task.validation) if settings.evaluate_on == "validation" else task, described(corpus)
+
+
+def judge_for(task: "Task", source: "ModelSource", settings: TaskSettings, run: "Run") -> "Judge":
+    from dialoc.decoupling.evaluation import Judge
+
+    positions = getattr(source.config.get_text_config(), "max_position_embeddings", None)
+    task, skipped = task.usable(source.tokenizer(), min(settings.max_tokens, positions or settings.max_tokens))
+    pairs = {part: len(getattr(task, part)) for part in ("train", "validation", "test")}
+    names = {column: task.train.variety(column).name for column in task.train.columns}
+    run.record |= {"skipped": {task.train.name: skipped}, "pairs": pairs, "dominant": task.dominant, "names": names}
+    return Judge(task, settings.seed)
+
+
+def write_scores(
+    run: "Run",
+    settings: TaskSettings,
+    judge: "Judge",
+    results: Sequence[tuple[dict[str, Any], "Evaluation"]],
+    compared: Sequence[tuple[str, str]],
+) -> None:
+    """Each result comes with its labels: `system`, and whichever of the other leading columns it has."""
+    import pandas as pd
+
+    from dialoc import ranks
+    from dialoc.decoupling import chrf, comet, significance
+
+    leading = ["arm", "seed", "penalty_weight", "refresh_every"]
+    whole = {"seed": "Int64", "refresh_every": "Int64", "penalty_weight": float}
+    scores, outputs = (
+        pd.concat(
+            [getattr(each, part).assign(**dict.fromkeys(leading) | labels) for labels, each in results],
+            ignore_index=True,
+        ).astype(whole)
+        for part in ("scores", "outputs")
+    )
+    program = {"auto": shutil.which("comet-score"), "off": None}.get(settings.comet, settings.comet)
+    if program and ranks.own() == 0:
+        try:
+            texts = (outputs[column].tolist() for column in ("text", "output", "reference"))
+            outputs["comet"] = comet.comet_scores(program, *texts, settings.comet_model)  # type: ignore[call-arg,arg-type]
+            keys = ["system", "seed", "source", "target"]
+            scores = scores.merge(
+                outputs.groupby(keys, dropna=False)["comet"].mean().reset_index(), how="left", on=keys
+            )
+        except DialocError as error:
+            log.warning("There are no COMET scores. %s", error)
+    run.record["chrf_signature"] = chrf.signature()
+    run.write_table("scores", scores[leading + [name for name in scores if name not in leading]])
+    shown = ["system", "seed", *results[0][1].outputs, *(["comet"] if "comet" in outputs else [])]
+    run.write_table("outputs", outputs[shown])
+    run.write_table("tests", significance.compare_systems(outputs, compared, judge.weights, settings.seed))

@@ -1,0 +1,170 @@
+"""Figures 1, 5, 6 and 7 of When Alignment Hurts, the training curves, and the verdict."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dialoc.results import drawing, evaluate
+from dialoc.results.evaluate import SIGNIFICANT, compare, summary, with_direction
+from dialoc.results.geometry import MEASURES
+from dialoc.results.runs import Run
+from dialoc.results.views import with_interval
+
+__all__ = ["compare", "draw", "findings", "summary"]
+
+
+def _draw_gains(run: Run) -> None:
+    tests, scores = (with_direction(run.table(name)) for name in ("tests", "scores"))
+    tests = tests[tests["control"] == "baseline"]
+    if tests.empty:
+        return
+    colour, places = drawing.colours(scores["system"]), {d: n for n, d in enumerate(tests["direction"].unique())}
+    systems = list(tests["system"].unique())
+    height, comet = 0.8 / len(systems), "comet" in scores
+    size = max(2.2, 0.22 * len(places) * (len(systems) + 1))
+    with drawing.panels(run, "gains", "Change from plain fine-tuning", 1 + comet, height=size, sharey=True) as panels:
+        for number, system in enumerate(systems):
+            rows = tests[tests["system"] == system]
+            y = rows["direction"].map(places) - 0.4 + height * (number + 0.5)
+            panels[0].barh(y, rows["difference"], height, color=colour[system])
+            panels[0].hlines(y, rows["low"], rows["high"], color="black", linewidth=1)
+            if comet:
+                means = scores.pivot_table("comet", "direction", "system").loc[rows["direction"]]
+                panels[1].barh(y, means[system] - means["baseline"], height, color=colour[system])
+        for axes, label in zip(panels, ("chrF++, with 95% interval over seeds and sentences", "COMET"), strict=False):
+            axes.axvline(0, color="black", linewidth=0.8)
+            axes.set(xlabel=label, ylim=(len(places) - 0.5, -0.5))
+        panels[0].set_yticks(list(places.values()), list(places))
+        drawing.legend(panels[0], {system: colour[system] for system in systems})
+
+
+def _seed_means(table: pd.DataFrame, by: list[str], x: str, value: str) -> list[tuple[Any, pd.DataFrame]]:
+    """The mean over seeds, with their range as `low` and `high`."""
+    spread = table.dropna(subset=value).groupby([*by, x], sort=False)[value].agg(value="mean", low="min", high="max")
+    return [(key, rows.sort_values(x)) for key, rows in spread.reset_index().groupby(by, sort=False)]
+
+
+def _draw_training(run: Run) -> None:
+    shown = [
+        ("steps", "lm_loss", "Language-model loss"),
+        ("steps", "penalty", "Penalty, before lambda"),
+        ("steps", "first_token_share", "First token's share of the projection"),
+        ("validation", "validation_loss", "Validation loss"),
+        ("refreshes", "drift_from_start", "Probe's drift from the start (degrees)"),
+        ("refreshes", "probe_accuracy", "Probe's held-out accuracy"),
+    ]
+    colour = drawing.colours(run.table("scores")["system"])
+    with drawing.panels(run, "training", "Training: the mean and range over seeds", len(shown), sharex=True) as panels:
+        for axes, (table, column, title) in zip(panels, shown, strict=True):
+            for (system,), rows in _seed_means(run.table(table), ["system"], "step", column):
+                drawing.curve(
+                    axes, rows, "step", "value", color=colour[system], linewidth=1, marker="." * (table != "steps")
+                )
+            axes.set(title=title, xlabel="Step")
+        drawing.legend(panels[0], {system: colour[system] for system in run.table("steps")["system"].unique()})
+
+
+def _draw_tracking(run: Run) -> None:
+    tracking = run.table("tracking")
+    colour, dash = drawing.colours(tracking["variety"]), drawing.dashes(tracking["system"])
+    # Two varieties share one probe, which has no angle to itself.
+    angled = tracking["angle"].notna().any()
+    figures = {
+        "codelength": {"codelength": "Codelength (bits)", "projection": "Projection on the probe's direction"},
+        "angles": {"angle": f"Angle to {run.record['dominant']} (degrees)", "chrf": "Validation chrF++"},
+    }
+    if not angled:
+        drift = run.table("refreshes")[["system", "seed", "step", "drift_from_start"]]
+        tracking = tracking.merge(drift).assign(angle=lambda rows: rows["drift_from_start"].where(rows["chrf"].notna()))
+        figures["angles"]["angle"] = "Angle to the first probe (degrees)"
+    for name, columns in figures.items():
+        with drawing.panels(run, name, "Through training: the mean over seeds", 2, height=3.2) as panels:
+            for axes, (column, label) in zip(panels, columns.items(), strict=True):
+                shown = (
+                    tracking
+                    if angled or column != "codelength"
+                    else tracking[tracking["variety"] == run.record["dominant"]]
+                )
+                for (system, variety), rows in _seed_means(shown, ["system", "variety"], "step", column):
+                    drawing.curve(
+                        axes,
+                        rows,
+                        "step",
+                        "value",
+                        band=False,
+                        color=colour[variety],
+                        linestyle=dash[system],
+                        marker=".",
+                    )
+                axes.set(xlabel="Step", ylabel=label)
+            both = tracking.dropna(subset=["angle", "chrf"])
+            if name == "angles" and min(both["angle"].nunique(), both["chrf"].nunique()) > 2:
+                panels[1].set_title(f"r with the angle: {np.corrcoef(both['angle'], both['chrf'])[0, 1]:.2f}")
+            drawing.legend(panels[0], colour, dash)
+
+
+def _draw_distances(run: Run) -> None:
+    distances = run.table("distances")
+    systems, colour = list(distances["system"].unique()), drawing.colours(distances["variety"])
+    title = f"Distance from {run.record['dominant']}, before and after fine-tuning"
+    size = (max(6, 2.7 * len(systems)), 5.6)
+    with drawing.figure(run, "distances", title, 2, len(systems), sharey="row", sharex=True, size=size) as grid:
+        for panels, (measure, label) in zip(grid, MEASURES.items(), strict=True):
+            for (system, variety), rows in _seed_means(distances, ["system", "variety"], "layer", measure):
+                drawing.curve(panels[systems.index(system)], rows, "layer", "value", color=colour[variety])
+            for (system,), rows in _seed_means(distances, ["system"], "layer", f"{measure}_mismatched"):
+                drawing.curve(
+                    panels[systems.index(system)], rows, "layer", "value", band=False, color=drawing.GREY, linestyle=":"
+                )
+            panels[0].set_ylabel(label)
+        for top, bottom, system in zip(*grid, systems, strict=True):
+            top.set_title(system)
+            bottom.set_xlabel("Layer")
+        drawing.legend(grid[0, 0], colour, {"mismatched sentences": ":"})
+
+
+def draw(run: Run) -> None:
+    evaluate.draw(run)
+    _draw_gains(run)
+    _draw_training(run)
+    if "tracking" in run.tables:
+        _draw_tracking(run)
+    if "distances" in run.tables:
+        _draw_distances(run)
+
+
+def verdict(tests: pd.DataFrame) -> str:
+    """From one system's tests in one direction. A gain must hold over `baseline` and `random` alike."""
+    arms = tests["control"].str.partition("-")[0]
+    if "baseline" not in set(arms):
+        return "cannot be judged without the baseline arm"
+    controls, baseline = tests[arms.isin(["baseline", "random"])], tests[arms == "baseline"].iloc[0]
+    if baseline["p_holm"] >= SIGNIFICANT:
+        return "is within noise of the baseline"
+    if baseline["seeds"] < 2:
+        return "differs from the baseline, but one seed cannot show that this is more than training noise"
+    if baseline["value"] < 0:
+        return "is worse than the baseline"
+    if "random" not in set(arms):
+        return "is above the baseline, but no gain is claimed without the random arm"
+    if ((controls["p_holm"] < SIGNIFICANT) & (controls["value"] > 0)).all():
+        return "gains over both the baseline and a random direction"
+    return "is above the baseline but not above a random direction, so no gain is claimed"
+
+
+def findings(run: Run) -> list[str]:
+    sentences = []
+    arm_of = dict(run.table("scores")[["system", "arm"]].to_numpy())
+    for direction, tests in evaluate.tests_by_direction(run):
+        for system, own in tests.groupby("system", sort=False):
+            if arm_of[system] in ("online", "static"):
+                controls = own[~own["control"].isin(["copy", "untuned"])]
+                leads = "".join(
+                    f"; against {row.control}, {with_interval(row, 1)} chrF++" for _, row in controls.iterrows()
+                )
+                sentences.append(f"{direction}: {system} {verdict(own)}{leads}.")
+            if arm_of[system] not in ("untuned", "random"):
+                sentences.append(f"{direction}: {evaluate.against_copying(tests, system)}")
+    share = run.table("steps").query("step == 1")["first_token_share"].mean()
+    return [*sentences, f"At the first step, the first token holds {share:.0%} of the projection."]

@@ -1,0 +1,226 @@
+import copy
+import json
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import torch
+import transformers
+from safetensors.torch import load_file
+
+import dialoc
+from dialoc import DialocError
+from dialoc.decoupling import Penalty, Task, training
+from dialoc.decoupling.packing import Scorer, penalised_count
+from dialoc.decoupling.recipe import Recipe
+from dialoc.decoupling.schedule import Schedule, Share
+from dialoc.results import load_run
+from tests.support import ARCHITECTURES, command, launch_two, plain_model, tokenizer
+
+SMALL = Recipe(
+    max_steps=6, batch_size=4, accumulate=1, refresh_every=2, penalty_weight=0.5, learning_rate=1e-4, track_sentences=0
+)
+
+
+@pytest.fixture(scope="module")
+def task():
+    return Task.of(dialoc.load_corpus("d1"), train_pairs=10, test_pairs=5)
+
+
+def trained(task, name, architecture="llama", **changes):
+    model = plain_model(architecture)
+    progress = training.train(model, tokenizer(), task, replace(SMALL, **changes), Path(name))
+    return model.state_dict(), progress
+
+
+def gap(first, second):
+    return max(float((first[name] - second[name]).abs().max()) for name in first)
+
+
+def equation_one(model, ids, basis, mix):
+    """`|H P|` for each token of one sentence, and its logits."""
+    blocks = model.model.layers if hasattr(model, "model") else model.transformer.h
+    last = []
+    with blocks[-1].register_forward_hook(lambda _, __, out: last.append(out[0] if isinstance(out, tuple) else out)):
+        output = model(torch.tensor([ids]), output_hidden_states=True)
+    mixed = sum(weight * hidden[0] for weight, hidden in zip(mix, [*output.hidden_states[:-1], *last], strict=True))
+    return (mixed @ (basis @ torch.linalg.pinv(basis))).norm(dim=-1), output.logits[0]
+
+
+def assert_same_loss_and_gradients(model, ours, expected):
+    assert ours.item() == pytest.approx(expected.item(), rel=1e-5)
+    for got, wanted in zip(
+        *(torch.autograd.grad(loss, list(model.parameters()), materialize_grads=True) for loss in (ours, expected)),
+        strict=True,
+    ):
+        torch.testing.assert_close(got, wanted, atol=1e-5, rtol=1e-4)
+
+
+@pytest.mark.parametrize("rank", [1, 2])
+def test_the_penalty_in_a_users_loop_equals_equation_one_and_padding_adds_nothing(rank):
+    model, sentences = plain_model(), [[5, 9, 44, 300, 7], [8, 6]]
+    basis, mix = torch.randn(32, rank, requires_grad=True), torch.rand(5).softmax(0)
+    penalty = Penalty(model)
+    penalty.aim(basis.squeeze(), mix)
+    mask = torch.tensor([[1] * 5, [1, 1, 0, 0, 0]])
+    with penalty.watching():
+        model(torch.tensor([sentences[0], [8, 6, 1, 2, 3]]), attention_mask=mask)
+    ours = penalty(mask)
+    assert torch.autograd.grad(ours, basis, allow_unused=True, retain_graph=True) == (None,)
+    assert_same_loss_and_gradients(
+        model, ours, torch.cat([equation_one(model, ids, basis, mix)[0] for ids in sentences]).mean()
+    )
+
+
+@pytest.mark.parametrize(
+    ("architecture", "tokens"),
+    [*((name, "all") for name in [*ARCHITECTURES, "neo", "bloom"]), ("llama", "not-first"), ("llama", "target")],
+)
+def test_a_packed_pass_equals_one_example_at_a_time(architecture, tokens, task):
+    model, every = plain_model(architecture), task.examples(task.train, tokenizer())
+    examples, basis, mix = [*every[::2], every[0]], torch.randn(32, 1), torch.rand(5).softmax(0)
+    scorer, penalty, rows = Scorer(model, every), Penalty(model), []
+    assert scorer.share == (architecture in ARCHITECTURES)
+    penalty.aim(basis, mix)
+    labels = sum(len(example.answer) for example in examples)
+    share = Share(examples, True, labels, sum(penalised_count(example, tokens) for example in examples))
+    with model.lm_head.register_forward_hook(lambda _, __, logits: rows.append(logits.shape[:2])):
+        ours, _ = training.share_loss(model, share, scorer, penalty, replace(SMALL, penalty_tokens=tokens))
+    assert rows == [(1, labels)]
+    sizes, losses = [], []
+    for example in examples:
+        size, logits = equation_one(model, example.prompt + example.answer, basis, mix)
+        sizes.append(size[{"all": 0, "not-first": 1, "target": len(example.prompt)}[tokens] :])
+        losses.append(-logits[len(example.prompt) - 1 : -1].log_softmax(-1)[range(len(example.answer)), example.answer])
+    assert_same_loss_and_gradients(model, ours, torch.cat(losses).mean() + 0.5 * torch.cat(sizes).mean())
+
+
+def test_an_epoch_holds_each_example_once(task):
+    examples = task.examples(task.train, tokenizer())
+    schedule = Schedule(examples, replace(SMALL, batch_size=2, accumulate=2), 2)
+    shares = [schedule[index] for index in range(4 * schedule.steps_per_epoch)]
+    assert sorted(e.prompt for share in shares if share.counts for e in share.examples) == sorted(
+        e.prompt for e in examples
+    )
+
+
+def test_lambda_zero_is_the_baseline_and_each_other_arm_differs(task):
+    arms = {arm: trained(task, arm, arm=arm, learning_rate=1e-2) for arm in ("baseline", "online", "random", "static")}
+    assert gap(trained(task, "zero", penalty_weight=0, learning_rate=1e-2)[0], arms["baseline"][0]) < 1e-5
+    assert all(gap(arms["online"][0], arms[arm][0]) > 1e-5 for arm in ("baseline", "random", "static"))
+    static, online = arms["static"][1], arms["online"][1]
+    assert static.subspace == static.directions[0] and online.subspace == online.directions[-1] != online.directions[0]
+    assert [row["step"] for row in online.refreshes] == [0, 2, 4, 6]
+
+
+@pytest.mark.parametrize("changes", [{"batch_size": 1, "accumulate": 4}, {"gradient_checkpointing": True}])
+def test_accumulation_and_checkpointing_change_nothing(changes, task):
+    (whole, first), (parts, second) = trained(task, "whole"), trained(task, "parts", **changes)
+    assert gap(whole, parts) < 1e-5 < gap(whole, plain_model().state_dict())
+    assert [row["penalty"] for row in first.steps] == pytest.approx([row["penalty"] for row in second.steps], rel=1e-4)
+
+
+def test_two_processes_equal_one(tiny):
+    flags = [
+        "--model",
+        tiny,
+        "--arms",
+        "online",
+        "--seeds",
+        0,
+        "--max-steps",
+        6,
+        "--refresh-every",
+        2,
+        "--accumulate",
+        1,
+    ]
+    flags += [
+        "--train-pairs",
+        10,
+        "--test-pairs",
+        4,
+        "--penalty-weight",
+        0.5,
+        "--track-sentences",
+        0,
+        "--device",
+        "cpu",
+    ]
+    command("decoupling", *flags, "--batch-size", 4, "--out", "one")
+    launch_two("decoupling", *flags, "--batch-size", 2, "--out", "two")
+    assert gap(*(load_file(f"{run}/online/seed-0/model/model.safetensors") for run in ("one", "two"))) < 1e-5
+    for table, column in [("steps", "penalty"), ("scores", "chrf")]:
+        assert load_run("two").table(table)[column].tolist() == pytest.approx(
+            load_run("one").table(table)[column].tolist(), rel=1e-4
+        )
+
+
+def test_a_large_lambda_more_than_halves_the_projection(task):
+    def last_penalty(arm):
+        steps = trained(
+            task, arm, arm=arm, penalty_weight=10, learning_rate=5e-3, max_steps=30, refresh_every=99, patience=99
+        )[1].steps
+        return steps[-1]["penalty"] / steps[0]["penalty"]
+
+    assert last_penalty("online") < 0.5 * min(1, last_penalty("baseline"))
+
+
+@pytest.mark.parametrize(
+    ("architecture", "changes"), [("gpt2", {}), ("llama", {"lora_rank": 2, "batch_size": 2, "accumulate": 2})]
+)
+def test_an_interrupted_run_ends_with_the_same_weights(architecture, changes, task, monkeypatch):
+    changes = {"save_every": 3, "max_steps": 8, **changes}
+    whole, expected = trained(task, "whole", architecture, **changes)
+    share_loss, calls = training.share_loss, []
+
+    def failing(*arguments):
+        calls.append(1)
+        if len(calls) == 5 * changes.get("accumulate", 1):
+            raise KeyboardInterrupt
+        return share_loss(*arguments)
+
+    monkeypatch.setattr(training, "share_loss", failing)
+    with pytest.raises(KeyboardInterrupt):
+        trained(task, "broken", architecture, **changes)
+    Path("broken/checkpoints/checkpoint-6").mkdir()  # as a kill in mid-save leaves it
+    resumed, progress = trained(task, "broken", architecture, **changes)
+    assert gap(whole, resumed) < 1e-5 and progress.directions == expected.directions
+    assert len(calls) == 10 * changes.get("accumulate", 1)
+
+
+def test_a_non_finite_loss_keeps_the_last_good_checkpoint(task, monkeypatch):
+    share_loss, calls = training.share_loss, []
+
+    def diverging(*arguments):
+        loss, sums = share_loss(*arguments)
+        calls.append(1)
+        return loss * (torch.nan if len(calls) == 6 else 1), sums
+
+    monkeypatch.setattr(training, "share_loss", diverging)
+    with pytest.raises(DialocError, match="not finite at step 6"):
+        trained(task, "run", save_every=2)
+    for folder in ("run/model", "run/checkpoints/checkpoint-4"):
+        assert all(weight.isfinite().all() for weight in load_file(f"{folder}/model.safetensors").values())
+
+
+def test_early_stopping_mixed_precision_and_the_warning_of_a_useless_probe(task, caplog):
+    progress = trained(task, "run", max_steps=99, threshold=9.0, patience=2, precision="bfloat16", subspace="span")[1]
+    assert [row["step"] for row in progress.validation] == [5, 10, 15]
+    assert "no better than chance" in caplog.text and len(progress.subspace[0]) == 2
+
+
+@pytest.mark.parametrize("lora_rank", [None, 2])
+def test_a_checkpoint_loads_in_transformers_and_in_dialoc(lora_rank, task, tiny):
+    model = transformers.AutoModelForCausalLM.from_pretrained(tiny)
+    ids, before = torch.tensor(tokenizer()(["Jeg vet"])["input_ids"]), copy.deepcopy(model)
+    training.train(
+        model, tokenizer(), task, replace(SMALL, lora_rank=lora_rank, max_steps=3, learning_rate=1e-2), Path("run")
+    )
+    with torch.no_grad():
+        expected = model.eval()(ids).logits
+        assert (expected - before(ids).logits).abs().max() > 0.01
+        torch.testing.assert_close(transformers.AutoModelForCausalLM.from_pretrained("run/model")(ids).logits, expected)
+    torch.testing.assert_close(dialoc.load_model("run/model").logits("Jeg vet"), expected[0], atol=1e-4, rtol=1e-4)
