@@ -9,6 +9,8 @@ COMMANDS = {
     "probes": "cosine, CKA, logit lens and linear probes, beside their controls",
     "heads": "find the attention heads that carry a contrast",
     "geometry": "distances, codelengths and angles in a many-way corpus",
+    "sae": "train a sparse autoencoder, and read the features that mark a side",
+    "steering": "steer toward a variety, or erase it, and measure the cost",
     "decoupling": "fine-tune with and without subspace decoupling, and say whether it helps",
     "evaluate": "score any model's translations between varieties",
     "store": "list or clear stored activations",

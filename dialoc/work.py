@@ -1,5 +1,6 @@
 """Long loops. A library call runs them plainly; a command adds a progress bar and keeps finished steps."""
 
+import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -36,3 +37,14 @@ def track(label: str, items: Sequence[T]) -> Iterable[T]:
 def steps(label: str, items: Sequence[T], compute: Callable[[T], Step], *, key: object) -> Iterator[Step]:
     """`compute` of each item, in order. Within a run, `label`, `key` and the item must fix the result."""
     return (_runner.get() or Runner()).steps(label, items, compute, key)
+
+
+def as_step(value: Any) -> Step:
+    """For a result that JSON holds better than arrays do."""
+    import numpy as np
+
+    return {"json": np.frombuffer(json.dumps(value).encode(), dtype=np.uint8)}
+
+
+def from_step(step: Step) -> Any:
+    return json.loads(step["json"].tobytes())

@@ -133,13 +133,17 @@ class Capturer:
         parts = zip(*(found[name] for name in self._points), strict=True)
         return [torch.stack([tensor.cpu() for tensor in part], dim=1) for part in parts]
 
+    def check_room(self, sentences: Sequence[Sentence], width: int | None = None) -> None:
+        new = [s for s in sentences if s not in self._pooled or (self._sample and s not in self._per_token)]
+        vectors = sum(3 + (len(self._positions(sentence)) if self._sample else 0) for sentence in new)
+        self._pooled.check_room(4 * vectors * len(self._points) * (width or self._model.d_model))
+
     def fill(self, sentences: Sequence[Sentence], label: str) -> None:
         def stored(sentence: Sentence) -> bool:
             return bool(self._pooled.get(sentence) and (not self._sample or self._per_token.get(sentence)))
 
         missing = [sentence for sentence in dict.fromkeys(sentences) if not stored(sentence)]
-        vectors = sum(3 + (len(self._positions(sentence)) if self._sample else 0) for sentence in missing)
-        self._pooled.check_room(4 * vectors * len(self._points) * self._model.d_model)
+        self.check_room(missing)
         for number, (indices, batch) in enumerate(work.track(label, self._model.batches(missing))):
             chosen = [self._positions(missing[index]) for index in indices] if self._sample else None
             slots = torch.nn.utils.rnn.pad_sequence(chosen, batch_first=True) if chosen else None
@@ -148,7 +152,7 @@ class Capturer:
             found = self._model.run(batch, {name: partial(self._read, batch, slots, name) for name in self._points})
             mean, trimmed, last, norms, guess, *values = self._stacked(found)  # type: ignore[arg-type]
             if number == 0 and mean.shape[-1] > self._model.d_model:
-                self._pooled.check_room(4 * vectors * len(self._points) * mean.shape[-1])
+                self.check_room(missing, mean.shape[-1])
             for row, index in enumerate(indices):
                 size = len(missing[index])
                 entry = {"mean": mean[row], "trimmed": trimmed[row], "last": last[row]}
@@ -180,7 +184,11 @@ class Capturer:
         return mean
 
     def medians(self, sentences: Sequence[Sentence]) -> Float[Tensor, " point"]:
-        return torch.cat([self.pooled(sentence)["norms"] for sentence in sentences], dim=1).median(dim=1).values
+        # Filled in place: thousands of small tensors between large freed ones would fragment the heap.
+        norms, end = torch.empty(len(self._points), sum(map(len, sentences))), 0
+        for sentence in sentences:
+            norms[:, end : (end := end + len(sentence))] = self.pooled(sentence)["norms"]
+        return norms.median(dim=1).values
 
     def tokens(self, sentence: Sentence, medians: Float[Tensor, " point"]) -> TokenActivations:
         entry = self._entry(self._per_token, sentence)

@@ -51,6 +51,9 @@ class Shelf:
     def _path(self, key: object) -> Path:
         return self._folder / f"{files.digest(key)[:32]}.safetensors"
 
+    def __contains__(self, key: object) -> bool:
+        return self._path(key).exists()
+
     def get(self, key: object) -> dict[str, Tensor] | None:
         path = self._path(key)
         try:

@@ -87,6 +87,12 @@ class Contrast(Sequence[Pair]):
             for pair in self
         )
 
+    def split(self, held_out: float = 0.25, *, seed: int = 0) -> tuple["Contrast", "Contrast"]:
+        """Training pairs, and about this share of held-out ones. They share no sentence or document."""
+        from dialoc.contrasts.holdout import hold_out  # it needs scipy, which is slow to import
+
+        return hold_out([self], held_out, seed)[0]
+
     def digest(self) -> str:
         return files.digest([[pair.id, pair.text_a, pair.text_b, pair.document] for pair in self])
 

@@ -2,6 +2,8 @@
 
 from dialoc.decoupling.evaluation import Evaluation, evaluate
 from dialoc.decoupling.penalty import Penalty
+from dialoc.decoupling.recipe import Recipe
 from dialoc.decoupling.tasks import Task
+from dialoc.decoupling.training import fine_tune
 
-__all__ = ["Evaluation", "Penalty", "Task", "evaluate"]
+__all__ = ["Evaluation", "Penalty", "Recipe", "Task", "evaluate", "fine_tune"]

@@ -1,11 +1,9 @@
 """Translating the test split with any model, and scoring the outputs."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-import numpy as np
 import pandas as pd
 
 from dialoc import stats, work
@@ -52,10 +50,10 @@ class Judge:
             if model.max_positions:
                 room = [min(own, model.max_positions - len(prompt)) for own, prompt in zip(room, prompts, strict=True)]
             done = generation.complete(model, prompts, max_new_tokens=room, stop="\n")
-            return {"json": np.frombuffer(json.dumps([(c.text, c.finished) for c in done]).encode(), dtype=np.uint8)}
+            return work.as_step([(completion.text, completion.finished) for completion in done])
 
         steps = work.steps("Translating", self.task.routes, translate, key=key)
-        return self.score([json.loads(step["json"].tobytes()) for step in steps])
+        return self.score(list(map(work.from_step, steps)))
 
     def score(self, by_route: Sequence[Sequence[tuple[str, bool]]]) -> Evaluation:
         test, frames, scores = self.task.test, [], []

@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -23,6 +23,7 @@ from dialoc.probes import subspace_angles
 
 log = logging.getLogger(__name__)
 
+FORMAT_VERSION = 1
 STATE_FILE = "decoupling.json"  # written last, so it also marks a checkpoint as whole
 _VALIDATION_BATCH = 8
 
@@ -38,7 +39,13 @@ class Progress:
     directions: list[list[float]] = field(default_factory=list)  # the probe's, at each refresh
     subspace: list[Any] = field(default_factory=list)  # the penalised one
     mix: list[float] = field(default_factory=list)
-    format_version: int = 1
+    format_version: int = FORMAT_VERSION
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        saved = files.read_json(folder / STATE_FILE)
+        files.check_format(folder / STATE_FILE, saved.get("format_version"), FORMAT_VERSION)
+        return cls(**saved)
 
     def stalled_epochs(self, threshold: float) -> int:
         best, stalled = math.inf, 0

@@ -19,7 +19,11 @@ from dialoc.decoupling.probing import Prober
 from dialoc.decoupling.recipe import Recipe
 from dialoc.decoupling.schedule import Schedule, Share
 from dialoc.decoupling.tasks import Task
+from dialoc.errors import DialocError
 from dialoc.models.allocator import reuse_freed_memory
+from dialoc.models.loading import check_fits, load_weights
+from dialoc.models.pairs import MAX_TOKENS
+from dialoc.models.sources import ModelSource, resolve
 
 
 def share_loss(model: Any, share: Share, scorer: Scorer, penalty: Penalty, recipe: Recipe) -> tuple[Tensor, np.ndarray]:
@@ -101,7 +105,7 @@ def train(model: Any, tokenizer: Any, task: Task, recipe: Recipe, folder: Path) 
     reuse_freed_memory()
     checkpoints = folder / "checkpoints"
     resumed = ranks.from_first(lambda: _last_checkpoint(checkpoints))
-    progress = Progress(**files.read_json(resumed / STATE_FILE)) if resumed else Progress()
+    progress = Progress.read(resumed) if resumed else Progress()
     examples = task.examples(task.train, tokenizer)
     schedule, scorer = Schedule(examples, recipe, ranks.count()), Scorer(model, examples)
     penalty = Penalty(model, recipe.points)
@@ -150,3 +154,28 @@ def train(model: Any, tokenizer: Any, task: Task, recipe: Recipe, folder: Path) 
 
     ranks.from_first(finish)
     return progress
+
+
+def train_source(source: ModelSource, task: Task, recipe: Recipe, folder: Path) -> Progress:
+    """`train` from a model's weights on disk, unless `folder` holds the finished run."""
+    if (folder / STATE_FILE).exists():
+        return Progress.read(folder)
+    if not recipe.lora_rank:  # the weights, their gradients and Adam's two moments
+        check_fits(source, 4 * source.weight_bytes, "That is for full fine-tuning: try --lora-rank 16.")
+    return train(load_weights(source), source.tokenizer(), task, recipe, folder)
+
+
+def fine_tune(model: str | Path, task: Task, recipe: Recipe, folder: str | Path, *, device: str = "auto") -> Path:
+    """Runs one arm with one seed, and returns the folder of the model with the best validation loss.
+
+    The same call resumes an interrupted run, and returns at once on a finished one.
+    """
+    source, folder = resolve(str(model), device=device), Path(folder)
+    task, _ = task.usable(source.tokenizer(), MAX_TOKENS)
+    key = files.digest([source.revision, source.dtype, asdict(recipe), task.train.digest(), task.routes])
+    marker = folder / "recipe.json"
+    if any(folder.glob("*")) and not (marker.exists() and files.read_json(marker).get("key") == key):
+        raise DialocError(f"{folder} holds another run, or other files. Choose another folder.")
+    files.write_json(marker, {"format_version": 1, "key": key, "model": source.location, "recipe": asdict(recipe)})
+    train_source(source, task, recipe, folder)
+    return folder / "model"

@@ -5,12 +5,11 @@ from itertools import product
 from typing import TYPE_CHECKING, Any, Literal
 
 from dialoc import files
-from dialoc.errors import DialocError, check_choice, check_positive
+from dialoc.errors import DialocError, check_choice
 from dialoc.experiments import console, translation
 
 if TYPE_CHECKING:
     from dialoc.decoupling import Task
-    from dialoc.decoupling.monitor import Progress
     from dialoc.decoupling.recipe import Recipe
     from dialoc.experiments.driver import Experiment
     from dialoc.models.sources import ModelSource
@@ -98,25 +97,12 @@ def _comparisons(recipes: dict[str, "Recipe"]) -> list[tuple[str, str]]:
     return pairs
 
 
-def _trained(source: "ModelSource", task: "Task", recipe: "Recipe", folder: Any) -> "Progress":
-    from dialoc.decoupling.monitor import STATE_FILE, Progress
-    from dialoc.decoupling.training import train
-    from dialoc.experiments import driver
-    from dialoc.models.loading import check_fits, load_weights
-
-    if (folder / STATE_FILE).exists():
-        return Progress(**files.read_json(folder / STATE_FILE))
-    driver.release_model()
-    if not recipe.lora_rank:  # the weights, their gradients and Adam's two moments
-        check_fits(source, 4 * source.weight_bytes, "That is for full fine-tuning: try --lora-rank 16.")
-    return train(load_weights(source), source.tokenizer(), task, recipe, folder)
-
-
 def _analyse(settings: Settings, task: "Task", source: "ModelSource", run: "Run") -> None:
     import pandas as pd
 
     from dialoc import probes
     from dialoc.activations import capture
+    from dialoc.decoupling.training import train_source
     from dialoc.experiments import driver
     from dialoc.models.sources import resolve
 
@@ -142,7 +128,8 @@ def _analyse(settings: Settings, task: "Task", source: "ModelSource", run: "Run"
     measure(source, {"system": "untuned", "arm": "untuned"})
     for seed, (name, recipe) in product(dict.fromkeys(settings.seeds), recipes.items()):
         folder = run.claim(name) / f"seed-{seed}"
-        progress = _trained(source, task, replace(recipe, seed=seed), folder)
+        driver.release_model()
+        progress = train_source(source, task, replace(recipe, seed=seed), folder)
         for table in ("steps", "refreshes", "tracking", "validation"):
             tables[table].append(pd.DataFrame(getattr(progress, table)).assign(system=name, seed=seed))
         labels = {"system": name, "arm": recipe.arm, "seed": seed, "penalty_weight": recipe.penalty_weight}
@@ -162,12 +149,8 @@ def prepare(settings: Settings) -> "Experiment":
     from dialoc.experiments import driver
     from dialoc.models.points import point
 
-    counts = ("learning_rate", "batch_size", "accumulate", "epochs", "max_steps", "patience", "lora_rank", "save_every")
-    check_positive(refresh_every=min(settings.refresh_every), **{name: getattr(settings, name) for name in counts})
-    if not all(value >= 0 for value in (*settings.penalty_weight, *settings.seeds)):
-        raise DialocError("--penalty-weight and --seeds cannot be negative.")
-    if settings.probe_sentences < 4 or (settings.track_sentences and settings.track_sentences < 4):
-        raise DialocError("--probe-sentences and --track-sentences must be at least 4.")
+    for recipe, seed in product(_recipes(settings).values(), settings.seeds):
+        replace(recipe, seed=seed)  # a recipe checks itself
     if settings.dtype == "float16":
         raise DialocError("Weights in float16 cannot be trained. Use --precision float16, which keeps them in float32.")
     if settings.device.startswith("cuda:") and settings.device != "cuda:0" and ranks.count() == 1:

@@ -34,6 +34,7 @@ class Settings(ContrastSettings):
 
 
 def prepare(settings: Settings) -> "Experiment":
+    from dialoc.contrasts.holdout import hold_out
     from dialoc.experiments import driver
 
     paper = settings.protocol == "paper"
@@ -66,7 +67,7 @@ def prepare(settings: Settings) -> "Experiment":
         if method == "screen":
             effects = [
                 heads.screen_heads(model, first, held_out=second, top=settings.top, layers=layers, **options)
-                for first, second in heads.halves(contrasts, settings.seed)
+                for first, second in hold_out(contrasts, 0.5, settings.seed)
             ]
         else:
             chosen = list(product(layers, settings.heads or range(model.n_heads)))

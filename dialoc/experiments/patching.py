@@ -1,8 +1,10 @@
 """`dialoc patching`"""
 
+import logging
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Literal
 
+from dialoc.errors import DialocError, check_choice
 from dialoc.experiments import console
 from dialoc.experiments.settings import ContrastSettings
 
@@ -12,6 +14,8 @@ if TYPE_CHECKING:
     from dialoc.models import HookedModel
     from dialoc.results import Run
 
+log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Settings(ContrastSettings):
@@ -19,43 +23,82 @@ class Settings(ContrastSettings):
 
     limit: int | None = 50
     """Use only the first N pairs of each contrast."""
+    at: Literal["last", "decision", "positions"] = "last"
+    """The last token, as in the paper; each choice between two forms of a word; or every token of one pair."""
+    component: Literal["resid", "attn", "mlp", "head"] = "resid"
+    """What to patch: a block's output, its attention's, its MLP's, or each head's."""
+    reverse: bool = False
+    """Run b and patch it from a."""
     null: bool = False
-    """Also patch from an unrelated sentence with the same final token: the curve that any two sentences give."""
+    """Also patch from side a of an unrelated sentence: the curve that needs no contrast."""
+    pair: str | None = None
+    """The id of the pair for --at positions; by default each contrast's first."""
 
 
-def _last_token(model: "HookedModel", contrasts: list["Contrast"], settings: Settings, run: "Run") -> None:
+def _sweeps(model: "HookedModel", contrasts: list["Contrast"], settings: Settings, run: "Run") -> None:
     import pandas as pd
 
-    from dialoc.patching.last_token import commit_order, layer_sweep
+    from dialoc import patching
+    from dialoc.patching.last_token import commit_order
 
-    seed = settings.seed
-    sweeps = [layer_sweep(model, contrast, max_tokens=settings.max_tokens) for contrast in contrasts]
-    run.record["skipped"] = {sweep.contrast.name: sweep.skipped for sweep in sweeps}
-    run.record["methods"] = {sweep.contrast.name: sweep.method for sweep in sweeps}
-    commits = pd.concat([sweep.commit_layers(seed=seed) for sweep in sweeps], ignore_index=True)
-    if settings.null:
-        nulls = [layer_sweep(model, s.contrast, null=True, seed=seed, max_tokens=settings.max_tokens) for s in sweeps]
-        run.record["skipped"] |= {f"{null.contrast.name} (null)": null.skipped for null in nulls}
-        run.write_table("null_patching", pd.concat([null.to_frame() for null in nulls]))
-        run.write_table("null_curves", pd.concat([null.curves(seed=seed) for null in nulls]))
-        controls = pd.concat([null.commit_layers(seed=seed) for null in nulls], ignore_index=True)
-        commits = commits.join(controls[["layer", "low", "high", "kl_baseline"]].add_prefix("null_"))
-    run.write_table("patching", pd.concat([sweep.to_frame() for sweep in sweeps]))
-    run.write_table("curves", pd.concat([sweep.curves(seed=seed) for sweep in sweeps]))
-    run.write_table("commit_layers", commits)
-    if len(sweeps) > 1:
-        run.write_table("order", commit_order(sweeps, seed=seed))
+    seed, last = settings.seed, settings.at == "last"
+    sweep: Any = patching.layer_sweep if last else patching.decision_sweep
+    options = {name: getattr(settings, name) for name in ("component", "reverse", "seed", "max_tokens")}
+    sweeps = {contrast.name: sweep(model, contrast, **options) for contrast in contrasts}
+    nulls = {contrast.name: sweep(model, contrast, null=True, **options) for contrast in contrasts if settings.null}
+    run.record["methods"] = {name: each.method for name, each in sweeps.items()}
+    for prefix, found in {"": sweeps, "null_": nulls}.items():
+        run.record["skipped"] |= {prefix + name: each.skipped for name, each in found.items()}
+        if found:
+            run.write_table(f"{prefix}patching", pd.concat([each.to_frame() for each in found.values()]))
+            run.write_table(f"{prefix}curves", pd.concat([each.curves(seed=seed) for each in found.values()]))
+    if settings.component == "resid":
+        commits = pd.concat([each.commit_layers(seed=seed) for each in sweeps.values()], ignore_index=True)
+        if nulls and last:
+            controls = pd.concat([each.commit_layers(seed=seed) for each in nulls.values()], ignore_index=True)
+            commits = commits.join(controls[["layer", "low", "high", "kl_baseline"]].add_prefix("null_"))
+        run.write_table("commit_layers", commits)
+        if last and len(sweeps) > 1:
+            run.write_table("order", commit_order(list(sweeps.values()), seed=seed))
+    if not last:
+        run.record["passed_over"] = {name: each.passed_over for name, each in sweeps.items()}
+        run.write_table("preferences", pd.concat([each.preferences(seed=seed) for each in sweeps.values()]))
+
+
+def _position_maps(model: "HookedModel", contrasts: list["Contrast"], settings: Settings, run: "Run") -> None:
+    import pandas as pd
+
+    from dialoc.patching import position_map
+
+    options = {name: getattr(settings, name) for name in ("component", "reverse", "max_tokens")}
+    maps = {(c.name, c[0].id): position_map(model, c[0], **options).to_frame() for c in contrasts}
+    run.write_table("patching", pd.concat(maps, names=["contrast", "pair_id"]).reset_index(["contrast", "pair_id"]))
+
+
+def _one_pair(contrast: "Contrast", pair_id: str | None) -> "Contrast":
+    usable = {pair.id: pair for pair in contrast if not pair.defect}
+    check_choice(f"usable pair of {contrast.name}", pair_id or next(iter(usable)), usable)
+    return contrast.with_pairs([usable[pair_id or next(iter(usable))]])
 
 
 def prepare(settings: Settings) -> "Experiment":
     from dialoc.experiments import driver
 
-    contrasts = driver.read_contrasts(settings.contrast, settings.limit)
+    mapping = settings.at == "positions"
+    if (settings.pair and not mapping) or (mapping and (settings.null or settings.component == "head")):
+        raise DialocError("--pair needs --at positions, which takes neither --null nor --component head.")
+    names = settings.contrast
+    if settings.at != "last" and names == Settings.contrast:
+        log.info("Of the starter sets only d1 aligns word by word, so only d1 is used.")
+        names = ("d1",)
+    contrasts = driver.read_contrasts(names, None if mapping else settings.limit)
+    contrasts = [_one_pair(contrast, settings.pair) for contrast in contrasts] if mapping else contrasts
+    analysis = _position_maps if mapping else _sweeps
     return driver.Experiment(
         "patching",
         settings,
         driver.described(*contrasts),
-        lambda source, run: _last_token(driver.model_for(source, settings), contrasts, settings, run),
+        lambda source, run: analysis(driver.model_for(source, settings), contrasts, settings, run),
     )
 
 

@@ -15,7 +15,7 @@ from dialoc.models.layout import Layout
 from dialoc.models.points import point
 
 Layers = int | Iterable[int]
-Positions = Literal["all", "last"] | int | Sequence[int] | Tensor
+Positions = Literal["all", "last"] | int | Sequence[int] | slice | Tensor
 F = TypeVar("F", bound=Callable[..., Any])
 
 
@@ -76,6 +76,12 @@ def ranks(layout: Layout, positions: Positions) -> Int[Tensor, "batch slot"]:
         if positions == "last":
             return torch.where(layout.last, 0, -1)
         return torch.where(layout.real, layout.positions, -1)
+    if isinstance(positions, slice):
+        if positions.step is not None:
+            raise DialocError("A slice of positions takes no step. List the positions instead.")
+        start, stop = (n if n is None or n >= 0 else layout.lengths + n for n in (positions.start, positions.stop))
+        inside = layout.real if start is None else layout.real & (layout.positions >= start)
+        return torch.where(inside if stop is None else inside & (layout.positions < stop), layout.positions, -1)
     chosen = torch.as_tensor(positions, device=layout.positions.device)
     if chosen.dtype == torch.bool:
         return torch.where(layout.real & _masked(layout, chosen), layout.positions, -1)

@@ -75,9 +75,10 @@ def complete(
 
     # A step holds one token a row, so rows and not tokens set the cost here.
     rows = 1 if model.has_raw_hooks else max(1, 4 * model.batch_tokens // max(map(len, prompts), default=1))
+    call = object()
     order = sorted(range(len(prompts)), key=lambda index: -len(prompts[index]))
     for indices in work.track("Generating", [order[n : n + rows] for n in range(0, len(order), rows)]):
-        batch = padded([prompts[index] for index in indices], indices, pad_left=True)
+        batch = padded([prompts[index] for index in indices], indices, call=call, pad_left=True)
         ids, layout = batch.ids, replace(batch.layout, new_tokens=max(room))
         cache = DynamicCache(config=model._model.config) if use_cache and not model.has_raw_hooks else None
         for step in range(max(room)):

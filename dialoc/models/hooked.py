@@ -9,6 +9,7 @@ from typing import Any, Literal, overload
 import torch
 from jaxtyping import Float
 from torch import Tensor
+from torch.nn.functional import cross_entropy
 
 from dialoc import files
 from dialoc.errors import DialocError, check_choice, check_index, check_positive, unknown
@@ -22,6 +23,7 @@ from dialoc.models.points import HookPoint, layer_of, point
 HookFunction = Callable[..., Tensor | None]
 Hook = tuple[str | Callable[[str], bool], HookFunction]
 BackendName = Literal["lens", "nnsight"]
+READOUT_ROWS = 256  # of logits at a time: a vocabulary can be far wider than the model
 
 
 def _backend_class(name: BackendName) -> Callable[..., Backend]:
@@ -204,6 +206,16 @@ class HookedModel:
     def unembed(self, residual: Float[Tensor, "... d_model"]) -> Float[Tensor, "... vocab"]:
         return residual.to(self._unembedding.device).float() @ self._unembedding.float().T
 
+    def sentence_losses(self, batch: Batch, final: Float[Tensor, "batch slot d_model"]) -> Float[Tensor, " batch"]:
+        """Each row's summed next-token loss, from the last block's output."""
+        scored = (batch.layout.real & ~batch.layout.last).to(final.device)
+        targets = batch.ids.roll(-1, dims=1).to(final.device)[scored]
+        losses = torch.zeros(scored.shape, device=final.device)
+        if len(targets):
+            parts = zip(final[scored].split(READOUT_ROWS), targets.split(READOUT_ROWS), strict=True)
+            losses[scored] = torch.cat([cross_entropy(self.readout(x), y, reduction="none") for x, y in parts])
+        return losses.sum(dim=1)
+
     def batch_gradients(self, batch: Batch, points: Sequence[str], objective: Tap) -> list[tuple[Tensor, Tensor]]:
         """The activation and the gradient at each point, of a number computed from the last block's output."""
         watched: dict[str, Tensor] = {}
@@ -241,8 +253,8 @@ class HookedModel:
     def batches(self, sentences: Sequence[Tokens]) -> list[tuple[list[int], Batch]]:
         """Length-sorted batches, each with the indices of its sentences."""
         self.check_lengths(sentences)
-        plan = self.plan([len(tokens) for tokens in sentences])
-        return [(indices, padded([sentences[index] for index in indices], indices)) for indices in plan]
+        plan, call = self.plan([len(tokens) for tokens in sentences]), object()
+        return [(indices, padded([sentences[index] for index in indices], indices, call=call)) for indices in plan]
 
     def check_lengths(self, sentences: Sequence[Tokens], room: Sequence[int] = ()) -> None:
         for number, (tokens, new_tokens) in enumerate(zip(sentences, room or [0] * len(sentences), strict=True), 1):

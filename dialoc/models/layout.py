@@ -27,6 +27,7 @@ class Layout:
     real: Bool[Tensor, "batch slot"]  # not padding
     fork: Bool[Tensor, "batch slot"]
     sentences: Int[Tensor, "batch slot"] | None = None  # index among the texts of the call
+    call: object = None  # the same for all batches of one call
     new_tokens: int = 0  # how far generation may go past `lengths`
 
     @property
@@ -75,9 +76,11 @@ class Batch:
         return activation[torch.arange(len(ends), device=ends.device)[:, None], ends]
 
 
-def padded(sentences: Sequence[Tokens], numbers: Sequence[int] | None = None, *, pad_left: bool = False) -> Batch:
+def padded(
+    sentences: Sequence[Tokens], numbers: Sequence[int] | None = None, *, call: object = None, pad_left: bool = False
+) -> Batch:
     """One sentence a row."""
-    layout = Layout.of([len(tokens) for tokens in sentences], numbers, pad_left=pad_left)
+    layout = replace(Layout.of([len(tokens) for tokens in sentences], numbers, pad_left=pad_left), call=call)
     ids = torch.zeros_like(layout.positions)
     ids[layout.real] = torch.tensor([token for tokens in sentences for token in tokens])
     return Batch(ids, layout, layout.last.int().argmax(dim=1, keepdim=True))

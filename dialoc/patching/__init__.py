@@ -1,5 +1,7 @@
 """Activation patching: where does a model commit to one side of a contrast?"""
 
+from dialoc.patching.decisions import DecisionSweep, decision_sweep
 from dialoc.patching.last_token import LayerSweep, layer_sweep
+from dialoc.patching.positions import PositionMap, position_map
 
-__all__ = ["LayerSweep", "layer_sweep"]
+__all__ = ["DecisionSweep", "LayerSweep", "PositionMap", "decision_sweep", "layer_sweep", "position_map"]

@@ -11,13 +11,14 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
 from dialoc import work
-from dialoc.errors import DialocError, first_line
-from dialoc.models.hooked import HookedModel
+from dialoc.errors import DialocError, check_choice, first_line
+from dialoc.models.hooked import READOUT_ROWS, HookedModel
 from dialoc.models.layout import Tokens, forked, padded, shared_prefix
 from dialoc.models.points import point
 
@@ -28,7 +29,6 @@ Case = tuple[Tokens, Tokens]  # the target, and the source of the patch
 Measure = Callable[[int, Float[Tensor, "row vocab"], Float[Tensor, " vocab"]], Float[Tensor, " row"]]
 
 _TOLERANCE = {torch.float32: 2e-4, torch.float64: 2e-4, torch.float16: 1e-2, torch.bfloat16: 5e-2}
-_READOUT_ROWS = 256
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,21 @@ class Site:
     @property
     def part(self) -> tuple[int, ...]:
         return () if self.head is None else (self.head,)
+
+
+def sites_of(model: HookedModel, component: str) -> list[Site]:
+    check_choice("component", component, ("resid", "attn", "mlp", "head"))
+    heads = range(model.n_heads) if component == "head" else [None]
+    return [Site(layer, component, head) for layer in range(model.n_layers) for head in heads]
+
+
+def site_table(sites: Sequence[Site]) -> pd.DataFrame:
+    return pd.DataFrame([(site.layer, site.head) for site in sites], columns=["layer", "head"]).dropna(axis=1)
+
+
+def check_whole_layers(sites: pd.DataFrame) -> None:
+    if "head" in sites:
+        raise DialocError("A sweep over heads has no commit layer. Read its curves instead.")
 
 
 def _by_forks(model: HookedModel, cases: Sequence[Case], sites: Sequence[Site]) -> Float[Tensor, "case end d_model"]:
@@ -118,10 +133,10 @@ def _measured(model: HookedModel, finals: Tensor, indices: Sequence[int], measur
     """Reads out a few hundred rows of logits at a time, as a vocabulary can be far wider than the model."""
     ends = finals.shape[1]
     values = torch.empty(len(indices), ends, dtype=torch.float64)
-    together = max(1, _READOUT_ROWS // ends)
+    together = max(1, READOUT_ROWS // ends)
     for first in range(0, len(indices), together):
-        for start in range(0, ends, _READOUT_ROWS):
-            logits = model.readout(finals[first : first + together, start : start + _READOUT_ROWS])
+        for start in range(0, ends, READOUT_ROWS):
+            logits = model.readout(finals[first : first + together, start : start + READOUT_ROWS])
             if start == 0:
                 sources = logits[:, 1].clone()
             for row, (some, source) in enumerate(zip(logits, sources, strict=True), first):

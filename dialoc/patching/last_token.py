@@ -26,45 +26,34 @@ class LayerSweep:
 
     contrast: Contrast  # the pairs that were measured
     kl_baseline: Float[np.ndarray, " pair"]
-    kl_patched: Float[np.ndarray, "pair layer"]
+    kl_patched: Float[np.ndarray, "pair site"]
+    sites: pd.DataFrame  # layer, and head for the head component
     skipped: dict[str, str]  # pair id -> reason
     method: str  # "forks" or "rerun"
 
     @property
-    def transfer(self) -> Float[np.ndarray, "pair layer"]:
+    def transfer(self) -> Float[np.ndarray, "pair site"]:
         """`1 - KL(patched || b) / KL(a || b)`."""
         return 1 - self.kl_patched / self.kl_baseline[:, None]
 
     def to_frame(self) -> pd.DataFrame:
-        pairs, layers = self.kl_patched.shape
-        return pd.DataFrame(
-            {
-                "contrast": self.contrast.name,
-                "pair_id": np.repeat([pair.id for pair in self.contrast], layers),
-                "layer": np.tile(np.arange(layers), pairs),
-                "kl_baseline": np.repeat(self.kl_baseline, layers),
-                "kl_patched": self.kl_patched.ravel(),
-                "transfer": self.transfer.ravel(),
-            }
+        pairs = pd.DataFrame({"contrast": self.contrast.name, "pair_id": [pair.id for pair in self.contrast]})
+        return pairs.merge(self.sites, how="cross").assign(
+            kl_baseline=np.repeat(self.kl_baseline, len(self.sites)),
+            kl_patched=self.kl_patched.ravel(),
+            transfer=self.transfer.ravel(),
         )
 
     def curves(self, *, seed: int = 0) -> pd.DataFrame:
-        """By layer: the mean transfer with its interval, the median, and the pooled ratio."""
+        """By site: the mean transfer with its interval, the median, and the pooled ratio."""
         mean, low, high = stats.mean_interval(self.transfer, seed)
-        return pd.DataFrame(
-            {
-                "contrast": self.contrast.name,
-                "layer": np.arange(len(mean)),
-                "mean": mean,
-                "low": low,
-                "high": high,
-                "median": np.median(self.transfer, axis=0),
-                "pooled": 1 - self.kl_patched.sum(axis=0) / self.kl_baseline.sum(),
-            }
-        )
+        pooled = 1 - self.kl_patched.sum(axis=0) / self.kl_baseline.sum()
+        table = self.sites.assign(mean=mean, low=low, high=high, median=np.median(self.transfer, axis=0), pooled=pooled)
+        return table.assign(contrast=self.contrast.name)[["contrast", *table]]
 
     def commit_layers(self, thresholds: Sequence[float] = THRESHOLDS, *, seed: int = 0) -> pd.DataFrame:
         """The first layer at which the mean reaches each threshold, with the same for the other curves."""
+        forks.check_whole_layers(self.sites)
         resampled = stats.weighted_mean(self.transfer, stats.resample_weights(len(self.contrast), seed))
         curves = self.curves(seed=seed)
         table = commit_table(curves["mean"].to_numpy(), resampled, thresholds)
@@ -96,14 +85,23 @@ def _null_sources(pairs: TokenPairs, seed: int) -> dict[int, list[int]]:
 
 
 def layer_sweep(
-    model: HookedModel, contrast: Contrast, *, null: bool = False, seed: int = 0, max_tokens: int = MAX_TOKENS
+    model: HookedModel,
+    contrast: Contrast,
+    *,
+    component: str = "resid",
+    reverse: bool = False,
+    null: bool = False,
+    seed: int = 0,
+    max_tokens: int = MAX_TOKENS,
 ) -> LayerSweep:
     """Runs each `a` with its last token's residual replaced by `b`'s, at each layer in turn.
 
+    `component` is "resid", "attn", "mlp", or "head" for each head. `reverse` runs `b` and patches from `a`.
     With `null`, the patch comes from another pair's `a` with the same final token, chosen by `seed`: the
     curve that any two sentences give.
     """
-    pairs = tokenize_pairs(model, contrast, max_tokens)
+    sites = forks.sites_of(model, component)
+    pairs = tokenize_pairs(model, contrast.swapped() if reverse else contrast, max_tokens)
     sources = _null_sources(pairs, seed) if null else dict(enumerate(pairs.b))
     name = f"{contrast.name} (null)" if null else contrast.name
     unmatched = [pair.id for index, pair in enumerate(pairs.contrast) if index not in sources]
@@ -111,7 +109,6 @@ def layer_sweep(
     report_skipped(name, skipped, len(sources))
 
     cases = [(pairs.a[index], source) for index, source in sources.items()]
-    sites = [forks.Site(layer) for layer in range(model.n_layers)]
     kl, method = forks.sweep(model, cases, sites, kl_to_source, f"Patching {name}")
 
     measured = [pairs.contrast[index] for index in sources]
@@ -119,7 +116,9 @@ def layer_sweep(
     alike = {pair.id: "with no baseline KL" for pair, ok in zip(measured, defined, strict=True) if not ok}
     report_skipped(name, alike, int(defined.sum()))
     kept = contrast.with_pairs(pair for pair in measured if pair.id not in alike)
-    return LayerSweep(kept, kl[defined, 0], kl[defined, 2:], pairs.skipped | skipped | alike, method)
+    return LayerSweep(
+        kept, kl[defined, 0], kl[defined, 2:], forks.site_table(sites), pairs.skipped | skipped | alike, method
+    )
 
 
 def commit_order(sweeps: Sequence[LayerSweep], *, seed: int = 0) -> pd.DataFrame:

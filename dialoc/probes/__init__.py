@@ -4,7 +4,7 @@ from dialoc.direction import Direction
 from dialoc.probes.codelength import Codelengths, codelengths, subspace_angles
 from dialoc.probes.curves import Curves
 from dialoc.probes.distances import Geometry, geometry
-from dialoc.probes.heads import HeadEffects, ablate_heads, head_overlap, screen_heads
+from dialoc.probes.heads import HeadEffects, ablate_heads, head_means, head_overlap, screen_heads
 from dialoc.probes.lens import logit_lens
 from dialoc.probes.linear import direction, linear_probe, transfer
 from dialoc.probes.similarity import cka, cosine
@@ -24,6 +24,7 @@ __all__ = [
     "direction",
     "fit_variational_probe",
     "geometry",
+    "head_means",
     "head_overlap",
     "linear_probe",
     "logit_lens",

@@ -7,6 +7,8 @@ from typing import Literal
 
 import numpy as np
 import pandas as pd
+import torch
+from jaxtyping import Float
 from scipy.stats import false_discovery_control, hypergeom, ttest_1samp
 from torch import Tensor
 
@@ -141,18 +143,9 @@ def ablate_heads(
     return probing.exact(heads, _means(probing, ablation, protocol), pairs.skipped)
 
 
-def halves(contrasts: Sequence[Contrast], seed: int) -> list[tuple[Contrast, Contrast]]:
-    """Each contrast in two. A sentence falls in the same half in every contrast."""
-    groups = iter(linked_groups([(pair.text_a, pair.text_b) for contrast in contrasts for pair in contrast]))
-    random, half_of = np.random.default_rng(seed), dict[int, int]()
-    split = []
-    for contrast in contrasts:
-        own = [next(groups) for _ in contrast]
-        fresh = random.permutation(sorted(set(own) - set(half_of)))
-        half_of |= {group: number % 2 for number, group in enumerate(fresh)}
-        first, second = ([p for p, g in zip(contrast, own, strict=True) if half_of[g] == half] for half in (0, 1))
-        split.append((contrast.with_pairs(first), contrast.with_pairs(second)))
-    return split
+def head_means(model: HookedModel, contrast: Contrast) -> Float[Tensor, "layer head d_head"]:
+    """Each head's mean output over both sides, first tokens aside: the `mean` of `hooks.ablate_head`."""
+    return torch.stack([mean.cpu() for mean in Ablator(model, tokenize_pairs(model, contrast), "paper").head_means])
 
 
 def screen_heads(
@@ -176,7 +169,7 @@ def screen_heads(
     check_positive(top=top)
     heads = _heads_of(model, layers)
     if held_out is None:
-        ((contrast, held_out),) = halves([contrast], seed)
+        contrast, held_out = contrast.split(0.5, seed=seed)
     if min(len(contrast), len(held_out)) < 5:
         raise DialocError(f"The screen needs 5 pairs in each half for its folds; {contrast.name} has too few pairs.")
     chosen_on, tested_on = (tokenize_pairs(model, part, max_tokens) for part in (contrast, held_out))

@@ -29,7 +29,12 @@ INCIDENTAL = frozenset(
 
 def labelled(runs: Sequence[Run]) -> dict[str, Run]:
     """Runs by model name, with the folder added where a model stands twice."""
-    kinds = sorted({run.experiment for run in runs})
+    kinds = sorted(
+        {
+            " ".join([run.experiment, *(run.settings[n] for n in ("at", "component") if n in run.settings)])
+            for run in runs
+        }
+    )
     if len(kinds) > 1 or kinds == ["compare"]:
         raise DialocError(f"Compare runs of one experiment. These are: {', '.join(kinds)}.")
     runs = list({run.path.resolve(): run for run in runs}.values())

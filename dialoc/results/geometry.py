@@ -6,13 +6,9 @@ import pandas as pd
 
 from dialoc.results import drawing
 from dialoc.results.runs import Run
-from dialoc.results.views import stacked, with_interval
+from dialoc.results.views import measure_of, stacked, with_interval
 
 MEASURES = {"l2": "L2 distance", "cosine_distance": "Cosine distance"}
-
-
-def _measure(rows: pd.DataFrame, measure: str) -> pd.DataFrame:
-    return rows.rename(columns={measure: "value", f"{measure}_low": "low", f"{measure}_high": "high"})
 
 
 def _draw_codelengths(run: Run, colour: dict[str, str]) -> None:
@@ -44,7 +40,7 @@ def draw(run: Run) -> None:
     with drawing.panels(run, "distances", f"Distance from {anchor} in {run.model_name}", 2, height=3.4) as panels:
         for axes, (measure, label) in zip(panels, MEASURES.items(), strict=True):
             for variety, rows in distances.groupby("variety", sort=False):
-                drawing.curve(axes, _measure(rows, measure), "layer", "value", color=colour[variety])
+                drawing.curve(axes, measure_of(rows, measure), "layer", "value", color=colour[variety])
             axes.plot(distances.groupby("layer")[f"{measure}_mismatched"].mean(), ":", color=drawing.GREY)
             axes.set(xlabel="Layer", ylabel=label)
         drawing.legend(panels[0], {v: c for v, c in colour.items() if v != anchor}, {"mismatched sentences": ":"})
@@ -69,7 +65,7 @@ def draw(run: Run) -> None:
 
 def _middle(run: Run) -> pd.DataFrame:
     distances = run.table("distances")
-    return _measure(distances[distances["layer"] == distances["layer"].max() // 2], "cosine_distance")
+    return measure_of(distances[distances["layer"] == distances["layer"].max() // 2], "cosine_distance")
 
 
 def summary(run: Run) -> pd.DataFrame:
@@ -120,5 +116,5 @@ def findings(run: Run) -> list[str]:
 def compare(runs: Mapping[str, Run], out: Run) -> None:
     table = stacked(runs, "distances")
     out.write_table("comparison", table)
-    rows = _measure(table, "cosine_distance").rename(columns={"variety": "contrast"})
+    rows = measure_of(table, "cosine_distance").rename(columns={"variety": "contrast"})
     drawing.by_layer_and_depth(out, rows, "value", "Distance from the anchor across models", "Cosine distance")

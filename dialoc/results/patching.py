@@ -71,8 +71,7 @@ def findings(run: Run) -> list[str]:
     return sentences
 
 
-def compare_curves(runs: Mapping[str, Run], out: Run, title: str, value: str) -> None:
-    curves = stacked(runs, "curves")
+def compare_curves(runs: Mapping[str, Run], out: Run, title: str, curves: pd.DataFrame, value: str) -> None:
     commits = stacked(runs, "commit_layers")
     leading = ["model", "contrast", "threshold", "layer", "depth", "low", "high"]
     out.write_table("curves", curves)
@@ -91,4 +90,4 @@ def compare_curves(runs: Mapping[str, Run], out: Run, title: str, value: str) ->
 
 
 def compare(runs: Mapping[str, Run], out: Run) -> None:
-    compare_curves(runs, out, "Last-token patching across models", "mean")
+    compare_curves(runs, out, "Last-token patching across models", stacked(runs, "curves"), "mean")

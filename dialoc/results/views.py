@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping
 from importlib import import_module
-from typing import Protocol
+from typing import Any, Protocol
 
 import pandas as pd
 
 from dialoc.errors import check_choice
 from dialoc.results.runs import Run
 
-EXPERIMENTS = ("patching", "probes", "heads", "geometry", "decoupling", "evaluate", "compare")
+EXPERIMENTS = ("patching", "probes", "heads", "geometry", "decoupling", "evaluate", "steering", "sae", "compare")
 
 
 class View(Protocol):
@@ -29,7 +29,10 @@ class View(Protocol):
 
 def view_of(run: Run) -> View:
     check_choice("kind of run", run.experiment, EXPERIMENTS)
-    return import_module(f"dialoc.results.{run.experiment}")  # type: ignore[return-value]
+    name = run.experiment
+    if name == "patching" and (run.settings["at"], run.settings["component"]) != ("last", "resid"):
+        name = "patching_map" if run.settings["at"] == "positions" else "patching_sites"
+    return import_module(f"dialoc.results.{name}")  # type: ignore[return-value]
 
 
 def stacked(runs: Mapping[str, Run], name: str) -> pd.DataFrame:
@@ -48,6 +51,12 @@ def stacked(runs: Mapping[str, Run], name: str) -> pd.DataFrame:
 def layer_with_interval(row: pd.Series) -> str:
     layer, low, high = ("never" if pd.isna(row[key]) else int(row[key]) for key in ("layer", "low", "high"))
     return f"{layer} ({low} to {high})"
+
+
+def measure_of(rows: Any, measure: str) -> Any:
+    """A table or row in which `measure` and its bounds are called `value`, `low` and `high`."""
+    names = {measure: "value", f"{measure}_low": "low", f"{measure}_high": "high"}
+    return rows.rename(names, axis=rows.ndim - 1)
 
 
 def with_interval(row: pd.Series, digits: int = 2) -> str:

@@ -1,7 +1,4 @@
 import copy
-import json
-import subprocess
-import sys
 from dataclasses import replace
 from pathlib import Path
 

@@ -1,6 +1,7 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
@@ -133,7 +134,14 @@ def test_the_null_patches_from_another_sentence_with_the_same_ending():
 
 def made_up(name, transfer, baseline):
     contrast = Contrast(name, [Pair(f"a{n}", "b") for n in range(len(baseline))])
-    return LayerSweep(contrast, np.array(baseline), (1 - np.array(transfer)) * np.array(baseline)[:, None], {}, "forks")
+    return LayerSweep(
+        contrast,
+        np.array(baseline),
+        (1 - np.array(transfer)) * np.array(baseline)[:, None],
+        pd.DataFrame({"layer": range(len(transfer[0]))}),
+        {},
+        "forks",
+    )
 
 
 def test_curves_and_commit_layers_on_known_numbers():

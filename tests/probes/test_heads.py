@@ -9,10 +9,11 @@ from sklearn.model_selection import StratifiedKFold, cross_val_score
 
 import dialoc
 from dialoc import DialocError, probes
+from dialoc.contrasts.holdout import hold_out
 from dialoc.models.pairs import tokenize_pairs
 from dialoc.models.points import point
 from dialoc.probes.ablation import Ablator
-from dialoc.probes.heads import HeadEffects, halves
+from dialoc.probes.heads import HeadEffects
 from tests.support import BACKENDS, plain_activations, plain_logits, plain_model, tokenizer, torch_hook, twins
 
 
@@ -99,7 +100,7 @@ def test_a_planted_head_is_found_by_both_methods(backend, d1):
 
 
 def test_halves_hold_a_sentence_out_of_every_contrast(d1):
-    (first, second), (third, fourth) = halves([d1[:20], dialoc.load_contrast("d2")[10:40]], 0)
+    (first, second), (third, fourth) = hold_out([d1[:20], dialoc.load_contrast("d2")[10:40]], 0.5)
     assert not set(first.texts_a + third.texts_a) & set(second.texts_a + fourth.texts_a)
     assert (len(first), len(second), len(third) + len(fourth)) == (10, 10, 30)
 

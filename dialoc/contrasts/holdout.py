@@ -1,0 +1,28 @@
+"""Holding pairs out, by sentence, across contrasts that may share sentences."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from dialoc.contrasts.corpus import linked_groups
+from dialoc.contrasts.pairs import Contrast
+from dialoc.errors import DialocError
+
+
+def hold_out(contrasts: Sequence[Contrast], share: float, seed: int = 0) -> list[tuple[Contrast, Contrast]]:
+    """Each contrast's kept and held-out pairs. A sentence or document is on one side in all of them."""
+    if not 0 < share < 1:
+        raise DialocError(f"The held-out share must lie between 0 and 1, not {share}.")
+    pairs = [pair for contrast in contrasts for pair in contrast]
+    groups = iter(linked_groups([(pair.text_a, pair.text_b) for pair in pairs], [pair.document for pair in pairs]))
+    random, held = np.random.default_rng(seed), dict[int, bool]()
+    parts = []
+    for contrast in contrasts:
+        own = [next(groups) for _ in contrast]
+        sizes, missing = np.bincount(own), round(share * len(own)) - sum(held.get(group, False) for group in own)
+        for group in random.permutation(sorted(set(own) - set(held))):
+            held[group] = bool(sizes[group] < 2 * missing)
+            missing -= sizes[group] * held[group]
+        kept, out = ([p for p, g in zip(contrast, own, strict=True) if held[g] == side] for side in (False, True))
+        parts.append((contrast.with_pairs(kept), contrast.with_pairs(out)))
+    return parts

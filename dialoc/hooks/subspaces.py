@@ -1,0 +1,118 @@
+"""Hooks that act along a direction or within a subspace. They compute in float32."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from concept_erasure import LeaceEraser
+from jaxtyping import Float, Int
+from torch import Tensor
+
+from dialoc.direction import Direction, orthonormal
+from dialoc.errors import DialocError
+from dialoc.hooks.edits import values_for
+from dialoc.hooks.selection import Layers, Positions, at, layout_of, ranks
+from dialoc.models.hooked import Hook
+
+Subspace = Direction | Sequence[Direction] | Float[Tensor, "d_model ..."]
+
+
+def rewrite(
+    change: Callable[[Float[Tensor, "slot width"], Int[Tensor, " slot"], Any], Tensor],
+    what: str,
+    width: int,
+    layer: Layers,
+    positions: Positions,
+    component: str,
+) -> Hook:
+    """A hook that replaces the selected activations `x` with `change(x, their ranks, hook)`."""
+
+    def apply(activation: Tensor, hook: Any) -> Tensor:
+        if activation.shape[2:] != (width,):
+            raise DialocError(
+                f"The {what} has width {width}, but an activation at {hook.name} has shape "
+                f"{tuple(activation.shape[2:])}. Is it from another model?"
+            )
+        rank = ranks(layout_of(activation, hook), positions)
+        changed, chosen = activation.clone(), rank >= 0
+        changed[chosen] = change(activation[chosen].float(), rank[chosen], hook).to(activation.dtype)
+        return changed
+
+    return at(layer, component, apply)
+
+
+def _columns(subspace: Subspace) -> Tensor:
+    if isinstance(subspace, Tensor):
+        return subspace
+    return subspace.vector if isinstance(subspace, Direction) else torch.stack([d.vector for d in subspace], dim=1)
+
+
+def _layers(layer: Layers | None, subspace: Subspace) -> Layers:
+    if layer is not None:
+        return layer
+    if not isinstance(subspace, Direction):
+        raise DialocError("Say which layer the hook is for: only a `Direction` knows its own.")
+    return subspace.layer
+
+
+def steer(
+    direction: Direction | Float[Tensor, " d_model"],
+    layer: Layers | None = None,
+    strength: float = 1.0,
+    *,
+    positions: Positions = "all",
+    component: str = "resid",
+) -> Hook:
+    """Adds `strength` times the direction, by default at the layer where it was found."""
+    vector = _columns(direction)
+    if vector.ndim != 1:
+        raise DialocError(f"Steering takes one vector, not a tensor of shape {tuple(vector.shape)}.")
+    where = _layers(layer, direction), positions, component
+    return rewrite(lambda x, *_: x + strength * vector.to(x), "direction", len(vector), *where)
+
+
+def interchange(
+    values: Tensor,
+    subspace: Subspace,
+    layer: Layers | None = None,
+    *,
+    positions: Positions = "last",
+    component: str = "resid",
+) -> Hook:
+    """Takes the part of the activation that lies in `subspace` from `values`, and keeps the rest.
+
+    `subspace` is a direction, a list of them, or a matrix's columns. `values` is as for `patch`.
+    """
+    basis = orthonormal(_columns(subspace))
+
+    def change(x: Tensor, rank: Tensor, hook: Any) -> Tensor:
+        source = values_for(values.to(x), rank, x.shape[1:], positions, hook.name)
+        return x + (source - x) @ basis.to(x) @ basis.to(x).T
+
+    return rewrite(change, "direction", len(basis), _layers(layer, subspace), positions, component)
+
+
+def project_out(
+    subspace: Subspace, layer: Layers | None = None, *, positions: Positions = "all", component: str = "resid"
+) -> Hook:
+    """Removes the part of the activation that lies along a direction, or in the span of several."""
+    return interchange(torch.zeros(()), subspace, layer, positions=positions, component=component)
+
+
+def fit_eraser(activations: Float[Tensor, "example d_model"], labels: Int[Tensor, " example"]) -> LeaceEraser:
+    """LEACE: the least change after which no linear classifier can tell these examples' labels apart."""
+    distinct, classes = torch.as_tensor(labels).unique(return_inverse=True)
+    if activations.ndim != 2 or len(activations) != len(classes) or len(distinct) < 2:
+        raise DialocError("An eraser is fitted on [example, d_model] activations, each with one of several labels.")
+    # The library's default tolerance would leave a weak signal, such as a close variety's, in place.
+    return LeaceEraser.fit(
+        activations.double().cpu(), torch.nn.functional.one_hot(classes).double().cpu(), svd_tol=1e-6
+    )
+
+
+def erase(eraser: LeaceEraser, layer: Layers, *, positions: Positions = "all", component: str = "resid") -> Hook:
+    """Applies an eraser from `fit_eraser`, or any of concept-erasure's `LeaceEraser`s."""
+    left, right = eraser.proj_left.float(), eraser.proj_right.float()
+    centre = torch.zeros(()) if eraser.bias is None else eraser.bias.float()
+    where = layer, positions, component
+    return rewrite(lambda x, *_: x - (x - centre.to(x)) @ right.to(x).T @ left.to(x).T, "eraser", len(left), *where)

@@ -1,0 +1,140 @@
+"""Patching where the text must choose between two forms of a word, such as `ikke` and `ikkje`."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+from torch import Tensor
+
+from dialoc import stats
+from dialoc.contrasts import Contrast
+from dialoc.errors import DialocError
+from dialoc.models.hooked import HookedModel
+from dialoc.models.pairs import MAX_TOKENS, tokenize_pairs
+from dialoc.patching import forks
+from dialoc.patching.alignment import DecisionPoint, decision_points
+from dialoc.patching.curves import THRESHOLDS, commit_table
+
+EVERY_WORD = "(all)"
+
+
+@dataclass(frozen=True)
+class DecisionSweep:
+    """`m` is the logit of b's next token minus that of a's."""
+
+    contrast: str
+    points: pd.DataFrame  # pair_id, word_a, word_b, m_a, m_b
+    m_patched: Float[np.ndarray, "point site"]
+    sites: pd.DataFrame  # layer, and head for the head component
+    passed_over: dict[str, int]  # differing words that give no decision point, by reason
+    skipped: dict[str, str]
+    method: str
+
+    def to_frame(self) -> pd.DataFrame:
+        points = self.points.reset_index(names="point")
+        table = points.merge(self.sites, how="cross").assign(contrast=self.contrast, m_patched=self.m_patched.ravel())
+        return table[["contrast", *points, *self.sites, "m_patched"]]
+
+    def _groups(self, fewest: int) -> dict[str, np.ndarray]:
+        words = (self.points["word_a"] + " / " + self.points["word_b"]).str.lower()
+        sentences = self.points["pair_id"].groupby(words).nunique().sort_values(ascending=False, kind="stable")
+        frequent = {name: (words == name).to_numpy() for name in sentences.index[sentences >= fewest]}
+        return {EVERY_WORD: np.ones(len(words), dtype=bool), **frequent}
+
+    def _curve(self, rows: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
+        """The pooled ratio, and the same for each resample of sentences."""
+        points = self.points[rows]
+        moved, gaps = self.m_patched[rows] - points[["m_a"]].to_numpy(), (points["m_b"] - points["m_a"]).to_numpy()
+        weights = stats.resample_weights(points["pair_id"].tolist(), seed)
+        return moved.sum(axis=0) / gaps.sum(), weights @ moved / (weights @ gaps)[:, None]
+
+    def curves(self, *, fewest: int = 5, seed: int = 0) -> pd.DataFrame:
+        """`sum(m_patched - m_a) / sum(m_b - m_a)`: overall, and for each word pair in `fewest` sentences."""
+        frames = []
+        for words, rows in self._groups(fewest).items():
+            curve, resampled = self._curve(rows, seed)
+            low, high = stats.interval(resampled)
+            frames.append(self.sites.assign(contrast=self.contrast, words=words, transfer=curve, low=low, high=high))
+        return pd.concat(frames, ignore_index=True)[["contrast", "words", *self.sites, "transfer", "low", "high"]]
+
+    def preferences(self, *, fewest: int = 5, seed: int = 0) -> pd.DataFrame:
+        """The share of points with `m_b > m_a`, and the mean gap. Near one half, the curve means nothing."""
+        found = []
+        for words, rows in self._groups(fewest).items():
+            points = self.points[rows]
+            gaps = (points["m_b"] - points["m_a"]).to_numpy()
+            values = np.stack([gaps > 0, gaps], axis=1)
+            low, high = stats.interval(
+                stats.weighted_mean(values, stats.resample_weights(points["pair_id"].tolist(), seed))
+            )
+            share, gap = zip(values.mean(axis=0), low, high, strict=True)
+            found.append((self.contrast, words, len(points), *share, *gap))
+        return pd.DataFrame(
+            found, columns=["contrast", "words", "points", "share", "low", "high", "gap", "gap_low", "gap_high"]
+        )
+
+    def commit_layers(self, thresholds: Sequence[float] = THRESHOLDS, *, seed: int = 0) -> pd.DataFrame:
+        forks.check_whole_layers(self.sites)
+        table = commit_table(*self._curve(np.ones(len(self.points), dtype=bool), seed), thresholds)
+        return table.assign(contrast=self.contrast)[["contrast", *table]]
+
+
+def _null_contexts(points: Sequence[DecisionPoint], seed: int) -> dict[int, list[int]]:
+    """For each point that has one, side a's context for the same choice in another sentence."""
+    by_choice = defaultdict(list)
+    for point in points:
+        by_choice[point.token_a, point.token_b].append(point)
+    random, contexts = np.random.default_rng(seed), {}
+    for index, point in enumerate(points):
+        if others := [other for other in by_choice[point.token_a, point.token_b] if other.pair != point.pair]:
+            contexts[index] = others[random.integers(len(others))].context_a
+    return contexts
+
+
+def decision_sweep(
+    model: HookedModel,
+    contrast: Contrast,
+    *,
+    component: str = "resid",
+    reverse: bool = False,
+    null: bool = False,
+    seed: int = 0,
+    max_tokens: int = MAX_TOKENS,
+) -> DecisionSweep:
+    """Cuts both sides just before a word's two forms part, and patches a's last token from b's.
+
+    Only words whose preceding text already differs count: there the context can tell which form is due.
+    With `null`, the patch comes from side a of another sentence that faces the same choice. It changes the
+    context and not the variety, so its curve should stay near 0.
+    """
+    pairs = tokenize_pairs(model, contrast.swapped() if reverse else contrast, max_tokens)
+    points, passed_over = decision_points(model.tokenizer, pairs.contrast)
+    if not points:
+        reasons = "; ".join(f"{count} where {reason}" for reason, count in passed_over.items())
+        raise DialocError(
+            f"{contrast.name} has no decision point. That takes pairs that align word by word and differ in two "
+            f"places or more. Of its differing words: {reasons or 'none'}."
+        )
+
+    def measured(sources: dict[int, list[int]], sites: Sequence[forks.Site], label: str) -> tuple[np.ndarray, str]:
+        chosen = [points[index] for index in sources]
+
+        def margin(case: int, logits: Tensor, _: Tensor) -> Tensor:
+            return logits[:, chosen[case].token_b] - logits[:, chosen[case].token_a]
+
+        cases = [(point.context_a, source) for point, source in zip(chosen, sources.values(), strict=True)]
+        return forks.sweep(model, cases, sites, margin, f"Patching the decisions of {contrast.name}{label}")
+
+    sites = forks.sites_of(model, component)
+    sources = _null_contexts(points, seed) if null else {index: point.context_b for index, point in enumerate(points)}
+    if not sources:
+        raise DialocError(f"{contrast.name} has no null: no choice between two words comes up in two sentences.")
+    m, method = measured(sources, sites, " (null)" if null else "")
+    if null:  # the scale is still the gap to the real side b
+        m[:, 1] = measured({index: points[index].context_b for index in sources}, sites[-1:], " (scale)")[0][:, 1]
+    names = [(pairs.contrast[points[index].pair].id, points[index].word_a, points[index].word_b) for index in sources]
+    table = pd.DataFrame(names, columns=["pair_id", "word_a", "word_b"]).assign(m_a=m[:, 0], m_b=m[:, 1])
+    return DecisionSweep(contrast.name, table, m[:, 2:], forks.site_table(sites), passed_over, pairs.skipped, method)

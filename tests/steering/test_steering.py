@@ -1,0 +1,53 @@
+import numpy as np
+import pytest
+import torch
+
+import dialoc
+from dialoc import DialocError, probes, steering
+from dialoc.results import load_run
+from tests.support import command, downloaded, plain_logits, refused, tokenizer, torch_hook, twins
+
+
+def test_the_measures_equal_plain_pytorch_and_strength_zero_is_no_steering(d1):
+    model, plain = twins()
+    train, test = d1[:24].split()
+    result = steering.sweep(model, train, test, layers=[1], strengths=[0, 2], max_new_tokens=3)
+    table, vector = (
+        result.table.set_index(["direction", "strength"]),
+        probes.direction(dialoc.capture(model, train), 1).vector,
+    )
+
+    def losses(text):
+        ids = tokenizer()(text)["input_ids"]
+        return -plain_logits(plain, ids)[:-1].log_softmax(-1)[range(len(ids) - 1), ids[1:]]
+
+    with torch_hook(plain, 1, "resid", lambda x: x.add_(2 * vector)):
+        a, b = ([losses(text) for text in texts] for texts in (test.texts_a, test.texts_b))
+    row = table.loc["variety", 2]
+    assert row["preference"] == pytest.approx(
+        np.mean([x.mean() - y.mean() for x, y in zip(a, b, strict=True)]), abs=1e-4
+    )
+    assert row["perplexity"] == pytest.approx(float(torch.cat(a + b).mean().exp()), rel=1e-3)
+    assert table.loc["variety", 0][["preference_shift", "perplexity_ratio", "lead_p"]].tolist() == [0, 1, 1]
+    with pytest.raises(DialocError, match="in both the training and the test pairs"):
+        steering.sweep(model, d1[:10], d1[5:15])
+
+
+def test_a_real_model_is_steered_to_english_more_than_by_a_random_direction():
+    downloaded("distilgpt2")
+    parts = dialoc.load_contrast("d2")[:40].split()
+    table = steering.sweep(
+        dialoc.load_model("distilgpt2"), *parts, layers=[3], strengths=[1], max_new_tokens=8, erase=False
+    ).table
+    plain, steered, random = (row for _, row in table.iterrows())
+    assert steered["lead_low"] > 0 and steered["target_rate"] > max(plain["target_rate"], random["target_rate"])
+
+
+def test_the_command_saves_samples_and_directions(tiny, other_tiny, capsys):
+    flags = ["--contrast", "d1", "--limit", 20, "--layers", 1, "--strengths", 1, "--max-new-tokens", 2]
+    command("steering", "--model", tiny, other_tiny, *flags, "--out", "run")
+    run = load_run("run/tiny")
+    assert run.table("steering")["direction"].tolist() == ["none", "variety", "random", "erased", "erased-random"]
+    assert len(run.table("samples")) == 5 * 8
+    assert probes.Direction.load("run/tiny/directions/d1-layer-1.safetensors").layer == 1
+    assert "at least 5 pairs" in refused(capsys, "steering", "--model", tiny, "--limit", 8)
