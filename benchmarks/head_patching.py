@@ -51,7 +51,7 @@ def main(settings: Settings) -> None:
     rerun = np.mean(seconds) * sweep.transfer.size
     print(f"{settings.model}, float32, {len(sweep.contrast)} pairs of {contrast.name}; {describe(stock)}")
     print(
-        f"{len(sweep.sites)} heads: forks {ours:.1f} s, rerun {rerun:.0f} s, {rerun / ours:.0f}x; largest gap {max(gaps):.0e}"
+        f"{len(sweep.sites)} heads: forks {ours:.1f} s, rerun {rerun:.0f} s, {rerun / ours:.0f}x; gap {max(gaps):.0e}"
     )
 
 

@@ -67,9 +67,7 @@ def main(settings: Settings) -> None:
     print(f"the same from the store: {timed(dialoc.capture, model, many)[0]:.1f} s")
     large = ours + timed(all_probes, model, acts)[0]
     small = timed(lambda: all_probes(model, dialoc.capture(model, tenth, store=False)))[0]
-    print(
-        f"capture and P1 to P4: {small:.1f} s for {len(tenth)} pairs, {large:.1f} s for {len(many)}; {large / small:.1f}x"
-    )
+    print(f"capture, P1-P4: {small:.1f} s for {len(tenth)} pairs, {large:.1f} s for {len(many)}; {large / small:.1f}x")
 
     pairs, others = whole[: settings.pairs], whole[settings.pairs : 2 * settings.pairs]
     sentences, count = model.tokenize(pairs.texts_a + pairs.texts_b), model.n_layers * model.n_heads

@@ -16,6 +16,8 @@ COMMANDS = {
     "store": "list or clear stored activations",
     "contrasts": "build, import and audit contrast sets",
     "compare": "put runs side by side",
+    "study": "run a grid of models, contrasts and analyses from one file",
+    "report": "write runs up as one HTML page",
 }
 
 

@@ -14,6 +14,9 @@ class Runner:
     def track(self, label: str, items: Sequence[T]) -> Iterable[T]:
         return items
 
+    def share(self, label: str, find: Callable[[], Sequence[T]]) -> Iterable[T]:
+        return self.track(label, find())
+
     def steps(self, label: str, items: Sequence[T], compute: Callable[[T], Step], key: object) -> Iterator[Step]:
         return map(compute, self.track(label, items))
 
@@ -32,6 +35,11 @@ def using(runner: Runner) -> Iterator[None]:
 
 def track(label: str, items: Sequence[T]) -> Iterable[T]:
     return (_runner.get() or Runner()).track(label, items)
+
+
+def share(label: str, find: Callable[[], Sequence[T]]) -> Iterable[T]:
+    """This process's part of work whose results go to a shared disk. When the loop ends, all of it is done."""
+    return (_runner.get() or Runner()).share(label, find)
 
 
 def steps(label: str, items: Sequence[T], compute: Callable[[T], Step], *, key: object) -> Iterator[Step]:

@@ -7,7 +7,7 @@ from jaxtyping import Bool, Float
 from torch import Tensor
 
 from dialoc.activations import pooling
-from dialoc.activations.capturing import Capturer
+from dialoc.activations.capturer import Capturer
 from dialoc.models.hooked import HookedModel
 
 _TEXTS_AT_ONCE = 2000

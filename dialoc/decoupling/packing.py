@@ -1,5 +1,6 @@
 """A batch of examples without padding, in which a prompt's shared beginning is computed once."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from os.path import commonprefix
@@ -12,7 +13,7 @@ from torch import Tensor
 from dialoc.decoupling.tasks import Example
 from dialoc.models.architecture import Architecture
 
-_ROW_TOKENS = 512  # attention's cost grows with the square of a row
+_ROW_TOKENS = 768  # attention's cost grows with the square of a row
 
 
 @dataclass(frozen=True)
@@ -37,21 +38,29 @@ def penalised_count(example: Example, tokens: str) -> int:
     return len(example.answer) + {"all": len(example.prompt), "not-first": len(example.prompt) - 1, "target": 0}[tokens]
 
 
-def pack(examples: Sequence[Example], *, share: bool) -> Packed:
+def _lay_out(examples: Sequence[Example], full: float) -> tuple[list[list[int]], list[tuple[int, list[int], Example]]]:
+    """Rows of tokens, each closed once it holds `full`; and each example's row, and the slot of each of its tokens."""
     rows: list[list[int]] = []
-    paths: list[tuple[int, list[int], Example]] = []  # an example's row, and the slot of each of its tokens
+    paths: list[tuple[int, list[int], Example]] = []
     for example in sorted(examples, key=lambda example: example.prompt):
         tokens = example.prompt + example.answer
         shared: list[int] = []
-        if share and paths:
+        if rows and len(rows[-1]) < full:
             shared = paths[-1][1][: len(commonprefix([paths[-1][2].prompt, example.prompt]))]  # type: ignore[type-var]
-        if not (share and rows and len(rows[-1]) + len(tokens) - len(shared) <= _ROW_TOKENS):
+        else:
             rows.append([])
-            shared = []
         start = len(rows[-1])
         rows[-1] += tokens[len(shared) :]
         paths.append((len(rows) - 1, [*shared, *range(start, len(rows[-1]))], example))
+    return rows, paths
 
+
+def pack(examples: Sequence[Example], *, share: bool) -> Packed:
+    rows, paths = _lay_out(examples, math.inf if share else 0)
+    if share and (total := len(rows[0])) > _ROW_TOKENS:
+        # Rows of equal length, since all are padded to the longest. The margin is for each row's own prefix.
+        margin = min(len(example.prompt) for example in examples)
+        rows, paths = _lay_out(examples, total / math.ceil(total / _ROW_TOKENS) + margin)
     width = max(map(len, rows))
     ids = torch.tensor([row + [0] * (width - len(row)) for row in rows])
     positions, counts, answer_counts = torch.zeros_like(ids), torch.zeros(ids.shape), torch.zeros(ids.shape)

@@ -1,5 +1,6 @@
 """`dialoc compare`"""
 
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -46,6 +47,7 @@ def compare_runs(compared: Sequence["Run"], out: Path | None, *, overwrite: bool
         "key": key,
         "settings": {"runs": [str(run.path) for run in compared]},
         "model": {"name": ", ".join(by_label)},
+        "command": shlex.join(["dialoc", "compare", *(str(run.path) for run in compared)]),
         "compared": compared[0].experiment,
         "differences": differences(by_label),
     }

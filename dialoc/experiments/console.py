@@ -34,18 +34,16 @@ class _Notices(logging.Handler):
 
 
 def show_table(frame: "pd.DataFrame") -> None:
+    from dialoc.results.cells import numeric_columns, text_rows
+
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    for name in frame:
-        table.add_column(str(name), justify="right" if frame[name].dtype.kind in "iuf" else "left")
-    for row in frame.astype(object).where(frame.notna(), "").itertuples(index=False):
-        table.add_row(*(f"{cell:.3g}" if isinstance(cell, float) and abs(cell) < 999 else _plain(cell) for cell in row))
+    for name, numeric in zip(frame, numeric_columns(frame), strict=True):
+        table.add_column(str(name), justify="right" if numeric else "left")
+    for row in text_rows(frame):
+        table.add_row(*row)
     # As wide as it needs: squeezing would cut digits off.
     width = out.measure(table, options=out.options.update_width(1000)).maximum
     Console(**_PLAIN, width=width).print(table)
-
-
-def _plain(cell: object) -> str:
-    return f"{cell:,.0f}" if isinstance(cell, float) else str(cell)
 
 
 def explain(error: BaseException) -> str | None:

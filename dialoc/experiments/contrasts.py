@@ -221,7 +221,7 @@ class Audit:
             files.write_json(self.out, {"format_version": 1, "contrasts": found})
 
 
-_BUILDERS = {
+BUILDERS = {
     "apertium": Apertium,
     "paraphrase": Paraphrase,
     "parallel": Parallel,
@@ -241,8 +241,8 @@ def main(arguments: list[str] | None = None) -> None:
     purposes = {"build": "Builds a contrast from a source."} | {name: each.__doc__ for name, each in commands.items()}
     name, rest = choose("dialoc contrasts", purposes, arguments)
     if name == "build":
-        kind, rest = choose("dialoc contrasts build", {k: str(v.__doc__) for k, v in _BUILDERS.items()}, rest)
-        console.execute(f"contrasts build {kind}", _BUILDERS[kind], _run, rest)
+        kind, rest = choose("dialoc contrasts build", {k: str(v.__doc__) for k, v in BUILDERS.items()}, rest)
+        console.execute(f"contrasts build {kind}", BUILDERS[kind], _run, rest)
     else:
         console.execute(f"contrasts {name}", commands[name], _run, rest)
 

@@ -151,6 +151,8 @@ def prepare(settings: Settings) -> "Experiment":
 
     for recipe, seed in product(_recipes(settings).values(), settings.seeds):
         replace(recipe, seed=seed)  # a recipe checks itself
+    if settings.remote or settings.device_map:
+        raise DialocError("Fine-tuning takes neither --remote nor --device-map. For several GPUs, use a launcher.")
     if settings.dtype == "float16":
         raise DialocError("Weights in float16 cannot be trained. Use --precision float16, which keeps them in float32.")
     if settings.device.startswith("cuda:") and settings.device != "cuda:0" and ranks.count() == 1:

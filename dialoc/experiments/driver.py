@@ -4,17 +4,18 @@ import gc
 import json
 import logging
 import platform
+import shlex
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dialoc import files, ranks, work
-from dialoc.contrasts import Contrast, load_contrast
+from dialoc.contrasts import Contrast, Corpus, audit, load_contrast
 from dialoc.errors import DialocError
 from dialoc.experiments import compare, console
 from dialoc.experiments.progress import ProgressRunner
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from dialoc.models import HookedModel
     from dialoc.models.sources import ModelSource
 
+_AUDITED_ROWS = 1000
 _LIBRARIES = ("dialoc", "torch", "transformers", "transformer-lens", "nnsight", "numpy", "scikit-learn")
 
 
@@ -60,8 +62,17 @@ def check_enough(contrasts: Sequence[Contrast], fewest: int, purpose: str) -> No
             raise DialocError(f"{purpose} needs at least {fewest} pairs, and {contrast.name} has {usable}.")
 
 
-def described(*datasets: Any) -> dict[str, dict[str, Any]]:
-    return {d.name: {"sha256": d.digest(), "rows": len(d), "provenance": dict(d.provenance)} for d in datasets}
+def described(*datasets: Contrast | Corpus) -> dict[str, dict[str, Any]]:
+    """What a run records of its data: its hash and provenance, and the audit of its first rows."""
+    found = {}
+    for data in datasets:
+        found[data.name] = {"sha256": data.digest(), "rows": len(data), "provenance": dict(data.provenance)}
+        if isinstance(data, Contrast):
+            found[data.name]["languages"], contrasts = [data[0].lang_a, data[0].lang_b], [data]
+        else:
+            contrasts = [data.contrast(data.dominant, name) for name in data.columns if name != data.dominant]
+        found[data.name]["audit"] = [line for each in contrasts for line in audit(each[:_AUDITED_ROWS]).findings()]
+    return found
 
 
 _in_memory: dict[tuple[Any, ...], "HookedModel"] = {}
@@ -79,14 +90,8 @@ def model_for(source: "ModelSource", settings: ModelSettings) -> "HookedModel":
     """Loads the model, unless it is the one in memory. There is never more than one."""
     from dialoc.models.loading import open_source
 
-    key = (
-        source.location,
-        source.revision,
-        source.dtype,
-        source.device,
-        settings.backend,
-        settings.batch_tokens,
-    )
+    place = (source.device, source.device_map, source.remote)
+    key = (source.location, source.revision, source.dtype, place, settings.backend, settings.batch_tokens)
     if key not in _in_memory:
         release_model()
         _in_memory[key] = open_source(source, settings.backend, settings.batch_tokens)
@@ -98,36 +103,37 @@ class Job:
     """One experiment on one model."""
 
     experiment: Experiment
+    model: str  # as the user named it
     source: "ModelSource"
     path: Path
     key: str
     finished: Run | None
 
 
-def plan(experiment: Experiment) -> list[Job]:
+def plan(experiment: Experiment, root: Path = Path("runs")) -> list[Job]:
     """A job for each model. All that can be refused without weights is refused here."""
     from dialoc.models.sources import resolve
 
     settings, jobs = experiment.settings, []
     options = {
-        "device": settings.device,
-        "dtype": settings.dtype,
-        "trust_remote_code": settings.trust_remote_code,
+        name: getattr(settings, name) for name in ("device", "dtype", "trust_remote_code", "device_map", "remote")
     }
     sources = [resolve(name, **options) for name in dict.fromkeys(settings.model)]  # type: ignore[arg-type]
     decisive = {name: value for name, value in asdict(settings).items() if name not in INCIDENTAL}
     hashes = [[name, data["sha256"]] for name, data in experiment.data.items()]
-    for source in sources:
+    for name, source in zip(dict.fromkeys(settings.model), sources, strict=True):
         experiment.check(source)
         key = files.digest([experiment.name, decisive, hashes, source.revision, source.dtype])
         if settings.out is None:
-            path = Path("runs", source.name, f"{experiment.name}-{key[:8]}")
+            path = Path(root, source.name, f"{experiment.name}-{key[:8]}")
         elif len(sources) == 1:
             path = settings.out
         else:
             unique = sum(other.name == source.name for other in sources) == 1
             path = settings.out / (source.name if unique else f"{source.name}-{key[:8]}")
-        jobs.append(Job(experiment, source, path, key, runs.finished_run(path, key, overwrite=settings.overwrite)))
+        jobs.append(
+            Job(experiment, name, source, path, key, runs.finished_run(path, key, overwrite=settings.overwrite))
+        )
     return jobs
 
 
@@ -146,12 +152,25 @@ def _recording_warnings(run: Run) -> Iterator[None]:
         logger.removeHandler(recorder)
 
 
+def _command(job: Job) -> str:
+    """The shell command that repeats the run."""
+    settings, words = job.experiment.settings, ["dialoc", job.experiment.name]
+    values = asdict(settings) | {"model": job.model, "dtype": job.source.dtype}
+    for own in fields(settings):
+        value = values[own.name]
+        if value != own.default and own.name not in ("out", "overwrite"):
+            words.append(f"--{own.name.replace('_', '-')}")
+            words += [] if value is True else map(str, value if isinstance(value, tuple) else [value])
+    return shlex.join(words)
+
+
 def _new_record(job: Job) -> dict[str, Any]:
     source = job.source
     model = {"name": source.name, "id": source.location, "revision": source.revision, "dtype": source.dtype}
     return {
         "experiment": job.experiment.name,
         "key": job.key,
+        "command": _command(job),
         "settings": json.loads(json.dumps(asdict(job.experiment.settings), default=str)),
         "model": model | {"device": source.device, "n_layers": source.n_layers},
         "data": dict(job.experiment.data),
@@ -171,9 +190,10 @@ def carry_out(job: Job) -> Run:
             job.experiment.analyse(job.source, run)
         ranks.wait()
 
-    if job.finished:
+    # Looked up anew: a study may list one run twice.
+    if finished := runs.finished_run(job.path, job.key, overwrite=job.experiment.settings.overwrite):
         console.notices.print(f"{job.path} is already finished.")
-        return job.finished
+        return finished
     ranks.wait()  # until all have looked at the folder
     if ranks.own():
         analyse(runs.Follower(*ranks.gathered(None)[0]))  # type: ignore[misc]

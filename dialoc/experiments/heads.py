@@ -43,6 +43,8 @@ def prepare(settings: Settings) -> "Experiment":
     ablation = settings.ablation or ("zero" if paper else "mean")
     settings = replace(settings, method=method, limit=settings.limit or 30 * halves, ablation=ablation)
     check_positive(top=settings.top)
+    if settings.remote and method == "screen":
+        raise DialocError("The screen needs gradients, which --remote does not give. Use --method exact.")
     if settings.heads and method == "screen":
         raise DialocError("--heads needs --method exact.")
     contrasts = driver.read_contrasts(settings.contrast, settings.limit)

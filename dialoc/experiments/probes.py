@@ -26,6 +26,8 @@ class Settings(ContrastSettings):
 def prepare(settings: Settings) -> "Experiment":
     from dialoc.experiments import driver
 
+    if settings.remote and settings.protocol == "paper":
+        raise DialocError("The paper's logit lens reads the unembedding's weights, which --remote does not load.")
     every = driver.read_contrasts(list(dict.fromkeys(settings.contrast + settings.transfer_to)), settings.limit)
     by_name = dict(zip(dict.fromkeys(settings.contrast + settings.transfer_to), every, strict=True))
     driver.check_enough(every, 5, "A probe with 5 folds")

@@ -19,6 +19,8 @@ _SECONDS_BETWEEN_LOG_LINES = 20
 
 
 class ProgressRunner(work.Runner):
+    """With a run's `folder`, it keeps steps there and divides them between processes. Without, it works alone."""
+
     def __init__(self, folder: Path | None = None) -> None:
         self._folder = folder
 
@@ -31,17 +33,22 @@ class ProgressRunner(work.Runner):
         with Progress(*columns, *left, console=notices, transient=True, speed_estimate_period=3600) as bar:
             yield from bar.track(items, description=label)
 
+    def share(self, label: str, find: Callable[[], Sequence[T]]) -> Iterable[T]:
+        if self._folder is None:
+            yield from super().share(label, find)
+            return
+        yield from self.track(label, ranks.from_first(find)[ranks.own() :: ranks.count()])
+        ranks.wait()
+
     def steps(self, label: str, items: Sequence[T], compute: Callable[[T], Step], key: object) -> Iterator[Step]:
         if self._folder is None:
             yield from super().steps(label, items, compute, key)
             return
         stem = files.digest([label, key])
         paths = [self._folder / f"{files.digest([stem, item])[:32]}.safetensors" for item in items]
-        missing = ranks.from_first(lambda: [index for index, path in enumerate(paths) if _kept(path) is None])
-        for index in self.track(label, missing[ranks.own() :: ranks.count()]):
+        for index in self.share(label, lambda: [n for n, path in enumerate(paths) if _kept(path) is None]):
             step = {name: np.ascontiguousarray(value) for name, value in compute(items[index]).items()}
             files.write_bytes(paths[index], save(step))
-        ranks.wait()
         yield from map(load_file, paths)
 
 

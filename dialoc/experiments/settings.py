@@ -25,6 +25,10 @@ class ModelSettings:
     """TransformerLens's bridge, or nnsight."""
     device: str = "auto"
     """cpu, cuda, cuda:N or mps."""
+    device_map: Literal["auto", "balanced", "sequential"] | None = None
+    """Spread a large model over the GPUs, then RAM and disk. It uses nnsight."""
+    remote: bool = False
+    """Run the model on NDIF, through nnsight. The key comes from NDIF_API_KEY."""
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     """auto is float32 where the weights fit comfortably, else bfloat16."""
     max_tokens: int = 512

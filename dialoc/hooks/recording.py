@@ -50,6 +50,7 @@ def record(layer: Layers, *, positions: Positions = "all", component: str = "res
         ):
             kept[call, text][position] = value
 
+    keep.keeps_values = True  # type: ignore[attr-defined]
     recording = Recording(at(layer, component, keep))
     recording._seen = seen
     return recording

@@ -80,7 +80,11 @@ def complete(
     for indices in work.track("Generating", [order[n : n + rows] for n in range(0, len(order), rows)]):
         batch = padded([prompts[index] for index in indices], indices, call=call, pad_left=True)
         ids, layout = batch.ids, replace(batch.layout, new_tokens=max(room))
-        cache = DynamicCache(config=model._model.config) if use_cache and not model.has_raw_hooks else None
+        cache = (
+            DynamicCache(config=model._model.config)
+            if use_cache and not (model.has_raw_hooks or model.remote)
+            else None
+        )
         for step in range(max(room)):
             fresh = slice(-1 if step and cache is not None else 0, None)
             inputs = {"attention_mask": layout.real.long().to(model.device)}

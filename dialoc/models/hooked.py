@@ -17,8 +17,9 @@ from dialoc.models import generation
 from dialoc.models.allocator import reuse_freed_memory
 from dialoc.models.architecture import Architecture, walk
 from dialoc.models.layout import Batch, Layout, Tokens, padded, plan_batches
-from dialoc.models.passes import LOGITS, Backend, Narrowing, Pass, Tap
+from dialoc.models.passes import LOGITS, Backend, Narrowing, Pass, Tap, as_output
 from dialoc.models.points import HookPoint, layer_of, point
+from dialoc.models.sources import Remote
 
 HookFunction = Callable[..., Tensor | None]
 Hook = tuple[str | Callable[[str], bool], HookFunction]
@@ -26,7 +27,7 @@ BackendName = Literal["lens", "nnsight"]
 READOUT_ROWS = 256  # of logits at a time: a vocabulary can be far wider than the model
 
 
-def _backend_class(name: BackendName) -> Callable[..., Backend]:
+def _backend_class(name: BackendName, remote: Remote) -> Callable[..., Backend]:
     # Imported on demand: each takes seconds, and nnsight adds `.save` to every Python object.
     if name == "lens":
         from dialoc.models.lens_backend import LensBackend
@@ -34,13 +35,13 @@ def _backend_class(name: BackendName) -> Callable[..., Backend]:
         return LensBackend
     from dialoc.models.nnsight_backend import NnsightBackend
 
-    return NnsightBackend
+    return partial(NnsightBackend, remote=remote)
 
 
-def _blocks_return_tuples(model: Any, architecture: Architecture) -> bool:
+def _blocks_return_tuples(model: Any, architecture: Architecture, device: torch.device) -> bool:
     outputs: list[Any] = []
     with walk(model, architecture.blocks)[0].register_forward_hook(lambda _, __, output: outputs.append(output)):
-        model(torch.zeros(1, 2, dtype=torch.long, device=model.device), use_cache=False)
+        model(torch.zeros(1, 2, dtype=torch.long, device=device), use_cache=False)
     return not isinstance(outputs[0], Tensor)
 
 
@@ -77,9 +78,17 @@ class HookedModel:
     """
 
     def __init__(
-        self, model: Any, tokenizer: Any, *, backend: BackendName = "lens", batch_tokens: int | None = None
+        self,
+        model: Any,
+        tokenizer: Any,
+        *,
+        backend: BackendName = "lens",
+        batch_tokens: int | None = None,
+        remote: Remote = False,
     ) -> None:
         check_choice("backend", backend, ("lens", "nnsight"))
+        if remote and backend != "nnsight":
+            raise DialocError("Only the nnsight backend runs remotely.")
         check_positive(batch_tokens=batch_tokens)
         self._model = model.eval().requires_grad_(False)
         self._architecture = Architecture.of(model)
@@ -90,15 +99,16 @@ class HookedModel:
         self.n_layers = len(self._architecture.parts)
         self.n_heads = self._architecture.n_heads
         self.d_model = self._architecture.d_model
-        self.device: torch.device = model.device
+        self.remote = remote
+        self.device: torch.device = torch.device("cpu") if model.device.type == "meta" else model.device
         self.dtype: torch.dtype = model.dtype
         self.batch_tokens = batch_tokens or (1024 if self.device.type == "cpu" else 8192)
 
         if self.device.type == "cpu":
             reuse_freed_memory()
-        tuples = _blocks_return_tuples(model, self._architecture)
-        self._backend = _backend_class(backend)(
-            model, tokenizer, self._architecture, lambda hidden: (hidden, None) if tuples else hidden
+        tuples = remote is not True and _blocks_return_tuples(model, self._architecture, self.device)
+        self._backend = _backend_class(backend, remote)(
+            model, tokenizer, self._architecture, partial(as_output, tuples)
         )
         model.requires_grad_(False)  # the bridge makes new weights of the ones that it splits
         self._points = frozenset(self._backend.points)
@@ -115,6 +125,8 @@ class HookedModel:
         for hook in hooks:
             if not (isinstance(hook, tuple) and len(hook) == 2 and callable(hook[1])):
                 raise DialocError(f"A hook is a pair (hook point, function), not {hook!r}.")
+            if self.remote and getattr(hook[1], "keeps_values", False):
+                raise DialocError("A recording would stay on the server. With a remote model, use `dialoc.capture`.")
             entered += [(name, hook[1]) for name in self._resolve(hook[0])]
         self._hooks.append(entered)
         try:
@@ -204,6 +216,8 @@ class HookedModel:
         return files.digest({k: v for k, v in self._model.config.to_dict().items() if not k.startswith("_")})
 
     def unembed(self, residual: Float[Tensor, "... d_model"]) -> Float[Tensor, "... vocab"]:
+        if self._unembedding.is_meta:
+            raise DialocError("The unembedding's weights are not in memory, so the paper's logit lens cannot run.")
         return residual.to(self._unembedding.device).float() @ self._unembedding.float().T
 
     def sentence_losses(self, batch: Batch, final: Float[Tensor, "batch slot d_model"]) -> Float[Tensor, " batch"]:
@@ -218,6 +232,8 @@ class HookedModel:
 
     def batch_gradients(self, batch: Batch, points: Sequence[str], objective: Tap) -> list[tuple[Tensor, Tensor]]:
         """The activation and the gradient at each point, of a number computed from the last block's output."""
+        if self.remote:
+            raise DialocError("Gradients are not available from a remote model.")
         watched: dict[str, Tensor] = {}
 
         def watch(name: str, activation: Tensor) -> Tensor:

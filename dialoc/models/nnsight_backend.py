@@ -3,6 +3,7 @@
 import copy
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,13 +13,66 @@ from torch import Tensor
 from dialoc.models.architecture import Architecture, walk
 from dialoc.models.passes import LOGITS, Pass, Tap, hidden_of, with_hidden
 from dialoc.models.points import COMPONENTS, point
+from dialoc.models.sources import Remote
 from dialoc.models.torch_hooks import TorchHookWatch
 
 
+def _moved(value: Any, device: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _moved(item, device) for name, item in value.items()}
+    if isinstance(value, tuple):
+        return tuple(_moved(item, device) for item in value)
+    return value.to(device) if isinstance(value, Tensor) else value
+
+
+def _follow(traced: Any, architecture: Architecture, as_output: Tap, forward: Pass, found: dict[str, Tensor]) -> None:
+    """Visits the hook points inside a trace, which allows only the order of execution."""
+    edits = defaultdict(list)
+    for name, tap in forward.edits:
+        edits[name].append(tap)
+
+    def wanted(layer: int, component: str) -> bool:
+        return point(layer, component) in edits or point(layer, component) in forward.reads
+
+    def visit(layer: int, component: str, activation: Tensor) -> Tensor:
+        name = point(layer, component)
+        for tap in edits.get(name, ()):
+            activation = tap(activation)
+        if name in forward.reads:
+            found[name] = forward.reads[name](activation)
+        return activation
+
+    narrowing = forward.narrowing
+    blocks = walk(traced, architecture.blocks)
+    for layer in range(len(blocks) if forward.stop is None else forward.stop + 1):
+        block, parts, at = blocks[layer], architecture.parts[layer], partial(visit, layer)
+        if forward.residual is not None and layer < forward.start:
+            block.skip(as_output(forward.residual))
+            continue
+        if wanted(layer, "resid_pre"):
+            block.input = at("resid_pre", block.input)
+        if narrowing:
+            block.inputs = narrowing.inputs(layer, *block.inputs)
+        if wanted(layer, "head"):
+            projection = walk(block, parts["head"])
+            heads = projection.input.unflatten(-1, (architecture.n_heads, -1))
+            projection.input = at("head", heads).flatten(-2)
+        for component in ("attn", "mlp"):
+            if wanted(layer, component):
+                module = walk(block, parts[component])
+                module.output = with_hidden(module.output, at(component, hidden_of(module.output)))
+        if narrowing or wanted(layer, "resid") or layer == forward.stop:
+            output = narrowing.output(block.output) if narrowing else block.output
+            block.output = with_hidden(output, at("resid", hidden_of(output)))
+
+
 class NnsightBackend:
-    def __init__(self, model: Any, tokenizer: Any, architecture: Architecture, as_output: Tap) -> None:
+    def __init__(self, model: Any, tokenizer: Any, architecture: Architecture, as_output: Tap, remote: Remote) -> None:
         # nnsight switches the tokenizer that it is given to left padding.
         self.native = nnsight.TransformersModel(model, task="text-generation", tokenizer=copy.deepcopy(tokenizer))
+        self._remote = remote
+        if remote:
+            nnsight.register("dialoc")  # NDIF has no dialoc, so its functions travel by value
         self._architecture = architecture
         self._as_output = as_output
         self.points = [
@@ -36,53 +90,21 @@ class NnsightBackend:
         return self._watch.changed()
 
     def run(self, forward: Pass) -> dict[str, Tensor]:
-        with self.native.trace(forward.inputs["input_ids"]) as tracer:
+        # Whatever the trace names is sent along with it, so it must not name `self`.
+        traced, architecture, as_output, remote = self.native, self._architecture, self._as_output, self._remote
+        with traced.trace(forward.inputs["input_ids"], remote=remote) as tracer:
+            if remote:
+                forward = replace(
+                    forward, **_moved({"inputs": forward.inputs, "residual": forward.residual}, traced.device)
+                )
             # Set from inside, since `trace` would pad and mask the batch by its own rules.
-            self.native.inputs = ((), forward.inputs)
+            traced.inputs = ((), forward.inputs)
             found = nnsight.save({})
-            self._follow(forward, found)
+            _follow(traced, architecture, as_output, forward, found)
             if forward.stop is None:
-                found[LOGITS] = self.native.output.logits
-            else:
+                found[LOGITS] = traced.output.logits
+            if remote:
+                found.update(_moved(found, "cpu"))
+            if forward.stop is not None:
                 tracer.stop()
         return dict(found)
-
-    def _follow(self, forward: Pass, found: dict[str, Tensor]) -> None:
-        """Visits the hook points inside a trace, which allows only the order of execution."""
-        edits = defaultdict(list)
-        for name, tap in forward.edits:
-            edits[name].append(tap)
-
-        def wanted(layer: int, component: str) -> bool:
-            return point(layer, component) in edits or point(layer, component) in forward.reads
-
-        def visit(layer: int, component: str, activation: Tensor) -> Tensor:
-            name = point(layer, component)
-            for tap in edits.get(name, ()):
-                activation = tap(activation)
-            if name in forward.reads:
-                found[name] = forward.reads[name](activation)
-            return activation
-
-        architecture, narrowing = self._architecture, forward.narrowing
-        blocks = walk(self.native, architecture.blocks)
-        for layer in range(len(blocks) if forward.stop is None else forward.stop + 1):
-            block, parts, at = blocks[layer], architecture.parts[layer], partial(visit, layer)
-            if forward.residual is not None and layer < forward.start:
-                block.skip(self._as_output(forward.residual))
-                continue
-            if wanted(layer, "resid_pre"):
-                block.input = at("resid_pre", block.input)
-            if narrowing:
-                block.inputs = narrowing.inputs(layer, *block.inputs)
-            if wanted(layer, "head"):
-                projection = walk(block, parts["head"])
-                heads = projection.input.unflatten(-1, (architecture.n_heads, -1))
-                projection.input = at("head", heads).flatten(-2)
-            for component in ("attn", "mlp"):
-                if wanted(layer, component):
-                    module = walk(block, parts[component])
-                    module.output = with_hidden(module.output, at(component, hidden_of(module.output)))
-            if narrowing or wanted(layer, "resid") or layer == forward.stop:
-                output = narrowing.output(block.output) if narrowing else block.output
-                block.output = with_hidden(output, at("resid", hidden_of(output)))

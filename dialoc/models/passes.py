@@ -12,6 +12,10 @@ Tap = Callable[[Tensor], Tensor]
 LOGITS = "logits"
 
 
+def as_output(in_tuple: bool, hidden: Tensor) -> Any:
+    return (hidden, None) if in_tuple else hidden
+
+
 def hidden_of(output: Any) -> Tensor:
     return output if isinstance(output, Tensor) else output[0]
 

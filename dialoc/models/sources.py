@@ -3,9 +3,9 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import psutil
 import torch
@@ -31,6 +31,7 @@ ALIASES = {
     "distilgpt2": "distilbert/distilgpt2",
 }
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+Remote = bool | Literal["local"]
 _COMFORTABLE = 0.6  # the share of a device's memory that float32 weights may take under `auto`
 _WEIGHT_FILES = (".safetensors", ".json", ".model", ".txt", ".jinja", ".py")
 
@@ -45,6 +46,8 @@ class ModelSource:
     device: str
     dtype: str
     trust_remote_code: bool
+    device_map: Any = None
+    remote: Remote = False
     base: "ModelSource | None" = None  # set for a PEFT adapter
 
     @property
@@ -152,17 +155,24 @@ def _check_causal(location: str, config: Any) -> None:
         )
 
 
-def resolve(name: str, *, device: str = "auto", dtype: str = "auto", trust_remote_code: bool = False) -> ModelSource:
+def resolve(
+    name: str,
+    *,
+    device: str = "auto",
+    dtype: str = "auto",
+    trust_remote_code: bool = False,
+    device_map: Any = None,
+    remote: Remote = False,
+) -> ModelSource:
     check_choice("dtype", dtype, ["auto", *DTYPES])
-    device = pick_device(device)
+    device = "cpu" if remote else pick_device(device)
     short, location, revision = _locate(str(name))
+    if remote is True and (Path(location).is_dir() or device_map):
+        raise DialocError("NDIF runs its own copies of hub models, so --remote takes no folder and no --device-map.")
     if (adapter := Path(location) / "adapter_config.json").exists():
-        base_name = files.read_json(adapter)["base_model_name_or_path"]
-        base = resolve(base_name, device=device, dtype=dtype, trust_remote_code=trust_remote_code)
-        both = files.digest([revision, base.revision])
-        return ModelSource(
-            short, location, both, base.config, base.n_parameters, device, base.dtype, trust_remote_code, base
-        )
+        options = {"trust_remote_code": trust_remote_code, "device_map": device_map, "remote": remote}
+        base = resolve(files.read_json(adapter)["base_model_name_or_path"], device=device, dtype=dtype, **options)
+        return replace(base, name=short, location=location, revision=files.digest([revision, base.revision]), base=base)
     with explaining(location):
         pinned = None if Path(location).is_dir() else revision
         config = AutoConfig.from_pretrained(location, revision=pinned, trust_remote_code=trust_remote_code)
@@ -171,5 +181,6 @@ def resolve(name: str, *, device: str = "auto", dtype: str = "auto", trust_remot
             size = AutoModelForCausalLM.from_config(config, trust_remote_code=trust_remote_code).num_parameters()
     if dtype == "auto":
         # By total and not free memory, so that the same command finds the same run folder tomorrow.
-        dtype = "float32" if 4 * size <= _COMFORTABLE * device_memory(device)[1] else "bfloat16"
-    return ModelSource(short, location, revision, config, size, device, dtype, trust_remote_code)
+        memory = device_memory(device)[1] * (max(1, torch.cuda.device_count()) if device_map else 1)
+        dtype = "float32" if 4 * size <= _COMFORTABLE * memory and remote is not True else "bfloat16"
+    return ModelSource(short, location, revision, config, size, device, dtype, trust_remote_code, device_map, remote)

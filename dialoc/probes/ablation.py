@@ -15,6 +15,14 @@ from dialoc.models.pairs import TokenPairs
 from dialoc.models.points import point
 
 
+def _replaced(batch: Batch, z: Tensor, means: Tensor | None) -> Tensor:
+    """What ablation puts in place of `z`. A mean spares the first token, which it does not describe."""
+    if means is None:
+        return torch.zeros_like(z)
+    later = (batch.layout.positions > 0).to(z.device)[..., None, None]
+    return torch.where(later, means.to(z), z)
+
+
 class Ablator:
     """Rows are `[a; b]`. The tokens that a mean leaves out are those of the clean run, whatever is ablated."""
 
@@ -63,18 +71,11 @@ class Ablator:
             ]
             self._layer = layer
 
-    def _replaced(self, batch: Batch, z: Tensor, means: Tensor | None) -> Tensor:
-        """What ablation puts in place of `z`. A mean spares the first token, which it does not describe."""
-        if means is None:
-            return torch.zeros_like(z)
-        later = (batch.layout.positions > 0).to(z.device)[..., None, None]
-        return torch.where(later, means.to(z), z)
-
     def ablated(self, layer: int, head: int, means: list[Tensor] | None) -> Float[np.ndarray, "row d_model"]:
         self._advance(layer)
 
         def ablate(batch: Batch, z: Tensor) -> Tensor:
-            z[:, :, head] = self._replaced(batch, z, means and means[layer])[:, :, head]  # type: ignore[arg-type]
+            z[:, :, head] = _replaced(batch, z, means[layer] if means else None)[:, :, head]
             return z
 
         pooled = [
@@ -101,6 +102,6 @@ class Ablator:
                 return (pooled * torch.from_numpy(slopes[indices]).float().to(pooled.device)).sum()
 
             for layer, (z, gradient) in enumerate(self._model.batch_gradients(batch, self._heads, objective)):
-                change = self._replaced(batch, z, means and means[layer]) - z  # type: ignore[arg-type]
+                change = _replaced(batch, z, means[layer] if means else None) - z
                 total[layer] += (change.float() * gradient).sum(dim=(0, 1, 3)).cpu()
         return total.numpy() / self._rows

@@ -20,6 +20,8 @@ INCIDENTAL = frozenset(
         "batch_tokens",
         "trust_remote_code",
         "no_store",
+        "device_map",
+        "remote",
         "corpus",
         "corpus_path",
         "scores",

@@ -59,6 +59,7 @@ def figure(run: Run, name: str, title: str, rows: int = 1, columns: int = 1, **o
         for suffix in ("png", "pdf"):
             with files.atomic(run.claim(f"{name}.{suffix}")) as temporary:
                 canvas.savefig(temporary, format=suffix)
+            canvas.set_layout_engine("none")  # the second format keeps the layout of the first
 
 
 def curve(axes: Axes, rows: pd.DataFrame, x: str, y: str, *, band: bool = True, **style: Any) -> None:

@@ -65,7 +65,8 @@ def findings(run: Run) -> list[str]:
     sentences = [
         f"{row.contrast}: of {row.tested} heads ablated exactly on {row.pairs} pairs, {row.harmful} lower the probe's "
         f"margin at a false-discovery rate of 5%. The strongest, layer {row.layer} head {row['head']}, changes it by "
-        f"{with_interval(row)} from {row.margin:.2f}, and accuracy by {row.delta_accuracy:+.2f} from {row.accuracy:.2f}."
+        f"{with_interval(row)} from {row.margin:.2f}, and accuracy by "
+        f"{row.delta_accuracy:+.2f} from {row.accuracy:.2f}."
         for _, row in _strongest(run).iterrows()
     ]
     for row in run.table("overlap").itertuples() if "overlap" in run.tables else ():

@@ -103,7 +103,8 @@ def findings(run: Run) -> list[str]:
     for _, row in shares.iterrows():
         known = "" if row.low > 0.5 and row.gap_low > 0 else " That is no clear preference, so do not read the curve."
         sentences.append(
-            f"{row.contrast}: the context favours its own side's form in a share of {with_interval(row)} of {row.points} "
+            f"{row.contrast}: the context favours its own side's form in a share of {with_interval(row)} "
+            f"of {row.points} "
             f"decision points, where one half is chance; {sum(run.record['passed_over'][row.contrast].values())} "
             f"other differing words give no point.{known}"
         )

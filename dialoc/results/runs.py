@@ -3,7 +3,7 @@
 import logging
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -116,6 +116,15 @@ def load_run(path: str | Path) -> Run:
     if not run.record["finished"]:
         raise DialocError(f"{path} holds an unfinished run. Repeat its command to finish it.")
     return run
+
+
+def find_runs(paths: Sequence[Path]) -> list[Run]:
+    """The runs at these paths; a folder that is no run stands for the finished runs within it."""
+    found = []
+    for path in paths:
+        inner = [] if (path / RECORD).exists() else [_read(record.parent) for record in sorted(path.rglob(RECORD))]
+        found += [run for run in inner if run and run.record["finished"]] or [load_run(path)]
+    return list({run.path.resolve(): run for run in found}.values())
 
 
 def finished_run(path: Path, key: str, *, overwrite: bool) -> Run | None:

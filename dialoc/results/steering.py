@@ -66,21 +66,25 @@ def findings(run: Run) -> list[str]:
         ].iloc[0]
         verdict = "more than" if best.lead > 0 and best.lead_p < 0.05 else "no more than"
         rates = run.record["reference_rates"][contrast]
+        rate, lead, cost = (with_interval(measure_of(best, m)) for m in ("target_rate", "lead", "perplexity_ratio"))
         sentences.append(
-            f"{contrast}: of {len(steered)} settings, layer {best.layer} at strength {best.strength:g} puts most continuations "
-            f"in b: {with_interval(measure_of(best, 'target_rate'))}, against {plain.target_rate:.2f} unsteered and "
-            f"{twin.target_rate:.2f} for a random direction (the classifier gives {rates['b']:.2f} on real b, {rates['a']:.2f} on "
-            f"real a). It shifts the preference {verdict} the random direction does: a lead of "
-            f"{with_interval(measure_of(best, 'lead'))} nats a token, p = {best.lead_p:.2g} after Holm's correction. "
-            f"Perplexity changes by a factor of {with_interval(measure_of(best, 'perplexity_ratio'))}."
+            f"{contrast}: of {len(steered)} settings, layer {best.layer} at strength {best.strength:g} puts most "
+            f"continuations in b: {rate}, against {plain.target_rate:.2f} unsteered and {twin.target_rate:.2f} for a "
+            f"random direction. The classifier gives {rates['b']:.2f} on real b and {rates['a']:.2f} on real a."
+        )
+        sentences.append(
+            f"{contrast}: that setting shifts the preference {verdict} the random direction does, with a lead of "
+            f"{lead} nats a token (p = {best.lead_p:.2g} after Holm's correction). Perplexity changes by a factor "
+            f"of {cost}."
         )
         for _, row in rows[rows["direction"] == "erased"].iterrows():
             twin = rows[(rows["direction"] == "erased-random") & (rows["layer"] == row.layer)].iloc[0]
             sentences.append(
                 f"{contrast}: erasing the variety at layer {row.layer} changes perplexity by a factor of "
-                f"{with_interval(measure_of(row, 'perplexity_ratio'))}, against {twin.perplexity_ratio:.2f} for erasing random "
-                f"labels. A fresh last-layer probe goes from {plain.probe_accuracy:.2f} to {row.probe_accuracy:.2f}, and b "
-                f"stays b in {row.kept_rate:.2f} of continuations, from {plain.kept_rate:.2f}."
+                f"{with_interval(measure_of(row, 'perplexity_ratio'))}, against {twin.perplexity_ratio:.2f} for "
+                f"erasing random labels. A fresh last-layer probe goes from {plain.probe_accuracy:.2f} to "
+                f"{row.probe_accuracy:.2f}, and b stays b in {row.kept_rate:.2f} of continuations, from "
+                f"{plain.kept_rate:.2f}."
             )
     return sentences
 

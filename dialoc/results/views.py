@@ -9,7 +9,7 @@ import pandas as pd
 from dialoc.errors import check_choice
 from dialoc.results.runs import Run
 
-EXPERIMENTS = ("patching", "probes", "heads", "geometry", "decoupling", "evaluate", "steering", "sae", "compare")
+ANALYSES = ("patching", "probes", "heads", "geometry", "sae", "steering", "decoupling", "evaluate")
 
 
 class View(Protocol):
@@ -28,7 +28,7 @@ class View(Protocol):
 
 
 def view_of(run: Run) -> View:
-    check_choice("kind of run", run.experiment, EXPERIMENTS)
+    check_choice("kind of run", run.experiment, [*ANALYSES, "compare"])
     name = run.experiment
     if name == "patching" and (run.settings["at"], run.settings["component"]) != ("last", "resid"):
         name = "patching_map" if run.settings["at"] == "positions" else "patching_sites"

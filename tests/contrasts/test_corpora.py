@@ -211,7 +211,8 @@ def test_the_seven_groups_can_be_extended(monkeypatch):
     assert len(groups()) == 7 and len(members(groups()["arabic"], "madar")) == 26
     write(
         "mine.toml",
-        '[varieties]\nswg = {name = "Swabian"}\n[groups]\nsouth = {dominant = "deu", others = ["swg"], source = "tatoeba"}',
+        '[varieties]\nswg = {name = "Swabian"}\n'
+        '[groups]\nsouth = {dominant = "deu", others = ["swg"], source = "tatoeba"}',
     )
     monkeypatch.setenv("DIALOC_VARIETIES", "mine.toml")
     write("t.txt", "deu\tswg\tIch.\tI.\n")

@@ -59,7 +59,10 @@ def test_the_papers_directions_and_prompts():
 
 def test_a_chat_model_gets_its_template():
     chat, task = copy.deepcopy(tokenizer()), task_of("deu", "nds")
-    chat.chat_template = "{% for m in messages %}[{{ m.role }}]{{ m.content }}<|endoftext|>{% endfor %}{% if add_generation_prompt %}[assistant]{% endif %}"
+    chat.chat_template = (
+        "{% for m in messages %}[{{ m.role }}]{{ m.content }}<|endoftext|>{% endfor %}"
+        "{% if add_generation_prompt %}[assistant]{% endif %}"
+    )
     example = task.examples(task.train, chat)[0]
     assert chat.decode(example.prompt).endswith("Low German:<|endoftext|>[assistant]")
     assert chat.decode(example.answer) == task.train.columns["nds"][0] + "<|endoftext|>"

@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 import dialoc
 from dialoc import DialocError
 from dialoc.decoupling import Penalty, Task, training
-from dialoc.decoupling.packing import Scorer, penalised_count
+from dialoc.decoupling.packing import Scorer, pack, penalised_count
 from dialoc.decoupling.recipe import Recipe
 from dialoc.decoupling.schedule import Schedule, Share
 from dialoc.results import load_run
@@ -92,6 +92,13 @@ def test_a_packed_pass_equals_one_example_at_a_time(architecture, tokens, task):
         sizes.append(size[{"all": 0, "not-first": 1, "target": len(example.prompt)}[tokens] :])
         losses.append(-logits[len(example.prompt) - 1 : -1].log_softmax(-1)[range(len(example.answer)), example.answer])
     assert_same_loss_and_gradients(model, ours, torch.cat(losses).mean() + 0.5 * torch.cat(sizes).mean())
+
+
+def test_a_large_batch_is_packed_in_even_rows(task):
+    examples = task.examples(task.train, tokenizer())
+    batch = pack(examples, share=True)
+    assert len(batch.ids) > 1 and (batch.counts > 0).float().mean() > 0.8
+    assert batch.counts.sum() == sum(len(example.prompt) + len(example.answer) for example in examples)
 
 
 def test_an_epoch_holds_each_example_once(task):

@@ -1,0 +1,168 @@
+"""`dialoc sae`"""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from dialoc import files, ranks, work
+from dialoc.errors import DialocError, check_index, check_positive
+from dialoc.experiments import console
+from dialoc.experiments.settings import ContrastSettings
+
+if TYPE_CHECKING:
+    from dialoc.experiments.driver import Experiment
+    from dialoc.models.sources import ModelSource
+    from dialoc.results import Run
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(ContrastSettings):
+    """Trains a sparse autoencoder, checks that it is worth reading, and finds the features that mark a side."""
+
+    layer: int | None = None
+    """Train on this block's output; by default about 70% deep."""
+    point: str | None = None
+    """Or on any hook point, such as blocks.20.hook_mlp_out."""
+    sae: str | None = None
+    """Skip training, and use an SAE's folder or a pretrained RELEASE:SAE_ID of SAELens."""
+    text: tuple[Path, ...] = ()
+    """More text to train on: files with a sentence a line."""
+    architecture: Literal["topk", "batchtopk", "jumprelu", "relu"] | None = None
+    """By default topk. relu is the paper's recipe, and the default of --protocol paper."""
+    width: int | None = None
+    """The number of features; by default 8 times the activation's width."""
+    k: int = 64
+    """Active features for each token."""
+    epochs: int | None = None
+    """By default 12, or 30 for relu."""
+    learning_rate: float | None = None
+    """By default 1e-3, or 3e-4 for relu."""
+    batch_size: int = 512
+    pooling: Literal["tokens", "mean"] = "tokens"
+    """Train on single tokens, or on sentence means as in the paper's section 3.4."""
+    held_out: float = 0.2
+    """The share of pairs that is kept from training, to measure quality on."""
+    top: int = 100
+    """How many top features of two contrasts to compare."""
+    read: int = 5
+    """Read this many features of each contrast by difference, and as many by effect size."""
+    features: tuple[int, ...] = ()
+    """Read these features too."""
+    no_store: bool = False
+    """Neither read nor write the activation store."""
+
+
+def _point(settings: Settings, source: "ModelSource") -> str:
+    from dialoc.models.points import point
+
+    layer = round(0.73 * (source.n_layers - 1)) if settings.layer is None else settings.layer
+    check_index("layer", layer, source.n_layers)
+    return settings.point or point(layer)
+
+
+def prepare(settings: Settings) -> "Experiment":
+    from dialoc import sae as saes
+    from dialoc.activations.store import fingerprint
+    from dialoc.contrasts import read_sentences
+    from dialoc.contrasts.holdout import hold_out
+    from dialoc.contrasts.typography import normalise_text
+    from dialoc.experiments import driver
+    from dialoc.experiments.progress import ProgressRunner
+    from dialoc.sae.loading import check_width
+
+    if settings.point and settings.layer is not None:
+        raise DialocError("Give --layer or --point, not both.")
+    check_positive(top=settings.top, read=settings.read)
+    settings = replace(
+        settings, architecture=settings.architecture or ("relu" if settings.protocol == "paper" else "topk")
+    )
+    names = ("architecture", "width", "k", "epochs", "learning_rate", "batch_size", "pooling", "seed")
+    recipe = saes.Recipe(**{name: getattr(settings, name) for name in names})
+    contrasts = driver.read_contrasts(settings.contrast, settings.limit)
+    driver.check_enough(contrasts, 5, "An SAE's analysis")
+    splits, data = hold_out(contrasts, settings.held_out, settings.seed), driver.described(*contrasts)
+    training, held_out = (
+        [text for split in splits for p in split[n] if not p.defect for text in (p.text_a, p.text_b)] for n in (0, 1)
+    )
+    if not (training and held_out):
+        raise DialocError("These pairs share too many sentences or documents to hold some out. Raise --limit.")
+    reserved = {normalise_text(text).casefold() for text in held_out}
+    for path in settings.text:
+        extra = read_sentences(path)
+        training += [text for text in extra.texts if normalise_text(text).casefold() not in reserved]
+        data[str(path)] = {
+            "sha256": files.digest(extra.texts),
+            "rows": len(extra.texts),
+            "provenance": dict(extra.provenance),
+        }
+    given = saes.load(settings.sae) if settings.sae else None
+    if given:
+        data["sae"] = {"sha256": fingerprint(given.state_dict()).hex(), "rows": given.cfg.d_sae, "provenance": {}}
+
+    def check(source: "ModelSource") -> None:
+        point, d_model = _point(settings, source), source.config.get_text_config().hidden_size
+        if given:
+            own = given.cfg.metadata.hook_name
+            if (settings.point or settings.layer is not None) and point != own:
+                raise DialocError(f"The SAE is for {own}, not {point}. Leave out --layer and --point.")
+            if "resid" in own:
+                check_width(given, d_model)
+        for feature in settings.features:
+            check_index("feature", feature, given.cfg.d_sae if given else settings.width or 8 * d_model)
+
+    def analyse(source: "ModelSource", run: "Run") -> None:
+        import pandas as pd
+
+        from dialoc.models.pairs import report_skipped
+
+        model = driver.model_for(source, settings)
+        limit, texts = min(settings.max_tokens, model.max_positions or settings.max_tokens), [*training, *held_out]
+        long = {
+            text: f"over {limit} tokens"
+            for text, ids in zip(texts, model.tokenize(texts), strict=True)
+            if len(ids) > limit
+        }
+        fitting, testing = ([text for text in part if text not in long] for part in (training, held_out))
+        report_skipped("The SAE's text", long, len(fitting) + len(testing) if testing else 0)
+        store: dict[str, Any] = {"store": not settings.no_store}
+        sae = (
+            given.to(model.device)
+            if given
+            else saes.train(model, fitting, _point(settings, source), run.claim("sae"), recipe, **store)
+        )
+        run.record["point"] = sae.cfg.metadata.hook_name
+        run.write_table(
+            "quality", saes.quality(model, sae, testing, trained_on=fitting, seed=settings.seed, **store).to_frame()
+        )
+        store["max_tokens"] = settings.max_tokens
+        results = [saes.differences(model, sae, contrast, seed=settings.seed, **store) for contrast in contrasts]
+        run.record["skipped"] = {each.contrast: each.skipped for each in results} | {
+            "text": {t[:80]: why for t, why in long.items()}
+        }
+        run.write_table("features", pd.concat([each.to_frame() for each in results]))
+        run.write_table("differences", pd.concat([each.summary() for each in results]))
+        run.write_table("overlap", saes.feature_overlap(results, top=settings.top))
+        chosen = [
+            n
+            for each in results
+            for by in ("effect_size", "difference")
+            for n in each.table[by].abs().nlargest(settings.read).index
+        ]
+        readings = saes.read_features(model, sae, contrasts, [*settings.features, *chosen], **store)
+        for name in ("tokens", "sentences", "sides"):
+            run.write_table(f"feature_{name}", getattr(readings, name))
+
+    def analyse_alone(source: "ModelSource", run: "Run") -> None:
+        """One process is enough for an SAE of this size."""
+        with work.using(ProgressRunner()):
+            ranks.from_first(lambda: analyse(source, run))
+
+    return driver.Experiment("sae", settings, data, analyse_alone, check)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    console.execute_experiment("sae", Settings, prepare, arguments)
+
+
+if __name__ == "__main__":
+    main()

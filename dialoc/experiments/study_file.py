@@ -1,0 +1,110 @@
+"""Reads and checks a study file. Its tables are the commands' own settings."""
+
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from importlib import import_module
+from pathlib import Path
+from typing import Any, get_origin
+
+from pydantic import TypeAdapter, ValidationError
+
+from dialoc import files
+from dialoc.errors import DialocError, check_choice
+from dialoc.experiments.contrasts import BUILDERS, Import
+from dialoc.results.views import ANALYSES
+
+FORMAT_VERSION = 1
+_OWN_KEYS = ("format_version", "title", "out", "build")
+_SET_BY_THE_STUDY = ("out", "overwrite")
+
+
+@dataclass(frozen=True)
+class Entry:
+    label: str
+    experiment: str
+    settings: Any
+
+
+@dataclass(frozen=True)
+class Study:
+    title: str
+    out: Path
+    builds: list[Any]  # the settings of `dialoc contrasts` commands
+    entries: list[Entry]
+
+
+def _normalised(table: Mapping[str, Any]) -> dict[str, Any]:
+    """A key may be spelt as its flag is."""
+    return {key.replace("-", "_"): value for key, value in table.items()}
+
+
+def _tables(value: Any, place: str) -> list[dict[str, Any]]:
+    tables = value if isinstance(value, list) else [value]
+    if not all(isinstance(table, dict) for table in tables):
+        raise DialocError(f"{place} must be a table: write [{place}] or [[{place}]] on a line of its own.")
+    return [_normalised(table) for table in tables]
+
+
+def _settings(kind: Any, table: Mapping[str, Any], place: str, barred: tuple[str, ...] = ()) -> Any:
+    known = {field.name: field.type for field in fields(kind) if field.name not in barred}
+    for key in table:
+        check_choice(f"key in [{place}]", key, known)
+    listed = {
+        key: [value] if get_origin(known[key]) is tuple and not isinstance(value, list | tuple) else value
+        for key, value in table.items()
+    }
+    try:
+        return TypeAdapter(kind).validate_python(listed)
+    except ValidationError as error:
+        first = error.errors()[0]
+        given = "" if first["type"] == "missing" else f", not {first['input']!r}"
+        raise DialocError(f"[{place}] {first['loc'][0]}: {first['msg']}{given}.") from None
+    except DialocError as error:
+        raise DialocError(f"[{place}]: {error}") from None
+
+
+def _parse(data: dict[str, Any], path: Path, overrides: Mapping[str, Any]) -> Study:
+    kinds = {name: import_module(f"dialoc.experiments.{name}").Settings for name in ANALYSES}
+    keys = {name: {field.name for field in fields(kind)} - set(_SET_BY_THE_STUDY) for name, kind in kinds.items()}
+    for key in data:
+        check_choice("key", key, [*_OWN_KEYS, *kinds, *sorted(set().union(*keys.values()))])
+    shared = {key: value for key, value in data.items() if key not in (*_OWN_KEYS, *kinds)}
+    entries = []
+    for name in [key for key in data if key in kinds]:
+        tables = _tables(data[name], name)
+        for number, table in enumerate(tables, 1):
+            label = name if len(tables) == 1 else f"{name} {number}"
+            before, after = (
+                {key: value for key, value in each.items() if key in keys[name]} for each in (shared, overrides)
+            )
+            entries.append(Entry(label, name, _settings(kinds[name], before | table | after, label, _SET_BY_THE_STUDY)))
+    if not entries:
+        raise DialocError(
+            f"There is nothing to run. Add a table such as [patching]; the others are {', '.join(ANALYSES[1:])}."
+        )
+    if unused := [key for key in shared if not any(key in keys[entry.experiment] for entry in entries)]:
+        raise DialocError(f"No analysis in this study takes the key {unused[0]!r}.")
+    builders, builds = {**BUILDERS, "import": Import}, []
+    for name, value in _tables(data.get("build", {}), "build")[0].items():
+        check_choice("kind of build", name, builders)
+        builds += [
+            _settings(builders[name], table, f"build.{name}", ("overwrite",))
+            for table in _tables(value, f"build.{name}")
+        ]
+    return Study(
+        str(data.get("title", path.stem)), Path(str(data.get("out", Path("runs", path.stem)))), builds, entries
+    )
+
+
+def read_study(path: Path, overrides: Mapping[str, Any]) -> Study:
+    """Top-level keys are defaults for every analysis that has them; `overrides` come above the file."""
+    try:
+        data = _normalised(tomllib.loads(files.read_text(path)))
+    except tomllib.TOMLDecodeError as error:
+        raise DialocError(f"{path} is not valid TOML: {error}.") from None
+    files.check_format(path, data.get("format_version", 1), FORMAT_VERSION)
+    try:
+        return _parse(data, path, overrides)
+    except DialocError as error:
+        raise DialocError(f"{path}: {error}") from None

@@ -1,0 +1,115 @@
+"""The papers' own figures, beside those of a run that measured the same thing."""
+
+import tomllib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from dialoc.contrasts.varieties import variety
+from dialoc.results.runs import Run
+
+_PAPERS = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
+_DIA_LOC, _ALIGNMENT = _PAPERS["dia-loc"], _PAPERS["alignment"]
+_PAPER_CODES = {"bm": "nob", "nb": "nob", "nn": "nno", "en": "eng"}
+_QWEN = "Qwen 2.5 1.5B"
+Row = tuple[str, str, str, str]  # the measure, this run's value, the published one, and its model
+
+
+def _paper_contrasts(run: Run) -> dict[str, str]:
+    """The run's contrasts that have the languages of D1, D2 or D3."""
+    kinds = {
+        name: " ".join(_PAPER_CODES.get(code, variety(code).code) for code in data.get("languages", ()))
+        for name, data in run.record["data"].items()
+    }
+    return {name: _DIA_LOC["contrasts"][kind] for name, kind in kinds.items() if kind in _DIA_LOC["contrasts"]}
+
+
+def _patching(run: Run) -> Iterator[Row]:
+    if (run.settings["at"], run.settings["component"], run.settings["reverse"]) != ("last", "resid", False):
+        return
+    commits = run.table("commit_layers").set_index(["contrast", "threshold"])
+    for name, theirs in _paper_contrasts(run).items():
+        for model, values in _DIA_LOC["patching"].items():
+            for threshold, layer in zip((0.5, 0.9), values[theirs], strict=True):
+                own = commits.loc[name, threshold]
+                published = f"layer {layer}, depth {layer / (values['layers'] - 1):.2f}"
+                yield (
+                    f"{name} ({theirs}), {threshold:.0%}",
+                    f"layer {own.layer:.0f}, depth {own.depth:.2f}",
+                    published,
+                    model,
+                )
+
+
+def _probes(run: Run) -> Iterator[Row]:
+    if run.settings["protocol"] != "paper":
+        return
+    for (name, metric), values in run.table("probes").groupby(["contrast", "metric"], sort=False)["value"]:
+        theirs = _paper_contrasts(run).get(name)
+        if published := _DIA_LOC["probes"].get(metric, {}).get(theirs):
+            yield (
+                f"{name} ({theirs}), {metric} over layers",
+                f"{values.min():.2f} to {values.max():.2f}",
+                published,
+                _QWEN,
+            )
+
+
+def _heads(run: Run) -> Iterator[Row]:
+    if (run.settings["protocol"], run.settings["ablation"]) != ("paper", "zero"):
+        return
+    drops, clean = (
+        run.table("heads").groupby("contrast")["delta_accuracy"].min(),
+        run.table("clean").set_index("contrast"),
+    )
+    for name, theirs in _paper_contrasts(run).items():
+        if published := _DIA_LOC["heads"].get(theirs):
+            yield (
+                f"{name} ({theirs}), clean accuracy",
+                f"{clean['accuracy'][name]:.3f}",
+                str(published["clean_accuracy"]),
+                _QWEN,
+            )
+            yield f"{name} ({theirs}), largest drop", f"{drops[name]:.3f}", str(published["largest_drop"]), _QWEN
+
+
+def _sae(run: Run) -> Iterator[Row]:
+    if (run.settings["architecture"], run.settings["top"], run.settings["sae"]) != ("relu", 100, None):
+        return
+    theirs = _paper_contrasts(run)
+    for row in run.table("overlap").itertuples():
+        if published := _DIA_LOC["sae"].get(" ".join(sorted(theirs.get(name, "") for name in (row.first, row.second)))):
+            yield f"{row.first} and {row.second}, overlap", f"{row.iou:.3f}", str(published), _QWEN
+
+
+def _decoupling(run: Run) -> Iterator[Row]:
+    names = run.record["names"]
+    for (source, target, system), chrf in run.table("scores").groupby(["source", "target", "system"], sort=False)[
+        "chrf"
+    ]:
+        direction = f"{names[source]} → {names[target]}"
+        if system in ("baseline", "online") and (published := _ALIGNMENT["decoupling"].get(direction)):
+            yield (
+                f"{direction}, {system} chrF++",
+                f"{chrf.mean():.1f}",
+                str(published[system == "online"]),
+                "Gemma 3 1B",
+            )
+
+
+def beside_published(run: Run) -> tuple[str, pd.DataFrame] | None:
+    """The paper's title and the table, if anything is comparable."""
+    finders: dict[str, Any] = {
+        "patching": _patching,
+        "probes": _probes,
+        "heads": _heads,
+        "sae": _sae,
+        "decoupling": _decoupling,
+    }
+    rows = list(finders[run.experiment](run)) if run.experiment in finders else []
+    title = (_ALIGNMENT if run.experiment == "decoupling" else _DIA_LOC)["title"]
+    return (
+        (title, pd.DataFrame(rows, columns=["measure", "this run", "published", "published model"])) if rows else None
+    )

@@ -1,0 +1,113 @@
+"""Which features differ between the sides of a contrast, and do contrasts share them? (DIA-LOC, section 4.5)"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from jaxtyping import Float
+from scipy.stats import false_discovery_control
+from scipy.stats import t as student
+
+from dialoc import files, stats, work
+from dialoc.contrasts import Contrast
+from dialoc.errors import DialocError
+from dialoc.models import HookedModel
+from dialoc.models.pairs import MAX_TOKENS, tokenize_pairs
+from dialoc.sae.loading import encode, stream_for, takes_every_token, takes_means
+
+_DRAWS = 100
+
+
+@dataclass(frozen=True)
+class Differences:
+    """A difference is side b's mean activation minus side a's. Rank 1 is the largest in size."""
+
+    contrast: str
+    table: pd.DataFrame  # feature, difference, low, high, rank, mean_a, mean_b, effect_size, q
+    swapped: Float[np.ndarray, "draw feature"]  # the differences with sides exchanged at random
+    halves: Float[np.ndarray, "half draw feature"]  # and within random halves of the pairs
+    skipped: dict[str, str]
+
+    def to_frame(self) -> pd.DataFrame:
+        return self.table.assign(contrast=self.contrast)[["contrast", *self.table]]
+
+    def summary(self) -> pd.DataFrame:
+        sizes, swapped = self.table["difference"].abs(), np.abs(self.swapped)
+        row = {"contrast": self.contrast, "max_difference": sizes.max(), "max_swapped": swapped.max(axis=1).mean()}
+        row |= {"mean_difference": sizes.mean(), "mean_swapped": swapped.mean()}
+        return pd.DataFrame([row | {"significant": int((self.table["q"] < 0.05).sum())}])
+
+
+def paired_differences(
+    name: str, pairs: Iterable[Float[np.ndarray, "side feature"]], count: int, seed: int, skipped: dict[str, str]
+) -> Differences:
+    """Every statistic is a weighted sum over pairs, so no pair is kept."""
+    if count < 4:
+        raise DialocError(f"Differential features need at least 4 pairs, and {name} has {count}.")
+    # Seeded by the name too, or two contrasts would have the same pairs exchanged.
+    random = np.random.default_rng([seed, int(files.digest(name)[:8], 16)])
+    first_half = random.permuted(np.tile(np.arange(count) % 2, (_DRAWS, 1)), axis=1)
+    sides, squares, in_first = (np.zeros(()) for _ in range(3))
+    for pair, members in zip(pairs, first_half.T, strict=True):
+        change = pair[1].astype(np.float64) - pair[0]
+        sides, squares, in_first = sides + pair, squares + change**2, in_first + members[:, None] * change
+    total = sides[1] - sides[0]
+    difference = total / count
+    spread = np.sqrt(np.maximum(squares - total * difference, 0) / (count - 1))
+    active = squares > 0
+    effect = np.divide(difference, np.maximum(spread, 1e-12), out=np.zeros_like(spread), where=active)
+    q = np.ones(len(effect))
+    if active.any():
+        q[active] = false_discovery_control(2 * student.sf(np.abs(effect[active]) * count**0.5, count - 1))
+    reach = student.ppf(0.975, count - 1) * spread / count**0.5
+    table = pd.DataFrame(
+        {"feature": range(len(q)), "difference": difference, "low": difference - reach, "high": difference + reach}
+    )
+    table["rank"] = table["difference"].abs().rank(ascending=False, method="first").astype(int)
+    table = table.assign(mean_a=sides[0] / count, mean_b=sides[1] / count, effect_size=effect, q=q)
+    halves = np.stack([in_first / (count // 2), (total - in_first) / (count - count // 2)])
+    return Differences(name, table, (2 * in_first - total) / count, halves, skipped)
+
+
+def differences(
+    model: HookedModel, sae: Any, contrast: Contrast, *, seed: int = 0, store: bool = True, max_tokens: int = MAX_TOKENS
+) -> Differences:
+    """Averages each feature over a sentence and then over a side. `effect_size` is the paired Cohen's d, and
+    `q` the false-discovery rate of its t-test among the features that fire."""
+    usable = tokenize_pairs(model, contrast, max_tokens)
+    stream = stream_for(model, sae, usable.contrast.texts_a + usable.contrast.texts_b, store)
+
+    def sentence(text: str) -> torch.Tensor:
+        features = encode(sae, stream.rows(text, every_token=takes_every_token(sae), mean=takes_means(sae)))
+        return features.sum(dim=0) / max(len(features), 1)
+
+    tracked = work.track(f"Encoding {contrast.name}", usable.contrast)
+    pairs = (torch.stack([sentence(pair.text_a), sentence(pair.text_b)]).numpy() for pair in tracked)
+    return paired_differences(contrast.name, pairs, len(usable.contrast), seed, usable.skipped)
+
+
+def _iou(first: np.ndarray, second: np.ndarray, top: int) -> float:
+    """Features that never differ are in no top list, however short that makes it."""
+    ours, theirs = ({n for n in np.argsort(-np.abs(each), kind="stable")[:top] if each[n]} for each in (first, second))
+    return len(ours & theirs) / max(len(ours | theirs), 1)
+
+
+def feature_overlap(results: Sequence[Differences], *, top: int = 100) -> pd.DataFrame:
+    """Intersection over union of two contrasts' top features, beside the same with sides swapped at random.
+
+    A contrast against itself is its split halves: the most overlap that its noise allows.
+    """
+    rows = []
+    for first, second in [*combinations(results, 2), *((result, result) for result in results)]:
+        if first is second:
+            value = np.mean([_iou(x, y, top) for x, y in zip(*first.halves, strict=True)])
+            control = np.array([np.nan])
+        else:
+            value = _iou(*(result.table["difference"].to_numpy() for result in (first, second)), top)  # type: ignore[call-arg,arg-type]
+            control = np.array([_iou(x, y, top) for x, y in zip(first.swapped, second.swapped, strict=True)])
+        rows.append((first.contrast, second.contrast, top, value, control.mean(), *stats.interval(control)))
+    return pd.DataFrame(rows, columns=["first", "second", "top", "iou", "swapped", "swapped_low", "swapped_high"])

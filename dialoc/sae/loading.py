@@ -1,0 +1,60 @@
+"""Opening an SAE, and what its metadata says about the activations that it takes."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from jaxtyping import Float
+from sae_lens import SAE
+from torch import Tensor
+
+from dialoc.activations.stream import TokenStream
+from dialoc.errors import DialocError, first_line
+from dialoc.models import HookedModel
+
+
+def load(name: str | Path, *, device: str = "cpu") -> Any:
+    """An SAELens `SAE` from a folder, or from a pretrained release as `RELEASE:SAE_ID`."""
+    release, colon, sae_id = str(name).partition(":")
+    if not (Path(name, "cfg.json").is_file() or colon):
+        raise DialocError(f"{name} is not an SAE: give a folder with a cfg.json, or RELEASE:SAE_ID of SAELens.")
+    try:
+        if Path(name).is_dir():
+            sae = SAE.load_from_disk(name, device=device, dtype="float32")
+        else:
+            sae = SAE.from_pretrained(release, sae_id, device=device)
+    except Exception as error:  # SAELens and the hub raise many unrelated kinds
+        raise DialocError(f"Cannot load the SAE {name}: {first_line(error)[:300]}") from error
+    if not sae.cfg.metadata.hook_name:
+        raise DialocError(f"The SAE {name} does not say which hook point it is for: its metadata has no hook_name.")
+    sae.turn_off_forward_pass_hook_z_reshaping()  # dialoc lays the heads side by side itself
+    return sae.eval().requires_grad_(False)
+
+
+def check_width(sae: Any, width: int) -> None:
+    if sae.cfg.d_in != width:
+        raise DialocError(
+            f"The SAE takes width {sae.cfg.d_in}, but {sae.cfg.metadata.hook_name} has width {width} in this model. "
+            f"It was trained on {sae.cfg.metadata.model_name or 'another model'}."
+        )
+
+
+def takes_every_token(sae: Any) -> bool:
+    """Only the paper's recipe trains on first tokens and norm outliers."""
+    return bool(sae.cfg.metadata.every_token)
+
+
+def takes_means(sae: Any) -> bool:
+    return sae.cfg.metadata.pooling == "mean"
+
+
+def stream_for(model: HookedModel, sae: Any, texts: Sequence[str], store: bool) -> TokenStream:
+    stream = TokenStream(model, texts, sae.cfg.metadata.hook_name, store=store)
+    check_width(sae, stream[texts[0]][0].shape[1])
+    return stream
+
+
+@torch.no_grad()
+def encode(sae: Any, rows: Float[Tensor, "row width"]) -> Float[Tensor, "row feature"]:
+    return sae.encode(rows.to(sae.device)).cpu()

@@ -1,0 +1,79 @@
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import dialoc
+from dialoc import DialocError, hooks, patching, probes
+from dialoc.results import load_run
+from tests.support import command, launch_two, plain_transfer, twins
+
+
+def test_two_processes_give_the_tables_of_one(tiny, tmp_path, monkeypatch):
+    analyses = "[patching]\n[probes]\n[heads]\nmethod = 'exact'\nlayers = [1]\n"
+    (tmp_path / "s.toml").write_text(
+        f"model = '{tiny}'\ncontrast = 'd1'\nlimit = 9\nbatch_tokens = 200\ndevice = 'cpu'\n{analyses}"
+    )
+    launch_two("study", "s.toml", "--out", "two")
+    monkeypatch.setenv("DIALOC_CACHE", str(tmp_path / "another cache"))
+    command("study", "s.toml", "--out", "one")
+    for name in ("patching", "probes", "heads"):
+        one, two = (load_run(next((tmp_path / out).glob(f"tiny/{name}-*"))).table(name) for out in ("one", "two"))
+        pd.testing.assert_frame_equal(one, two, atol=1e-5)
+
+
+def test_a_model_spread_over_memory_and_disk_gives_the_same_sweep(tiny, d1):
+    layers = {f"model.layers.{n}": "disk" if n == 2 else "cpu" for n in range(4)}
+    rest = dict.fromkeys(["model.embed_tokens", "model.norm", "model.rotary_emb", "lm_head"], "cpu")
+    model = dialoc.load_model(tiny, device="cpu", device_map=layers | rest)
+    sweep = patching.layer_sweep(model, d1[:3])
+    assert sweep.method == "forks" and not model.weights()
+    np.testing.assert_allclose(sweep.transfer, plain_transfer(twins()[1], d1[:3]), atol=1e-3)
+
+
+@pytest.fixture
+def simulated(tiny, monkeypatch):
+    """nnsight's simulation, with each pass first rebuilt from its bytes where dialoc cannot be imported."""
+    from nnsight.intervention import serialization
+
+    model = dialoc.load_model(tiny, remote="local")
+    run = model._backend.run
+
+    def rebuilt(forward):
+        payload = serialization.dumps(forward)
+        with monkeypatch.context() as hidden:
+            for name in [name for name in sys.modules if name.partition(".")[0] in ("dialoc", "jaxtyping", "pandas")]:
+                hidden.setitem(sys.modules, name, None)
+            arrived = serialization.loads(payload)
+        return run(replace(forward, edits=arrived.edits, reads=arrived.reads, narrowing=arrived.narrowing))
+
+    monkeypatch.setattr(model._backend, "run", rebuilt)
+    return model
+
+
+def test_remote_passes_travel_by_value_and_give_the_local_results(simulated, d1):
+    def results(model):
+        with model.hooks(hooks.steer(torch.ones(32), 1, 0.3), hooks.ablate_head(2, 1, positions="last")):
+            sweep, text = patching.layer_sweep(model, d1[:2]), model.generate("Jeg vet", max_new_tokens=2)
+        heads = probes.ablate_heads(model, d1[:5], heads=[(1, 0)]).table["delta_margin"]
+        return (sweep.method, text), [sweep.transfer, dialoc.capture(model, d1[:2], store=False).mean, heads]
+
+    (labels, numbers), (expected_labels, expected) = results(simulated), results(twins()[0])
+    assert labels == expected_labels
+    for got, wanted in zip(numbers, expected, strict=True):
+        np.testing.assert_allclose(got, wanted, atol=1e-3)
+    with pytest.raises(DialocError, match="stay on the server"), simulated.hooks(hooks.record(1)):
+        pass
+
+
+def test_a_remote_model_loads_no_weights_and_takes_no_folder(tiny, monkeypatch):
+    from dialoc.models import loading, sources
+
+    monkeypatch.setattr(loading, "load_weights", None)
+    model = loading.open_source(replace(sources.resolve(str(tiny)), remote=True), "lens", None)
+    assert model.n_layers == 4 and not model.weights() and model.device.type == "cpu"
+    with pytest.raises(DialocError, match="takes no folder"):
+        dialoc.load_model(tiny, remote=True)

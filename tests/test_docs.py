@@ -1,0 +1,62 @@
+import re
+import tomllib
+from pathlib import Path
+
+import pytest
+import transformers
+
+from dialoc.experiments.study_file import read_study
+from dialoc.models import sources
+from tests.support import CONFIGS, downloaded, tokenizer
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
+
+
+@pytest.fixture
+def stand_in(tmp_path, monkeypatch):
+    """A narrow random model with SmolLM2-135M's layers and heads, under its names."""
+    config = CONFIGS["llama"]().to_dict() | {
+        "num_hidden_layers": 30,
+        "num_attention_heads": 9,
+        "num_key_value_heads": 3,
+    }
+    model = transformers.LlamaForCausalLM(transformers.LlamaConfig(**config | {"hidden_size": 36, "head_dim": 4}))
+    for part in (model, tokenizer()):
+        part.save_pretrained(tmp_path / "HuggingFaceTB/SmolLM2-135M")
+    locate = sources._locate
+    monkeypatch.setattr(sources, "_locate", lambda name: locate("HuggingFaceTB/SmolLM2-135M"))
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
+def test_a_pages_python_examples_run(page, request):
+    if page.name == "hooks.md":
+        downloaded("smollm2-135m")
+    else:
+        request.getfixturevalue("stand_in")
+    exec(compile("\n".join(blocks(page, "python")), str(page), "exec"), {})
+
+
+def test_the_study_example_is_valid():
+    Path("s.toml").write_text(blocks(ROOT / "docs/studies.md", "toml")[0])
+    assert len(read_study(Path("s.toml"), {}).entries) == 3
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8"))
+    assert not [target for target in targets if not (page.parent / target).exists()]
+
+
+def test_every_dependency_has_a_tested_version():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    pinned = {
+        line.partition("==")[0].lower().replace("_", "-") for line in (ROOT / "constraints.txt").read_text().split()
+    }
+    assert {
+        re.split("[<>]", name)[0] for name in project["dependencies"] + project["optional-dependencies"]["dev"]
+    } <= pinned
