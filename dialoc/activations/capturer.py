@@ -1,5 +1,7 @@
 """Computes the activations that the store lacks, and reads them back."""
 
+from __future__ import annotations
+
 import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace

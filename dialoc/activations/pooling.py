@@ -1,5 +1,7 @@
 """From one activation a token to a few a sentence."""
 
+from __future__ import annotations
+
 import torch
 from jaxtyping import Bool, Float
 from torch import Tensor

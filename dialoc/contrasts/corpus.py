@@ -16,6 +16,7 @@ from dialoc.contrasts.varieties import Group, Variety, groups, variety
 from dialoc.errors import DialocError, check_positive, unknown
 
 _PAPER_SPLIT = 1000
+_FEWEST_DOCUMENTS = 20
 
 
 def linked_groups(rows: Sequence[Iterable[str]], documents: Sequence[str] = ()) -> list[int]:
@@ -28,6 +29,28 @@ def linked_groups(rows: Sequence[Iterable[str]], documents: Sequence[str] = ()) 
         edges += [(row, nodes.setdefault(key, row)) for key in keys]
     graph = coo_array((np.ones(len(edges)), tuple(zip(*edges, strict=True))), shape=(len(rows), len(rows)))
     return connected_components(graph, directed=False)[1].tolist()
+
+
+def independent_groups(*datasets: "Contrast | Corpus") -> list[int]:
+    """The units for folds and resampling, over the rows of all `datasets`: whole documents where there are
+    enough of them, and else rows that share a sentence."""
+    rows: list[Iterable[str]] = []
+    documents: list[str] = []
+    for data in datasets:
+        if isinstance(data, Contrast):
+            rows += [(pair.text_a, pair.text_b) for pair in data]
+            documents += [pair.document for pair in data]
+        else:
+            rows += zip(*data.columns.values(), strict=True)
+            documents += data.documents or [""] * len(data)
+    by_document = linked_groups(rows, documents)
+    enough = len(set(by_document[-len(datasets[-1]) :])) >= _FEWEST_DOCUMENTS
+    return by_document if enough or not any(documents) else linked_groups(rows)
+
+
+def sentence_key(text: str) -> str:
+    """Recognises a sentence later, without keeping its text."""
+    return files.digest(normalise_text(text).casefold())[:12]
 
 
 @dataclass(frozen=True, repr=False)
@@ -70,6 +93,14 @@ class Corpus:
             documents=pick(self.documents),
             held_out=pick(self.held_out),
         )
+
+    def first(self, count: int | None) -> Self:
+        """The first `count` rows, and as many of the publisher's test rows, so that its split survives."""
+        parts = [
+            [row for row in range(len(self)) if bool(self.held_out and self.held_out[row]) == held]
+            for held in (False, True)
+        ]
+        return self.take([row for rows in parts for row in rows[:count]])
 
     def variety(self, column: str) -> Variety:
         return variety(column, self.source)

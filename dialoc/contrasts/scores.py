@@ -11,8 +11,8 @@ from dialoc.errors import DialocError
 log = logging.getLogger(__name__)
 
 
-def read_scores(path: Path, corpus: Corpus) -> dict[str, float]:
-    """Scores by the corpus's own column names."""
+def read_scores(path: Path, corpus: Corpus, anchor: str) -> dict[str, float]:
+    """Scores by the corpus's own column names. The anchor has no distance to set a score against."""
     table = read_table(path, ["variety"])
     names, values = (
         table.labels(
@@ -21,12 +21,17 @@ def read_scores(path: Path, corpus: Corpus) -> dict[str, float]:
         )
         for options in (("variety", "target"), ("score", "chrf", "chrf++"))
     )
+    systems = table.labels("system")
     scores: dict[str, float] = {}
     for row, (name, text) in enumerate(zip(names, values, strict=True)):
+        if systems[row] == "copy":
+            continue
         try:
             column = corpus.column(name)
         except DialocError as error:
             log.warning("%s is left out. %s", table.where(row), error)
+            continue
+        if column == anchor:
             continue
         if column in scores:
             raise DialocError(f"{table.where(row)}: a second score for {name}. Keep one row for each variety.")

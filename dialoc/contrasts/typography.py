@@ -5,6 +5,8 @@ import unicodedata
 from collections.abc import Callable
 from dataclasses import replace
 
+import regex
+
 from dialoc.contrasts.pairs import Contrast
 from dialoc.contrasts.provenance import extended
 
@@ -19,7 +21,7 @@ _PLAIN = str.maketrans(
     | dict.fromkeys(_DASHES, "-")
     | {"…": "..."}
 )
-_WORD = re.compile(r"[\w\u0300-\u036f\u0610-\u061a\u064b-\u065f\u0900-\u0963]+")
+WORD = regex.compile(r"\w+")  # unlike in `re`, this takes in vowel signs and other marks
 NORMALISATION = "NFC; no double quotes or invisible marks; plain apostrophes, dashes, ellipses and single spaces"
 
 
@@ -51,7 +53,7 @@ KEPT: dict[str, Callable[[str], object]] = {
 
 
 def words(text: str) -> list[str]:
-    return _WORD.findall(unicodedata.normalize("NFC", text).casefold())
+    return WORD.findall(unicodedata.normalize("NFC", text).casefold())
 
 
 def normalise_text(text: str) -> str:

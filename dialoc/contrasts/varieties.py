@@ -4,6 +4,7 @@ import os
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -30,9 +31,13 @@ class Group:
 
 
 def _tables() -> tuple[dict[str, Variety], dict[str, Group]]:
+    return _read(os.environ.get("DIALOC_VARIETIES"))
+
+
+@cache
+def _read(extra: str | None) -> tuple[dict[str, Variety], dict[str, Group]]:
     varieties: dict[str, Variety] = {}
     groups: dict[str, Group] = {}
-    extra = os.environ.get("DIALOC_VARIETIES")
     for path in [Path(__file__).with_suffix(".toml"), *([Path(extra)] if extra else [])]:
         try:
             data: dict[str, Any] = tomllib.loads(files.read_text(path))

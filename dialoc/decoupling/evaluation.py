@@ -8,7 +8,7 @@ import pandas as pd
 
 from dialoc import stats, work
 from dialoc.contrasts.classifier import VarietyClassifier
-from dialoc.contrasts.corpus import linked_groups
+from dialoc.contrasts.corpus import independent_groups
 from dialoc.decoupling.chrf import corpus_chrf, sentence_statistics
 from dialoc.decoupling.tasks import Route, Task
 from dialoc.models import HookedModel, generation
@@ -28,7 +28,7 @@ class Judge:
 
     def __init__(self, task: Task, seed: int = 0) -> None:
         self.task = task
-        self.weights = stats.resample_weights(linked_groups(list(zip(*task.test.columns.values(), strict=True))), seed)
+        self.weights = stats.resample_weights(independent_groups(task.test), seed)
 
     @cached_property
     def _classifier(self) -> VarietyClassifier:
@@ -43,13 +43,16 @@ class Judge:
         test = self.task.test
 
         def translate(route: Route) -> work.Step:
-            prompts = [example.prompt for example in self.task.examples(test, model.tokenizer, [route])]
+            examples = self.task.examples(test, model.tokenizer, [route])
+            prompts = [example.prompt for example in examples]
+            # A base model with a chat template does not know that the template's end of turn is an end.
+            ends = {example.answer[-1] for example in examples} & set(model.tokenizer.added_tokens_decoder)
             # By the training split's ratio, since a byte-level script can take many times the pivot's tokens.
             source, target = (sum(map(len, model.tokenize(self.task.train.columns[name][:200]))) for name in route)
             room = [round(2 * len(ids) * max(1, target / source)) + 8 for ids in model.tokenize(test.columns[route[0]])]
             if model.max_positions:
                 room = [min(own, model.max_positions - len(prompt)) for own, prompt in zip(room, prompts, strict=True)]
-            done = generation.complete(model, prompts, max_new_tokens=room, stop="\n")
+            done = generation.complete(model, prompts, max_new_tokens=room, stop="\n", also_ends=ends)
             return work.as_step([(completion.text, completion.finished) for completion in done])
 
         steps = work.steps("Translating", self.task.routes, translate, key=key)

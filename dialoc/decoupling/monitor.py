@@ -39,6 +39,7 @@ class Progress:
     directions: list[list[float]] = field(default_factory=list)  # the probe's, at each refresh
     subspace: list[Any] = field(default_factory=list)  # the penalised one
     mix: list[float] = field(default_factory=list)
+    sentences: list[str] = field(default_factory=list)  # keys of those trained on, so that none is tested on
     format_version: int = FORMAT_VERSION
 
     @classmethod

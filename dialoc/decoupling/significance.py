@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
-from scipy.stats import wilcoxon
+from scipy.stats import norm, sem, wilcoxon
+from scipy.stats import t as student
 
 from dialoc import stats
 from dialoc.decoupling.chrf import corpus_chrf, sentence_statistics
@@ -12,6 +13,21 @@ from dialoc.decoupling.chrf import corpus_chrf, sentence_statistics
 
 def _one_sided_wilcoxon(differences: np.ndarray) -> float:
     return float(wilcoxon(differences, alternative="greater").pvalue) if np.any(differences) else 1.0
+
+
+def _bounds_and_p(by_seed: np.ndarray, resampled: np.ndarray) -> tuple[float, float, float]:
+    """The more cautious of the bootstrap and a t-test over seeds.
+
+    A bootstrap never leaves the range of the seeds, so alone it would trust three that agree by chance. Its p
+    comes from its standard error: a count of resamples could not get small enough for a correction over many tests.
+    """
+    mean, (low, high) = by_seed.mean(), stats.interval(resampled)
+    p = 2 * norm.sf(abs(mean) / max(resampled.std(), 1e-12))
+    if len(by_seed) > 1:
+        over_seeds = student(len(by_seed) - 1, scale=max(sem(by_seed), 1e-12))
+        low, high = min(low, mean + over_seeds.ppf(0.025)), max(high, mean + over_seeds.ppf(0.975))
+        p = max(p, 2 * over_seeds.sf(abs(mean)))
+    return float(low), float(high), float(p)
 
 
 def compare_systems(
@@ -29,17 +45,15 @@ def compare_systems(
         # Systems with equally many seeds get the same draws, as a seed fixes the data order of every arm.
         draws = stats.resample_weights(len(runs), seed + 1)
         resampled = (draws * np.stack([corpus_chrf(weights @ run) for run in runs], axis=1)).mean(axis=1)
-        observed = np.mean([corpus_chrf(run.sum(axis=0)) for run in runs])
-        scored[key] = observed, resampled, np.mean([corpus_chrf(run) for run in runs], axis=0), len(runs)
+        by_seed = np.array([corpus_chrf(run.sum(axis=0)) for run in runs])
+        scored[key] = by_seed, resampled, np.mean([corpus_chrf(run) for run in runs], axis=0)
     found = []
     for system, control in pairs:
         for source, target in [key[1:] for key in scored if key[0] == system]:
             ours, theirs = scored[system, source, target], scored[control, source, target]
-            difference, resampled, by_sentence = (x - y for x, y in zip(ours[:3], theirs[:3], strict=True))
-            tail = min((resampled <= 0).sum(), (resampled >= 0).sum())
-            p = min(1.0, 2 * (tail + 1) / (len(resampled) + 1))
-            measures = difference, *stats.interval(resampled), p, _one_sided_wilcoxon(by_sentence)
-            found.append((system, control, source, target, ours[3], *measures))
+            by_seed, resampled, by_sentence = (x - y for x, y in zip(ours, theirs, strict=True))
+            measures = by_seed.mean(), *_bounds_and_p(by_seed, resampled), _one_sided_wilcoxon(by_sentence)
+            found.append((system, control, source, target, len(by_seed), *measures))
     names = ["system", "control", "source", "target", "seeds", "difference", "low", "high", "p", "wilcoxon_p"]
     table = pd.DataFrame(found, columns=names)
     arms = [table[name].str.partition("-")[0] for name in ("system", "control")]

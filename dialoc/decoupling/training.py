@@ -1,5 +1,6 @@
 """One fine-tuning run, on `transformers.Trainer`."""
 
+import logging
 import shutil
 from dataclasses import asdict
 from pathlib import Path
@@ -12,6 +13,7 @@ from torch import Tensor
 from transformers import PrinterCallback, Trainer, TrainingArguments
 
 from dialoc import files, ranks, work
+from dialoc.contrasts.corpus import sentence_key
 from dialoc.decoupling.monitor import STATE_FILE, Monitor, Progress, not_finite
 from dialoc.decoupling.packing import Scorer, pack
 from dialoc.decoupling.penalty import Penalty
@@ -24,6 +26,8 @@ from dialoc.models.allocator import reuse_freed_memory
 from dialoc.models.loading import check_fits, load_weights
 from dialoc.models.pairs import MAX_TOKENS
 from dialoc.models.sources import ModelSource, resolve
+
+log = logging.getLogger(__name__)
 
 
 def share_loss(model: Any, share: Share, scorer: Scorer, penalty: Penalty, recipe: Recipe) -> tuple[Tensor, np.ndarray]:
@@ -106,6 +110,7 @@ def train(model: Any, tokenizer: Any, task: Task, recipe: Recipe, folder: Path) 
     checkpoints = folder / "checkpoints"
     resumed = ranks.from_first(lambda: _last_checkpoint(checkpoints))
     progress = Progress.read(resumed) if resumed else Progress()
+    progress.sentences = sorted({sentence_key(text) for column in task.train.columns.values() for text in column})
     examples = task.examples(task.train, tokenizer)
     schedule, scorer = Schedule(examples, recipe, ranks.count()), Scorer(model, examples)
     penalty = Penalty(model, recipe.points)
@@ -161,6 +166,8 @@ def train_source(source: ModelSource, task: Task, recipe: Recipe, folder: Path) 
     if (folder / STATE_FILE).exists():
         return Progress.read(folder)
     if not recipe.lora_rank:  # the weights, their gradients and Adam's two moments
+        if source.dtype != "float32":
+            log.warning("Small updates round away in %s weights. Use --dtype float32, or --lora-rank.", source.dtype)
         check_fits(source, 4 * source.weight_bytes, "That is for full fine-tuning: try --lora-rank 16.")
     return train(load_weights(source), source.tokenizer(), task, recipe, folder)
 
@@ -172,7 +179,8 @@ def fine_tune(model: str | Path, task: Task, recipe: Recipe, folder: str | Path,
     """
     source, folder = resolve(str(model), device=device), Path(folder)
     task, _ = task.usable(source.tokenizer(), MAX_TOKENS)
-    key = files.digest([source.revision, source.dtype, asdict(recipe), task.train.digest(), task.routes])
+    prompts = [task.prompt(route, "") for route in task.routes]
+    key = files.digest([source.revision, source.dtype, asdict(recipe), task.train.digest(), task.dominant, prompts])
     marker = folder / "recipe.json"
     if any(folder.glob("*")) and not (marker.exists() and files.read_json(marker).get("key") == key):
         raise DialocError(f"{folder} holds another run, or other files. Choose another folder.")

@@ -121,6 +121,7 @@ def plan(experiment: Experiment, root: Path = Path("runs")) -> list[Job]:
     sources = [resolve(name, **options) for name in dict.fromkeys(settings.model)]  # type: ignore[arg-type]
     decisive = {name: value for name, value in asdict(settings).items() if name not in INCIDENTAL}
     hashes = [[name, data["sha256"]] for name, data in experiment.data.items()]
+    decisive["contrasts"] = len(getattr(settings, "contrast", ()))  # the rest of the data has other roles
     for name, source in zip(dict.fromkeys(settings.model), sources, strict=True):
         experiment.check(source)
         key = files.digest([experiment.name, decisive, hashes, source.revision, source.dtype])

@@ -1,8 +1,10 @@
 """`dialoc evaluate`"""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING
 
+from dialoc.errors import DialocError
 from dialoc.experiments import console, translation
 
 if TYPE_CHECKING:
@@ -20,9 +22,24 @@ class Settings(translation.TaskSettings):
 
 
 def prepare(settings: Settings) -> "Experiment":
+    from dialoc.contrasts.corpus import sentence_key
+    from dialoc.decoupling.monitor import STATE_FILE, Progress
     from dialoc.experiments import driver
 
     task, data = translation.read_task(settings)
+
+    def check(source: "ModelSource") -> None:
+        run_folder = Path(source.location).parent
+        if Path(source.location).name == "model" and (run_folder / STATE_FILE).exists():
+            known = set(Progress.read(run_folder).sentences)
+            if seen := sum(
+                any(sentence_key(text) in known for text in row)
+                for row in zip(*task.test.columns.values(), strict=True)
+            ):
+                raise DialocError(
+                    f"{source.name} was trained on {seen} of these {len(task.test)} test pairs. Give the corpus "
+                    "flags, --limit and --seed that it was trained with, or another corpus."
+                )
 
     def analyse(source: "ModelSource", run: "Run") -> None:
         judge = translation.judge_for(task, source, settings, run)
@@ -30,7 +47,7 @@ def prepare(settings: Settings) -> "Experiment":
         results = [({"system": name, "arm": name}, each) for name, each in systems.items()]
         translation.write_scores(run, settings, judge, results, [("model", "copy")])
 
-    return driver.Experiment("evaluate", settings, data, analyse)
+    return driver.Experiment("evaluate", settings, data, analyse, check)
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -1,6 +1,6 @@
 """`dialoc geometry`"""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -24,7 +24,7 @@ class Settings(CorpusSettings):
     anchor: str | None = None
     """The variety to measure from; by default the dominant one, or else the first."""
     scores: Path | None = None
-    """A table with the columns `variety` and `score` (or `target` and `chrf`), to correlate with distance."""
+    """A table with the columns `variety` and `score` (or the scores.csv of `evaluate`), to correlate with distance."""
     probe_tokens: int = 1000
     """The most tokens of each variety for the variational probes. 0 leaves them out."""
     sentence: int | None = None
@@ -36,16 +36,20 @@ class Settings(CorpusSettings):
 def prepare(settings: Settings) -> "Experiment":
     from dialoc.contrasts import load_corpus
     from dialoc.contrasts.scores import read_scores
+    from dialoc.contrasts.varieties import groups
     from dialoc.experiments import driver
 
     corpus = load_corpus(settings.corpus, settings.varieties, path=settings.corpus_path)[: settings.limit]
+    if settings.corpus in groups() and not settings.varieties:  # a pivot such as English is no variety of the group
+        pivot = groups()[settings.corpus].pivot
+        corpus = replace(corpus, columns={name: texts for name, texts in corpus.columns.items() if name != pivot})
     anchor = corpus.column(settings.anchor) if settings.anchor else corpus.dominant
     if settings.probe_tokens and settings.probe_tokens < 10:
         raise DialocError("--probe-tokens must be 0, or at least 10.")
     if settings.sentence is not None:
         check_index("sentence", settings.sentence, len(corpus))
     data = driver.described(corpus)
-    scores = read_scores(settings.scores, corpus) if settings.scores else {}
+    scores = read_scores(settings.scores, corpus, anchor) if settings.scores else {}
     if settings.scores:
         if len(scores.keys() - {anchor}) < 3:
             raise DialocError(f"{settings.scores} must score at least 3 varieties of the corpus besides {anchor}.")
@@ -67,7 +71,12 @@ def prepare(settings: Settings) -> "Experiment":
             max_tokens=settings.max_tokens,
         )
         run.record |= {"anchor": anchor, "skipped": {corpus.name: acts.skipped}}
-        measured = probes.geometry(acts, anchor=anchor, sentence=settings.sentence, seed=settings.seed)
+        row = settings.sentence
+        if row is not None:
+            if reason := acts.skipped.get(corpus.ids[row]):
+                raise DialocError(f"--sentence {row} is skipped: it is {reason}.")
+            row -= sum(row_id in acts.skipped for row_id in corpus.ids[:row])
+        measured = probes.geometry(acts, anchor=anchor, sentence=row, seed=settings.seed)
         run.write_table("distances", measured.distances)
         run.write_table("trajectories", measured.trajectories)
         run.write_table("norms", acts.to_frame())

@@ -64,11 +64,12 @@ def prepare(settings: Settings) -> "Experiment":
     from dialoc import sae as saes
     from dialoc.activations.store import fingerprint
     from dialoc.contrasts import read_sentences
+    from dialoc.contrasts.corpus import sentence_key
     from dialoc.contrasts.holdout import hold_out
-    from dialoc.contrasts.typography import normalise_text
     from dialoc.experiments import driver
     from dialoc.experiments.progress import ProgressRunner
     from dialoc.sae.loading import check_width
+    from dialoc.sae.training import trained_on
 
     if settings.point and settings.layer is not None:
         raise DialocError("Give --layer or --point, not both.")
@@ -86,29 +87,36 @@ def prepare(settings: Settings) -> "Experiment":
     )
     if not (training and held_out):
         raise DialocError("These pairs share too many sentences or documents to hold some out. Raise --limit.")
-    reserved = {normalise_text(text).casefold() for text in held_out}
+    reserved = {sentence_key(text) for text in held_out}
     for path in settings.text:
         extra = read_sentences(path)
-        training += [text for text in extra.texts if normalise_text(text).casefold() not in reserved]
+        training += [text for text in extra.texts if sentence_key(text) not in reserved]
         data[str(path)] = {
             "sha256": files.digest(extra.texts),
             "rows": len(extra.texts),
             "provenance": dict(extra.provenance),
         }
     given = saes.load(settings.sae) if settings.sae else None
-    if given:
+    if given is not None:
+        seen = trained_on(Path(str(settings.sae)))
+        if seen:  # its own training has decided what is held out
+            texts = [*training, *held_out]
+            held_out = [text for text in texts if sentence_key(text) not in seen]
+            training = [text for text in texts if sentence_key(text) in seen]
+        if not held_out:
+            raise DialocError(f"{settings.sae} was trained on all of these sentences, so its quality cannot be judged.")
         data["sae"] = {"sha256": fingerprint(given.state_dict()).hex(), "rows": given.cfg.d_sae, "provenance": {}}
 
     def check(source: "ModelSource") -> None:
         point, d_model = _point(settings, source), source.config.get_text_config().hidden_size
-        if given:
+        if given is not None:
             own = given.cfg.metadata.hook_name
             if (settings.point or settings.layer is not None) and point != own:
                 raise DialocError(f"The SAE is for {own}, not {point}. Leave out --layer and --point.")
             if "resid" in own:
                 check_width(given, d_model)
         for feature in settings.features:
-            check_index("feature", feature, given.cfg.d_sae if given else settings.width or 8 * d_model)
+            check_index("feature", feature, given.cfg.d_sae if given is not None else settings.width or 8 * d_model)
 
     def analyse(source: "ModelSource", run: "Run") -> None:
         import pandas as pd
@@ -127,7 +135,7 @@ def prepare(settings: Settings) -> "Experiment":
         store: dict[str, Any] = {"store": not settings.no_store}
         sae = (
             given.to(model.device)
-            if given
+            if given is not None
             else saes.train(model, fitting, _point(settings, source), run.claim("sae"), recipe, **store)
         )
         run.record["point"] = sae.cfg.metadata.hook_name

@@ -56,7 +56,7 @@ def prepare(settings: Settings) -> "Experiment":
         from dialoc import steering
 
         model = driver.model_for(source, settings)
-        names = ("layers", "strengths", "method", "max_new_tokens", "temperature", "seed", "max_tokens")
+        names = ("layers", "strengths", "method", "protocol", "max_new_tokens", "temperature", "seed", "max_tokens")
         options = {name: getattr(settings, name) for name in names} | {"erase": not settings.no_erase}
         results = {
             train.name: steering.sweep(model, train, test, store=not settings.no_store, **options)

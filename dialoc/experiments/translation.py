@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal
 
+from dialoc import files
 from dialoc.errors import DialocError
 from dialoc.experiments.settings import CorpusSettings
 
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from dialoc.results import Run
 
 log = logging.getLogger(__name__)
+_FEW_TEST_PAIRS = 30
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,10 +45,12 @@ def read_task(settings: TaskSettings) -> tuple["Task", dict[str, Any]]:
 
     if settings.comet not in ("auto", "off") and not shutil.which(settings.comet):
         raise DialocError(f"--comet {settings.comet}: there is no such program.")
-    corpus = load_corpus(settings.corpus, settings.varieties, path=settings.corpus_path)[: settings.limit]
+    corpus = load_corpus(settings.corpus, settings.varieties, path=settings.corpus_path).first(settings.limit)
     options = {name: getattr(settings, name) for name in ("dominant", "pivot", "train_pairs", "test_pairs", "seed")}
     task = Task.of(corpus, **options)
-    return replace(task, test=task.validation) if settings.evaluate_on == "validation" else task, described(corpus)
+    task = replace(task, test=task.validation) if settings.evaluate_on == "validation" else task
+    prompts = [task.dominant, *(task.prompt(route, "") for route in task.routes)]  # DIALOC_VARIETIES can change them
+    return task, described(corpus) | {"prompts": {"sha256": files.digest(prompts), "rows": len(task.routes)}}
 
 
 def judge_for(task: "Task", source: "ModelSource", settings: TaskSettings, run: "Run") -> "Judge":
@@ -57,6 +61,8 @@ def judge_for(task: "Task", source: "ModelSource", settings: TaskSettings, run: 
     pairs = {part: len(getattr(task, part)) for part in ("train", "validation", "test")}
     names = {column: task.train.variety(column).name for column in task.train.columns}
     run.record |= {"skipped": {task.train.name: skipped}, "pairs": pairs, "dominant": task.dominant, "names": names}
+    if len(task.test) < _FEW_TEST_PAIRS:
+        log.warning("The scores rest on only %d test pairs, so their intervals are unreliable.", len(task.test))
     return Judge(task, settings.seed)
 
 

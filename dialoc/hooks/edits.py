@@ -1,5 +1,7 @@
 """Hooks that overwrite activations."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import torch

@@ -1,5 +1,7 @@
 """Choosing the layers and the positions that a hook acts on."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from numbers import Integral

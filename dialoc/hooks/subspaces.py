@@ -1,5 +1,7 @@
 """Hooks that act along a direction or within a subspace. They compute in float32."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from typing import Any
 

@@ -1,5 +1,7 @@
 """Where a Hugging Face model keeps its blocks and their parts, and how it wants to be masked."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce

@@ -1,6 +1,6 @@
 """Batched generation under hooks."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
 from typing import TYPE_CHECKING, Any
@@ -44,13 +44,14 @@ def complete(
     seed: int = 0,
     stop: str | None = None,
     use_cache: bool = True,
+    also_ends: Iterable[int] = (),
 ) -> list[Completion]:
     room = [max_new_tokens] * len(prompts) if isinstance(max_new_tokens, int) else max_new_tokens
     check_positive(max_new_tokens=min(room, default=1))
     if temperature < 0:
         raise DialocError(f"The temperature must be 0 or more, not {temperature}.")
     model.check_lengths(prompts, room)
-    ends = end_tokens(model._model, model.tokenizer)
+    ends = end_tokens(model._model, model.tokenizer) | set(also_ends)
     # Each prompt has a generator of its own, so that batching cannot change what it samples.
     seeds = torch.randint(2**62, (len(prompts),), generator=torch.Generator().manual_seed(seed)).tolist()
     generators = [torch.Generator().manual_seed(value) for value in seeds]

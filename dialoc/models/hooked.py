@@ -1,5 +1,7 @@
 """`HookedModel`: the only model interface that analyses see."""
 
+from __future__ import annotations
+
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -227,7 +229,9 @@ class HookedModel:
         losses = torch.zeros(scored.shape, device=final.device)
         if len(targets):
             parts = zip(final[scored].split(READOUT_ROWS), targets.split(READOUT_ROWS), strict=True)
-            losses[scored] = torch.cat([cross_entropy(self.readout(x), y, reduction="none") for x, y in parts])
+            losses[scored] = torch.cat(
+                [cross_entropy(self.readout(x).to(y.device), y, reduction="none") for x, y in parts]
+            )
         return losses.sum(dim=1)
 
     def batch_gradients(self, batch: Batch, points: Sequence[str], objective: Tap) -> list[tuple[Tensor, Tensor]]:

@@ -1,5 +1,7 @@
 """Where each token of each sentence lies in a batch."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from os.path import commonprefix

@@ -1,5 +1,7 @@
 """The nnsight backend: the same hooks, in a trace over the untouched Hugging Face model."""
 
+from __future__ import annotations
+
 import copy
 from collections import defaultdict
 from collections.abc import Sequence
@@ -69,7 +71,11 @@ def _follow(traced: Any, architecture: Architecture, as_output: Tap, forward: Pa
 class NnsightBackend:
     def __init__(self, model: Any, tokenizer: Any, architecture: Architecture, as_output: Tap, remote: Remote) -> None:
         # nnsight switches the tokenizer that it is given to left padding.
-        self.native = nnsight.TransformersModel(model, task="text-generation", tokenizer=copy.deepcopy(tokenizer))
+        # Its pipeline would also move the model to a GPU, unless it is told where the model is.
+        place = {} if getattr(model, "hf_device_map", None) else {"device": model.device}
+        self.native = nnsight.TransformersModel(
+            model, task="text-generation", tokenizer=copy.deepcopy(tokenizer), **place
+        )
         self._remote = remote
         if remote:
             nnsight.register("dialoc")  # NDIF has no dialoc, so its functions travel by value

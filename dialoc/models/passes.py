@@ -1,5 +1,7 @@
 """One forward pass, described so that either backend can run it."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol

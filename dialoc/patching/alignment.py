@@ -1,6 +1,5 @@
 """Finds where the two sides of a pair choose different forms of one word."""
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,10 +7,13 @@ from difflib import SequenceMatcher
 from os.path import commonprefix
 from typing import Any
 
+import regex
+
 from dialoc.contrasts import Contrast
+from dialoc.contrasts.typography import WORD
 from dialoc.errors import DialocError
 
-_WORD_OR_MARK = re.compile(r"[\w\u0300-\u036f\u0610-\u061a\u064b-\u065f\u0900-\u0963]+|\S")
+_WORD_OR_MARK = regex.compile(rf"{WORD.pattern}|\S")
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,7 @@ class DecisionPoint:
 
 @dataclass(frozen=True)
 class _Side:
-    words: list[re.Match[str]]
+    words: list[Any]  # matches of `_WORD_OR_MARK`
     ids: list[int]
     offsets: Sequence[tuple[int, int]]
 

@@ -3,6 +3,8 @@
 A patch at the last token changes nothing before it, so each site needs only a copy of that token: a fork.
 """
 
+from __future__ import annotations
+
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Sequence

@@ -11,6 +11,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from dialoc import stats
+from dialoc.contrasts.corpus import linked_groups
 from dialoc.contrasts.pairs import Contrast
 from dialoc.models.hooked import HookedModel
 from dialoc.models.pairs import MAX_TOKENS, TokenPairs, report_skipped, tokenize_pairs
@@ -126,7 +127,8 @@ def commit_order(sweeps: Sequence[LayerSweep], *, seed: int = 0) -> pd.DataFrame
 
     Contrasts that share a sentence resample it together.
     """
-    weights = stats.joint_resample_weights([sweep.contrast.texts_a for sweep in sweeps], seed)
+    groups = iter(linked_groups([(pair.text_a, pair.text_b) for sweep in sweeps for pair in sweep.contrast]))
+    weights = stats.joint_resample_weights([[next(groups) for _ in sweep.contrast] for sweep in sweeps], seed)
     resampled = np.stack([stats.weighted_mean(s.transfer, w) for s, w in zip(sweeps, weights, strict=True)])
     rows = []
     for threshold in THRESHOLDS:

@@ -1,5 +1,7 @@
 """Patching every aligned token of one pair, at every layer."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher

@@ -1,5 +1,7 @@
 """The passes behind P5: sentences pooled at the last layer, with one head ablated or all differentiated."""
 
+from __future__ import annotations
+
 from functools import partial
 
 import numpy as np

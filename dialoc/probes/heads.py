@@ -15,7 +15,7 @@ from torch import Tensor
 from dialoc import stats, work
 from dialoc.activations.capturing import Protocol
 from dialoc.contrasts import Contrast
-from dialoc.contrasts.corpus import linked_groups
+from dialoc.contrasts.corpus import independent_groups
 from dialoc.errors import DialocError, check_choice, check_index, check_positive
 from dialoc.models import HookedModel
 from dialoc.models.pairs import MAX_TOKENS, TokenPairs, tokenize_pairs
@@ -53,7 +53,7 @@ class _Probing:
     def __init__(self, model: HookedModel, pairs: TokenPairs, protocol: Protocol, seed: int) -> None:
         contrast = self.contrast = pairs.contrast
         self._key, self._seed, self.scaled = [pairs.a, pairs.b, protocol], seed, protocol != "paper"
-        self._groups = np.array(linked_groups([(pair.text_a, pair.text_b) for pair in contrast]))
+        self._groups = np.array(independent_groups(contrast))
         self._folds = make_folds(self._groups.tolist(), protocol, seed, contrast.name)
         self.labels = side_labels(len(contrast))
         self.ablator = Ablator(model, pairs, protocol)

@@ -9,7 +9,7 @@ from sklearn.feature_extraction.text import CountVectorizer
 
 from dialoc import stats, work
 from dialoc.activations.capturing import EMBEDDINGS, Activations
-from dialoc.contrasts.corpus import linked_groups
+from dialoc.contrasts.corpus import independent_groups
 from dialoc.contrasts.typography import words
 from dialoc.direction import Direction
 from dialoc.errors import DialocError, check_choice
@@ -19,10 +19,6 @@ from dialoc.probes.folds import FOLDS, Fold, fit_logistic, make_folds, out_of_fo
 
 def _rows(acts: Activations, index: int) -> np.ndarray:
     return acts.mean[:, :, index].flatten(0, 1).numpy()
-
-
-def _pairs(acts: Activations) -> list[tuple[str, ...]]:
-    return list(zip(*acts.texts, strict=True))
 
 
 def _swapped_labels(pairs: int, seed: int) -> np.ndarray:
@@ -81,7 +77,7 @@ def linear_probe(acts: Activations, *, seed: int = 0) -> Curves:
     """Five-fold accuracy by layer. Beside it: labels swapped within pairs, a bag of words, the token count,
     the embeddings alone, and the probe's lead over the words."""
     check_sample(acts, FOLDS, f"A probe with {FOLDS} folds")
-    groups = linked_groups(_pairs(acts))
+    groups = independent_groups(acts.data)
     return _probed(acts, acts, make_folds(groups, acts.protocol, seed, acts.data.name), groups, seed)
 
 
@@ -94,7 +90,7 @@ def transfer(train: Activations, test: Activations, *, seed: int = 0) -> Curves:
         check_sample(acts, FOLDS, "Transfer")
     if (train.points, train.protocol, train.mean.shape[-1]) != (test.points, test.protocol, test.mean.shape[-1]):
         raise DialocError("Transfer needs two captures from one model, with the same hook points and protocol.")
-    groups = linked_groups(_pairs(train) + _pairs(test))
+    groups = independent_groups(train.data, test.data)
     of_train, of_test = groups[: len(train.data)], groups[len(train.data) :]
     rows_train, rows_test = np.tile(of_train, 2), np.tile(of_test, 2)
     if set(of_train) & set(of_test):

@@ -65,11 +65,13 @@ def findings(run: Run) -> list[str]:
     loss = f" Spliced in, it recovers {quality.loss_recovered:.2f} of the loss." * bool(
         pd.notna(quality.loss_recovered)
     )
+    pca = f"; as many principal components explain {quality.pca_explained_variance:.2f}" * bool(
+        pd.notna(quality.pca_explained_variance)
+    )
     sentences = [
         f"On held-out text the SAE explains {with_interval(measure_of(quality, 'explained_variance'))} of the "
         "variance with "
-        f"{quality.l0:.0f} active features a token; as many principal components explain "
-        f"{quality.pca_explained_variance:.2f}. {quality.dead:.0%} of its features never fire there.{loss}"
+        f"{quality.l0:.0f} active features a token{pca}. {quality.dead:.0%} of its features never fire there.{loss}"
     ]
     if quality.problems:
         sentences.append(f"This SAE is too poor to interpret: {quality.problems}.")

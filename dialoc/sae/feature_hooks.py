@@ -1,5 +1,7 @@
 """Hooks that test an SAE and its features. They compose with those of `dialoc.hooks`."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable, Iterable, Mapping
 from numbers import Integral

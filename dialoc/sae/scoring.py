@@ -14,7 +14,7 @@ from torch import Tensor
 from dialoc import stats, work
 from dialoc.models import HookedModel
 from dialoc.sae.feature_hooks import on_known_tokens, splice
-from dialoc.sae.loading import encode, stream_for, takes_means
+from dialoc.sae.loading import encode, stream_for, takes_every_token, takes_means
 
 log = logging.getLogger(__name__)
 
@@ -82,7 +82,7 @@ def quality(
     stream = stream_for(model, sae, [*held_out, *trained_on], store)
 
     def rows_of(text: str) -> Tensor:
-        return stream.rows(text, every_token=False, mean=takes_means(sae))
+        return stream.rows(text, every_token=takes_means(sae) and takes_every_token(sae), mean=takes_means(sae))
 
     def moments(texts: Sequence[str]) -> tuple[Tensor, Tensor]:
         count, total, products = 0, torch.zeros(sae.cfg.d_in).double(), torch.zeros(sae.cfg.d_in, sae.cfg.d_in).double()

@@ -19,7 +19,9 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from dialoc import files, work
+from dialoc.activations.store import fingerprint
 from dialoc.activations.stream import TokenStream
+from dialoc.contrasts.corpus import sentence_key
 from dialoc.errors import DialocError, check_choice, check_positive
 from dialoc.models import HookedModel
 from dialoc.sae.architectures import PaperSAE, untrained
@@ -165,13 +167,19 @@ def fit(
     shutil.rmtree(checkpoints, ignore_errors=True)
 
 
-def claim(folder: Path, key: str) -> bool:
+def trained_on(folder: Path) -> set[str]:
+    """The keys of the sentences that the SAE in `folder` has seen, if dialoc trained it."""
+    return set(files.read_json(folder / _RECORD)["sentences"]) if (folder / _RECORD).exists() else set()
+
+
+def claim(folder: Path, key: str, texts: Sequence[str] = ()) -> bool:
     """Marks `folder` as this training's, and says whether it has finished."""
     record = files.read_json(folder / _RECORD) if (folder / _RECORD).exists() else {}
     if record:
         files.check_format(folder / _RECORD, record.get("format_version"), 1)
     elif not any(folder.glob("*")):
-        files.write_json(folder / _RECORD, record := {"format_version": 1, "key": key, "finished": False, "losses": []})
+        record = {"format_version": 1, "key": key, "finished": False, "losses": []}
+        files.write_json(folder / _RECORD, record | {"sentences": list(map(sentence_key, texts))})
     if record.get("key") != key:
         raise DialocError(f"{folder} holds another SAE, or other files. Choose another folder.")
     return record["finished"]
@@ -194,7 +202,9 @@ def train(
     if not texts:
         raise DialocError("There is no text to train the SAE on.")
     stream = TokenStream(model, texts, point, store=store)
-    if not claim(folder, files.digest([asdict(recipe), point, texts, f"{stream.outlier_norm:.4g}"])):
+    # The norm stands for any active hooks, and for weights that are not in memory.
+    key = files.digest([asdict(recipe), point, texts, fingerprint(model.weights()).hex(), f"{stream.outlier_norm:.4g}"])
+    if not claim(folder, key, texts):
         every_token, mean = recipe.architecture == "relu", recipe.pooling == "mean"
         metadata = {"model_name": model.name, "hook_name": point, "every_token": every_token}
         metadata |= {"pooling": recipe.pooling, "outlier_norm": stream.outlier_norm}

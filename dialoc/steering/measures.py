@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dialoc.activations import pooling
-from dialoc.contrasts.corpus import linked_groups
+from dialoc.contrasts.corpus import independent_groups
 from dialoc.models import HookedModel
 from dialoc.models.pairs import TokenPairs
 from dialoc.probes.folds import make_folds, out_of_fold, pair_accuracy, side_labels
@@ -23,7 +23,7 @@ class Bench:
 
     @property
     def groups(self) -> list[int]:
-        return linked_groups([(pair.text_a, pair.text_b) for pair in self.pairs.contrast])
+        return independent_groups(self.pairs.contrast)
 
     def prompts(self, side: str) -> list[str]:
         texts = self.pairs.contrast.texts_a if side == "a" else self.pairs.contrast.texts_b

@@ -12,6 +12,7 @@ from scipy.stats import ttest_1samp
 
 from dialoc import hooks, stats, work
 from dialoc.activations import Activations, capture
+from dialoc.activations.capturing import Protocol
 from dialoc.contrasts import Contrast
 from dialoc.contrasts.classifier import VarietyClassifier
 from dialoc.contrasts.corpus import linked_groups
@@ -107,6 +108,7 @@ def sweep(
     strengths: Sequence[float] = (0.5, 1.0, 2.0),
     method: Literal["mean", "probe"] = "mean",
     erase: bool = True,
+    protocol: Protocol = "controlled",
     max_new_tokens: int = 24,
     temperature: float = 0.7,
     seed: int = 0,
@@ -127,7 +129,14 @@ def sweep(
     bench = Bench(model, tokenize_pairs(model, test, max_tokens), max_new_tokens, temperature, seed)
     points = [point(layer) for layer in layers]
     acts = capture(
-        model, train, points=points, tokens=_ERASER_TOKENS * erase, seed=seed, store=store, max_tokens=max_tokens
+        model,
+        train,
+        points=points,
+        protocol=protocol,
+        tokens=_ERASER_TOKENS * erase,
+        seed=seed,
+        store=store,
+        max_tokens=max_tokens,
     )
     directions = {layer: direction(acts, layer, method=method) for layer in layers}
 

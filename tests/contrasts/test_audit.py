@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from dialoc import load_contrast, load_corpus
 from dialoc.contrasts import audit, normalise
-from dialoc.contrasts.typography import REMOVABLE, normalise_text
+from dialoc.contrasts.typography import REMOVABLE, normalise_text, words
 from tests.support import command, data
 
 
@@ -47,6 +47,10 @@ def test_the_indonesian_quotes_are_reported_and_normalised_away(capsys):
     plain = load_contrast("plain.jsonl")
     assert not audit(plain).typography.query("removable")[["a", "b"]].any(axis=None)
     assert plain.provenance["steps"][-1]["pairs_changed"] > 79 and "CC BY-SA" in plain.provenance["licence"]
+
+
+def test_words_keep_their_vowel_signs():
+    assert words("আমি জানি, كَمْ") == ["আমি", "জানি", "كَمْ"]
 
 
 def test_normalising_keeps_the_words(d1):

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from dialoc import Corpus, DialocError, load_contrast, load_corpus
 from dialoc.contrasts import load_hub_corpus, published, read_aligned, wikipedia_sentences
+from dialoc.contrasts.corpus import independent_groups
 from dialoc.contrasts.varieties import groups, members, variety
 from tests.support import command, data, refused
 
@@ -78,6 +79,13 @@ def test_a_split_shares_nothing_and_is_seeded(rows, seed):
     corpus = Corpus("x", {"a": a, "b": b}, documents=documents)
     assert_disjoint(*corpus.split(seed=seed))
     assert corpus.split(seed=seed) == corpus.split(seed=seed) != corpus.split(seed=seed + 1)
+
+
+def test_a_limit_keeps_the_publishers_split_and_documents_are_units_only_if_there_are_enough():
+    rows = [str(n) for n in range(60)]
+    corpus = Corpus("x", {"a": rows}, documents=[str(n // 2) for n in range(60)], held_out=[n >= 50 for n in range(60)])
+    assert corpus.first(2).columns["a"] == ["0", "1", "50", "51"]
+    assert [len(set(independent_groups(part))) for part in (corpus, corpus[:10])] == [30, 10]
 
 
 def test_a_corpus_too_small_to_split():

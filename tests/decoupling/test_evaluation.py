@@ -80,6 +80,7 @@ def test_holm():
         ([0.3] * 3, [0.5] * 3, "worse"),
         ([0.5] * 3, [0.5] * 3, "within noise"),
         ([0.95, 0.4, 0.4], [0.5] * 3, "within noise"),  # one lucky seed, which sentences alone would call a gain
+        ([0.95, 0.6, 0.55], [0.5] * 3, "within noise"),  # three of one sign, which a bootstrap alone would trust
         ([0.7], [0.5], "one seed"),
     ],
 )
@@ -157,6 +158,8 @@ def test_a_sweep_end_to_end_and_its_models_in_other_commands(tiny, d1, stand_in_
     assert {"gains.png", "codelength.png", "angles.png", "distances.png"} < set(run.record["files"])
     command("evaluate", "--model", "run/online-lambda1/seed-0/model", *split, "--comet", "off", "--out", "alone")
     assert load_run("alone").table("scores")["chrf"][4:].tolist() == scores["chrf"][-4:].tolist()
+    leaky = ["evaluate", "--model", "run/baseline/seed-0/model", *split, "--seed", 1]
+    assert "was trained on" in refused(capsys, *leaky)
     command("patching", "--model", "run/baseline/seed-0/model", "--limit", 2)
 
 

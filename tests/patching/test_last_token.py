@@ -133,7 +133,7 @@ def test_the_null_patches_from_another_sentence_with_the_same_ending():
 
 
 def made_up(name, transfer, baseline):
-    contrast = Contrast(name, [Pair(f"a{n}", "b") for n in range(len(baseline))])
+    contrast = Contrast(name, [Pair(f"a{n}", f"b{n}") for n in range(len(baseline))])
     return LayerSweep(
         contrast,
         np.array(baseline),

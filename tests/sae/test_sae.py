@@ -194,10 +194,7 @@ def test_a_pretrained_release_is_fetched_through_sae_lens(sae, monkeypatch):
         "sae_lens.loading.pretrained_sae_loaders.hf_hub_download",
         lambda repo_id, filename, **_: f"hub/{repo_id}/{filename}",
     )
-    monkeypatch.setattr(
-        "sae_lens.loading.pretrained_sae_loaders.load_file",
-        lambda path, **_: load_file(path) if Path(path).exists() else {"sparsity": None},
-    )
+    save_file({"sparsity": torch.zeros(64)}, "hub/lab/saes/layer2/sparsity.safetensors")
     torch.testing.assert_close(saes.load("lab/saes:layer2").encode(ROWS[0]), sae.encode(ROWS[0]))
 
 
