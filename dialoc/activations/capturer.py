@@ -14,8 +14,8 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from dialoc import work
-from dialoc.activations import pooling
 from dialoc.activations import store as stores
+from dialoc.activations.pooling import OUTLIER_FACTOR, masked_mean, ordinary, token_norms
 from dialoc.errors import DialocError
 from dialoc.models.hooked import HookedModel
 from dialoc.models.layout import Batch, padded
@@ -37,10 +37,10 @@ def _read(batch: Batch, slots: Tensor | None, name: str, activation: Tensor) -> 
     if activation.shape[:2] != batch.ids.shape or activation.ndim < 3:
         raise DialocError(f"{name} has no single activation for each token, so it cannot be captured.")
     activation, real = activation.flatten(2).float(), batch.layout.real
-    norms = pooling.token_norms(activation, real)
+    norms = token_norms(activation, real)
     # The data set's median is not known yet. A sentence's own nearly always picks the same tokens.
-    guess = pooling.ordinary(norms, norms.nanmedian(dim=1).values)
-    means = pooling.masked_mean(activation, real), pooling.masked_mean(activation, guess)
+    guess = ordinary(norms, norms.nanmedian(dim=1).values)
+    means = masked_mean(activation, real), masked_mean(activation, guess)
     read = (*means, batch.at_ends(activation)[:, 0], norms.nan_to_num(), guess)
     return read if slots is None else (*read, replace(batch, ends=slots).at_ends(activation))
 
@@ -100,7 +100,7 @@ class Capturer:
             chosen = [self._positions(sentence) for sentence in some] if self._sample else None
             slots = torch.nn.utils.rnn.pad_sequence(chosen, batch_first=True) if chosen else None
             found = self._model.run(batch, {name: partial(_read, batch, slots, name) for name in self._points})
-            mean, trimmed, last, norms, guess, *values = self._stacked(found)  # type: ignore[arg-type]
+            mean, trimmed, last, norms, guess, *values = self._stacked(found)
             if number == 0 and mean.shape[-1] > self._model.d_model:
                 self.check_room(sentences, mean.shape[-1])
             for row, sentence in enumerate(some):
@@ -125,10 +125,10 @@ class Capturer:
         if entry := self._trimmed.get(key):
             return entry["mean"]
         reads = {
-            name: lambda activation, mask=mask: pooling.masked_mean(activation.flatten(2), mask[None])[0]
+            name: lambda activation, mask=mask: masked_mean(activation.flatten(2), mask[None])[0]
             for name, mask in zip(self._points, kept, strict=True)
         }
-        found = self._model.run(padded([sentence]), reads)  # type: ignore[arg-type]
+        found = self._model.run(padded([sentence]), reads)
         mean = torch.stack([found[name].cpu() for name in self._points])
         self._trimmed.put(key, {"mean": mean})
         return mean
@@ -143,5 +143,5 @@ class Capturer:
     def tokens(self, sentence: Sentence, medians: Float[Tensor, " point"]) -> TokenActivations:
         entry = self._entry(self._per_token, sentence)
         positions, values = entry["positions"], entry["values"]
-        usual = (values.norm(dim=-1) <= pooling.OUTLIER_FACTOR * medians) & (positions[:, None] > 0)
+        usual = (values.norm(dim=-1) <= OUTLIER_FACTOR * medians) & (positions[:, None] > 0)
         return TokenActivations(torch.tensor(sentence)[positions], positions, values, usual)

@@ -117,4 +117,4 @@ def capture(
     def read_tokens(side: int, sentence: int) -> TokenActivations:
         return capturer.tokens(sentences[np.ravel_multi_index((side, sentence), shape)], medians)
 
-    return Activations(data, tuple(columns), points, protocol, *by_side, skipped, read_tokens if tokens else None)  # type: ignore[call-arg,arg-type]
+    return Activations(data, tuple(columns), points, protocol, *by_side, skipped, read_tokens if tokens else None)  # type: ignore[call-arg]

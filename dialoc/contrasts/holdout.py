@@ -20,7 +20,7 @@ def hold_out(contrasts: Sequence[Contrast], share: float, seed: int = 0) -> list
     for contrast in contrasts:
         own = [next(groups) for _ in contrast]
         sizes, missing = np.bincount(own), round(share * len(own)) - sum(held.get(group, False) for group in own)
-        for group in random.permutation(sorted(set(own) - set(held))):
+        for group in random.permutation(sorted(set(own) - set(held))).tolist():
             held[group] = bool(sizes[group] < 2 * missing)
             missing -= sizes[group] * held[group]
         kept, out = ([p for p, g in zip(contrast, own, strict=True) if held[g] == side] for side in (False, True))

@@ -85,7 +85,7 @@ def _flores(codes: Sequence[str], path: Path | None, split: str) -> Part:
         lines = {name: _lines(found[name]) for name in wanted if name in found}
         sources = [file_source(found[name]) for name in lines]
     else:
-        present, lines, sources = (names := []), {}, [file_source(path)]  # type: ignore[var-annotated]
+        present, lines, sources = (names := []), {}, [file_source(path)]
         try:
             with tarfile.open(path, "r|*") as archive:
                 for member in archive:

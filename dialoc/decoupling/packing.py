@@ -46,7 +46,7 @@ def _lay_out(examples: Sequence[Example], full: float) -> tuple[list[list[int]],
         tokens = example.prompt + example.answer
         shared: list[int] = []
         if rows and len(rows[-1]) < full:
-            shared = paths[-1][1][: len(commonprefix([paths[-1][2].prompt, example.prompt]))]  # type: ignore[type-var]
+            shared = paths[-1][1][: len(commonprefix([paths[-1][2].prompt, example.prompt]))]
         else:
             rows.append([])
         start = len(rows[-1])

@@ -79,7 +79,7 @@ class Task:
 
     def examples(self, rows: Corpus, tokenizer: Any, routes: Sequence[Route] | None = None) -> list[Example]:
         """Route by route. The answer ends as generation will: at a line break, or with a chat model's turn."""
-        found = []
+        found: list[Example] = []
         for route in routes or self.routes:
             prompts = [self.prompt(route, text) for text in rows.columns[route[0]]]
             answers = [text.strip() for text in rows.columns[route[1]]]
@@ -95,7 +95,7 @@ class Task:
 
     def usable(self, tokenizer: Any, max_tokens: int) -> tuple[Self, dict[str, str]]:
         """Without the rows that are empty, broken over lines or too long in any direction; and their reasons."""
-        parts, skipped = {}, {}
+        parts, skipped = {}, dict[str, str]()
         for part in ("train", "validation", "test"):
             rows: Corpus = getattr(self, part)
             sizes = [len(example.prompt) + len(example.answer) for example in self.examples(rows, tokenizer)]

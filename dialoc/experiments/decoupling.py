@@ -73,7 +73,7 @@ def _recipes(settings: Settings) -> dict[str, "Recipe"]:
     common = {field.name: getattr(settings, field.name) for field in fields(Recipe) if field.name not in swept}
     recipes: dict[str, Recipe] = {}
     for arm, weight, every in product(settings.arms, settings.penalty_weight, settings.refresh_every):
-        name = arm
+        name: str = arm
         if arm != "baseline" and len(settings.penalty_weight) > 1:
             name += f"-lambda{weight:g}"
         if arm in ("online", "random") and len(settings.refresh_every) > 1:

@@ -118,7 +118,7 @@ def plan(experiment: Experiment, root: Path = Path("runs")) -> list[Job]:
     options = {
         name: getattr(settings, name) for name in ("device", "dtype", "trust_remote_code", "device_map", "remote")
     }
-    sources = [resolve(name, **options) for name in dict.fromkeys(settings.model)]  # type: ignore[arg-type]
+    sources = [resolve(name, **options) for name in dict.fromkeys(settings.model)]
     decisive = {name: value for name, value in asdict(settings).items() if name not in INCIDENTAL}
     hashes = [[name, data["sha256"]] for name, data in experiment.data.items()]
     decisive["contrasts"] = len(getattr(settings, "contrast", ()))  # the rest of the data has other roles

@@ -1,7 +1,7 @@
 """`dialoc steering`"""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from dialoc.errors import check_index, check_positive
 from dialoc.experiments import console
@@ -57,7 +57,7 @@ def prepare(settings: Settings) -> "Experiment":
 
         model = driver.model_for(source, settings)
         names = ("layers", "strengths", "method", "protocol", "max_new_tokens", "temperature", "seed", "max_tokens")
-        options = {name: getattr(settings, name) for name in names} | {"erase": not settings.no_erase}
+        options: dict[str, Any] = {name: getattr(settings, name) for name in names} | {"erase": not settings.no_erase}
         results = {
             train.name: steering.sweep(model, train, test, store=not settings.no_store, **options)
             for train, test in splits

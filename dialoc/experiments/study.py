@@ -61,7 +61,8 @@ def _paths_in(settings: Any) -> set[Path]:
 
 def _needed_builds(study: "Study") -> list[Any]:
     """Those whose file is missing, and is read by an analysis or by another such build."""
-    wanted, needed = set().union(*(_paths_in(entry.settings) for entry in study.entries)), []
+    wanted = {path for entry in study.entries for path in _paths_in(entry.settings)}
+    needed: list[Any] = []
     for _ in study.builds:
         for build in study.builds:
             if build.out in wanted and build not in needed and not build.out.exists():

@@ -92,7 +92,7 @@ def write_scores(
     if program and ranks.own() == 0:
         try:
             texts = (outputs[column].tolist() for column in ("text", "output", "reference"))
-            outputs["comet"] = comet.comet_scores(program, *texts, settings.comet_model)  # type: ignore[call-arg,arg-type]
+            outputs["comet"] = comet.comet_scores(program, *texts, settings.comet_model)  # type: ignore[call-arg]
             keys = ["system", "seed", "source", "target"]
             scores = scores.merge(
                 outputs.groupby(keys, dropna=False)["comet"].mean().reset_index(), how="left", on=keys

@@ -163,7 +163,7 @@ class HookedModel:
         return self._backend.run(forward)[LOGITS].float().reshape(*residual.shape[:-1], -1)
 
     @overload
-    def generate(self, prompts: str, **options: Any) -> str: ...  # type: ignore[overload-overlap]
+    def generate(self, prompts: str, **options: Any) -> str: ...
     @overload
     def generate(self, prompts: Sequence[str], **options: Any) -> list[str]: ...
     def generate(self, prompts: str | Sequence[str], **options: Any) -> str | list[str]:
@@ -292,12 +292,12 @@ class HookedModel:
     def run(
         self,
         batch: Batch,
-        reads: Mapping[str, Tap],
+        reads: Mapping[str, Callable[[Tensor], Any]],
         *,
         edits: Sequence[tuple[str, Tap]] = (),
         start: tuple[int, Float[Tensor, "batch slot d_model"]] | None = None,
         inputs: Mapping[str, Any] | None = None,
-    ) -> dict[str, Tensor]:
+    ) -> dict[str, Any]:
         """Runs a batch, and returns each of `reads` applied to the activation at its hook point.
 
         At a hook point the user's hooks come first, then `edits`, then the read. `start` is a block and the

@@ -90,7 +90,7 @@ def padded(
 
 def shared_prefix(first: Tokens, second: Tokens) -> int:
     """How many leading tokens two sentences can have in common. Each keeps a last token of its own."""
-    return len(commonprefix([list(first[:-1]), list(second[:-1])]))  # type: ignore[type-var]
+    return len(commonprefix([list(first[:-1]), list(second[:-1])]))
 
 
 def forked(pairs: Sequence[tuple[Tokens, Tokens]], births: Sequence[int], n_layers: int, *, share: bool) -> Batch:

@@ -70,7 +70,7 @@ class Pass:
 
 class Backend(Protocol):
     native: Any
-    points: Sequence[str]
+    points: list[str]
 
     def distinct(self, names: Sequence[str]) -> list[str]:
         """One name for each hook point, where several name the same."""

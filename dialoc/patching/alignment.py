@@ -48,7 +48,7 @@ def _point(pair: int, a: _Side, b: _Side, word_a: int, word_b: int) -> DecisionP
         return "a token spans two words"
     if a.ids[: span_a.start] == b.ids[: span_b.start]:
         return "the text before it is the same"
-    same = len(commonprefix([a.ids[span_a.start : span_a.stop], b.ids[span_b.start : span_b.stop]]))  # type: ignore[type-var]
+    same = len(commonprefix([a.ids[span_a.start : span_a.stop], b.ids[span_b.start : span_b.stop]]))
     if same == min(len(span_a), len(span_b)):
         return "one form's tokens begin the other's"
     cut_a, cut_b = span_a.start + same, span_b.start + same
@@ -75,7 +75,7 @@ def decision_points(tokenizer: Any, contrast: Contrast) -> tuple[list[DecisionPo
                 raise DialocError("Decision points need a tokenizer that gives offsets: one with a tokenizer.json.")
             sides.append(_Side(list(_WORD_OR_MARK.finditer(text)), encoded["input_ids"], encoded["offset_mapping"]))
         a, b = sides
-        matcher = SequenceMatcher(None, *([word[0] for word in side.words] for side in sides), autojunk=False)
+        matcher = SequenceMatcher(None, [word[0] for word in a.words], [word[0] for word in b.words], autojunk=False)
         blocks = matcher.get_opcodes()
         # Sentences with no word in common can be equally long by chance.
         anchored = any(tag == "equal" and any(w[0].isalpha() for w in a.words[i:j]) for tag, i, j, _, _ in blocks)

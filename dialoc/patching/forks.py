@@ -10,7 +10,6 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -49,8 +48,8 @@ class Site:
         return self.layer + (self.component == "resid")
 
     @property
-    def part(self) -> tuple[int, ...]:
-        return () if self.head is None else (self.head,)
+    def part(self) -> int | slice:
+        return slice(None) if self.head is None else self.head
 
 
 def sites_of(model: HookedModel, component: str) -> list[Site]:
@@ -71,14 +70,14 @@ def check_whole_layers(sites: pd.DataFrame) -> None:
 def _by_forks(model: HookedModel, cases: Sequence[Case], sites: Sequence[Site]) -> Float[Tensor, "case end d_model"]:
     # A hook that counts from the end would treat a shared token differently in the two sentences.
     batch = forked(cases, [site.birth for site in sites], model.n_layers, share=not model.hooked)
-    slots: dict[str, list[tuple[int, Any]]] = defaultdict(list)
+    slots: dict[str, list[tuple[int, int | slice]]] = defaultdict(list)
     for site, slot in zip(sites, batch.ends[0, 2:].tolist(), strict=True):
         slots[site.name].append((slot, site.part))
 
     def patch(name: str, activation: Tensor) -> Tensor:
         source = activation[torch.arange(len(cases)), batch.ends[:, 1]]
         for slot, part in slots[name]:
-            activation[:, slot, *part] = source[:, *part]
+            activation[:, slot, part] = source[:, part]
         return activation
 
     return model.final_residual(batch, batch.at_ends, edits=[(name, partial(patch, name)) for name in slots])
@@ -93,7 +92,7 @@ def _by_reruns(model: HookedModel, case: Case, sites: Sequence[Site]) -> Float[T
     clean = model.run(target, dict.fromkeys([final, *earlier], torch.clone))
 
     def patch(site: Site, activation: Tensor) -> Tensor:
-        activation[0, -1, *site.part] = patches[site.name][site.part]
+        activation[0, -1, site.part] = patches[site.name][site.part]
         return activation
 
     ends = [clean[final][0, -1], patches[final]]
@@ -112,7 +111,7 @@ def _checked_forks(model: HookedModel, cases: Sequence[Case], sites: Sequence[Si
     last_target, last_source = plain.ends[:, 0].tolist()
 
     def patch(activation: Tensor) -> Tensor:
-        activation[0, last_target, *site.part] = activation[1, last_source, *site.part]
+        activation[0, last_target, site.part] = activation[1, last_source, site.part]
         return activation
 
     expected = model.final_residual(plain, plain.at_ends, edits=[(site.name, patch)])[:, 0].float()

@@ -126,7 +126,7 @@ def codelengths(acts: Activations, *, anchor: str | None = None, most_tokens: in
         (first, "refit"),
         (first, "shuffled"),
     ]
-    probes, rows, refits = {}, [], {}
+    probes, refits, rows = dict[str, VariationalProbe](), dict[str, VariationalProbe](), []
     for side, kind in work.track("Variational probes", fits):
         probe, online = _fit(tokens, side, size, acts.protocol == "paper", seed + (kind == "refit"), kind == "shuffled")
         row = {"variety": acts.sides[side], "labels": kind, **probe.to_frame().iloc[0]}

@@ -67,7 +67,7 @@ def geometry(acts: Activations, *, anchor: str | None = None, sentence: int | No
     for side, variety in enumerate(acts.sides):
         if side != home:
             own = acts.mean[side][:, indices].double()
-            columns = {"variety": variety, "layer": list(acts.layers)}
+            columns: dict[str, object] = {"variety": variety, "layer": list(acts.layers)}
             for measure, formula in zip(MEASURES, formulas, strict=True):
                 mean, low, high = stats.mean_interval(formula(own, base).numpy(), seed)
                 apart = formula(own, base[partner]).mean(dim=0).numpy()

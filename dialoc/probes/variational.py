@@ -124,7 +124,7 @@ def fit_variational_probe(
     train, held = _hold_out(np.arange(len(labels)) if groups is None else np.asarray(groups), generator)
     if len(labels[train].unique()) < 2:
         raise DialocError("The variational probe needs examples of at least two classes, from several sentences.")
-    posterior = _Posterior(*hidden.shape[1:], int(labels.max()) + 1, generator)  # type: ignore[call-arg,arg-type]
+    posterior = _Posterior(*hidden.shape[1:], int(labels.max()) + 1, generator)  # type: ignore[call-arg]
     variances = [posterior.log_var_z, posterior.log_var, posterior.log_var_b]
     means = [posterior.alpha, posterior.mu_z, posterior.mu, posterior.mu_b]
     # Log variances have nine units to travel, which takes 9,000 steps at the paper's rate.

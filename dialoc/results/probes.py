@@ -1,6 +1,7 @@
 """Figures and findings of P1 to P4."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import pandas as pd
 
@@ -114,7 +115,7 @@ def compare(runs: Mapping[str, Run], out: Run) -> None:
             control = "accuracy_words" if metric == "accuracy" else f"{metric}_mismatched"
             for (model, contrast, own), rows in table.groupby(["model", "contrast", "metric"], sort=False):
                 if own in (metric, control):
-                    style = {"linewidth": 0.7, "alpha": 0.6, "band": False} if own == control else {}
+                    style: dict[str, Any] = {"linewidth": 0.7, "alpha": 0.6, "band": False} if own == control else {}
                     drawing.curve(axes, rows, "depth", "value", color=colour[contrast], linestyle=dash[model], **style)
             axes.set(
                 title=f"{title}\nthin: {'bag of words' if metric == 'accuracy' else 'mismatched'}",

@@ -32,7 +32,7 @@ def view_of(run: Run) -> View:
     name = run.experiment
     if name == "patching" and (run.settings["at"], run.settings["component"]) != ("last", "resid"):
         name = "patching_map" if run.settings["at"] == "positions" else "patching_sites"
-    return import_module(f"dialoc.results.{name}")  # type: ignore[return-value]
+    return import_module(f"dialoc.results.{name}")
 
 
 def stacked(runs: Mapping[str, Run], name: str) -> pd.DataFrame:

@@ -104,10 +104,10 @@ def feature_overlap(results: Sequence[Differences], *, top: int = 100) -> pd.Dat
     rows = []
     for first, second in [*combinations(results, 2), *((result, result) for result in results)]:
         if first is second:
-            value = np.mean([_iou(x, y, top) for x, y in zip(*first.halves, strict=True)])
+            value = float(np.mean([_iou(x, y, top) for x, y in zip(*first.halves, strict=True)]))
             control = np.array([np.nan])
         else:
-            value = _iou(*(result.table["difference"].to_numpy() for result in (first, second)), top)  # type: ignore[call-arg,arg-type]
+            value = _iou(*(result.table["difference"].to_numpy() for result in (first, second)), top)  # type: ignore[call-arg]
             control = np.array([_iou(x, y, top) for x, y in zip(first.swapped, second.swapped, strict=True)])
         rows.append((first.contrast, second.contrast, top, value, control.mean(), *stats.interval(control)))
     return pd.DataFrame(rows, columns=["first", "second", "top", "iou", "swapped", "swapped_low", "swapped_high"])

@@ -69,7 +69,7 @@ def read_features(
         active = encode(sae, values)[:, features] * known[:, None]
         means[text] = (active.sum(dim=0) / max(int(known.sum()), 1)).numpy()
         for position, column in active.nonzero().tolist():
-            mass[column][pieces[position]] += float(active[position, column])  # type: ignore[assignment]
+            mass[column][pieces[position]] += float(active[position, column])
         for column in active.any(dim=0).nonzero()[:, 0].tolist():
             entry = float(active[:, column].max()), text, pieces, active[:, column].tolist()
             best[column] = heapq.nlargest(_SENTENCES, [*best[column], entry])

@@ -109,18 +109,21 @@ def quality(
     clean, spliced, *blanked = [math.nan] * 4 if takes_means(sae) else _losses(model, sae, held_out, mean)
     recovered = [(blank - spliced) / (blank - clean) if blank > clean else math.nan for blank in blanked]
     dead = float((fired == 0).float().mean())
+    (low, high), (over_zero, over_mean) = map(float, bounds), recovered
     found = Quality(
         1 - missed / spread,
-        *map(float, bounds),
+        low,
+        high,
         control,
         l0,
         dead,
         clean,
         spliced,
-        *recovered,
+        over_zero,
+        over_mean,
         int(tokens),
         sae.cfg.d_sae,
-    )  # type: ignore[call-arg,arg-type]
+    )
     if found.problems:
         log.warning("This SAE is too poor to interpret: %s.", "; ".join(found.problems))
     return found
