@@ -85,13 +85,8 @@ def _misaligned(a: Sequence[str], b: Sequence[str]) -> list[tuple[int, str, str]
     for row in np.flatnonzero(shifted | uneven | unlike).tolist():
         detail = f"{len(a[row])} against {len(b[row])} characters" if uneven[row] else "the sides share almost nothing"
         if a[row] and b[row]:
-            found.append(
-                (
-                    row,
-                    "may be misaligned",
-                    f"b resembles a of row {nearest[row] + 1}" if shifted[row] else detail,
-                )
-            )
+            detail = f"b resembles a of row {nearest[row] + 1}" if shifted[row] else detail
+            found.append((row, "may be misaligned", detail))
     return found
 
 
@@ -124,11 +119,7 @@ def audit(contrast: Contrast) -> Audit:
         raise DialocError(f"{contrast.name} has no pairs.")
     a, b = ([normalise_text(text) for text in texts] for texts in (contrast.texts_a, contrast.texts_b))
     found = [
-        (
-            row,
-            "are identical on both sides" if pair.defect else "differ in typography alone",
-            "",
-        )
+        (row, "are identical on both sides" if pair.defect else "differ in typography alone", "")
         for row, pair in enumerate(contrast)
         if a[row] and a[row] == b[row]
     ]

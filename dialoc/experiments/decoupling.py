@@ -147,7 +147,7 @@ def _analyse(settings: Settings, task: "Task", source: "ModelSource", run: "Run"
 def prepare(settings: Settings) -> "Experiment":
     from dialoc import ranks
     from dialoc.experiments import driver
-    from dialoc.models.points import point
+    from dialoc.models.torch_hooks import watchable
 
     for recipe, seed in product(_recipes(settings).values(), settings.seeds):
         replace(recipe, seed=seed)  # a recipe checks itself
@@ -160,9 +160,8 @@ def prepare(settings: Settings) -> "Experiment":
     task, data = translation.read_task(settings)
 
     def check(source: "ModelSource") -> None:
-        known = [point(n, part) for n in range(source.n_layers) for part in ("resid_pre", "attn", "mlp", "resid")]
         for name in settings.points:
-            check_choice("hook point", name, known)
+            check_choice("hook point", name, watchable(source.n_layers))
         if source.base and settings.lora_rank:
             raise DialocError(
                 f"{source.name} is itself an adapter, so a new one could not be loaded on it. Train all weights."

@@ -158,7 +158,8 @@ def run(settings: Settings) -> None:
     if not settings.dry_run:
         _carry_out(study, jobs, failures)
     if failures:
-        raise DialocError(f"{len(failures)} parts of the study failed: {', '.join(failures)}.")
+        parts = "One part" if len(failures) == 1 else f"{len(failures)} parts"
+        raise DialocError(f"{parts} of the study failed: {', '.join(failures)}.")
 
 
 def main(arguments: list[str] | None = None) -> None:

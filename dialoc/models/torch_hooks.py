@@ -29,6 +29,11 @@ class TorchHookWatch:
         )
 
 
+def watchable(n_layers: int) -> dict[str, tuple[int, str]]:
+    """The hook points that `watching` takes, with their layer and component."""
+    return {point(n, part): (n, part) for n in range(n_layers) for part in ("resid_pre", "attn", "mlp", "resid")}
+
+
 @contextmanager
 def watching(model: Any, points: Sequence[str]) -> Iterator[dict[str, Tensor]]:
     """Hook points on a model that no backend has touched, as training needs: a bridged one cannot be saved.
@@ -39,7 +44,7 @@ def watching(model: Any, points: Sequence[str]) -> Iterator[dict[str, Tensor]]:
     model = model.get_base_model() if hasattr(model, "get_base_model") else model
     architecture = Architecture.of(model)
     blocks, seen = walk(model, architecture.blocks), dict[str, Tensor]()
-    known = {point(n, c): (n, c) for n in range(len(blocks)) for c in ("resid_pre", "attn", "mlp", "resid")}
+    known = watchable(len(blocks))
 
     def keep_input(name: str, _: nn.Module, args: Any, kwargs: Any) -> None:
         seen[name] = args[0] if args else kwargs["hidden_states"]

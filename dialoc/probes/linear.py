@@ -57,9 +57,8 @@ def _probed(train: Activations, test: Activations, folds: Sequence[Fold], groups
     texts = [[*acts.texts[0], *acts.texts[1]] for acts in (train, test)]
     bag = CountVectorizer(analyzer=lambda text: words(text) or [text], binary=True, dtype=np.float64).fit(texts[0])
     correct["accuracy_words"] = accuracy(*map(bag.transform, texts), standardise=False)[:, None]
-    correct["accuracy_length"] = accuracy(*(acts.token_counts.reshape(-1, 1).numpy() for acts in (train, test)))[
-        :, None
-    ]
+    lengths = (acts.token_counts.reshape(-1, 1).numpy() for acts in (train, test))
+    correct["accuracy_length"] = accuracy(*lengths)[:, None]
     if EMBEDDINGS in train.points and EMBEDDINGS in test.points:
         embedded = (_rows(acts, acts.points.index(EMBEDDINGS)) for acts in (train, test))
         correct["accuracy_embeddings"] = accuracy(*embedded)[:, None]

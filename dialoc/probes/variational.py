@@ -170,9 +170,7 @@ def fit_variational_probe(
         samples = [posterior.sample(mixed[train]) for _ in range(_CODELENGTH_SAMPLES)]
         nats = np.mean([float(cross_entropy(logits, labels[train], reduction="sum")) for logits in samples])
         accuracy = float((posterior.expected(mixed[held]).argmax(dim=1) == labels[held]).float().mean())
-        weight, bits = (
-            posterior.mu * posterior.mu_z[:, None],
-            (float(posterior.kl()) / math.log(2), float(nats) / math.log(2)),
-        )
+        weight = posterior.mu * posterior.mu_z[:, None]
+        bits = float(posterior.kl()) / math.log(2), float(nats) / math.log(2)
         mix, bias = posterior.alpha.softmax(dim=0), posterior.mu_b.detach().clone()
         return VariationalProbe(mix, weight, bias, *bits, len(train), accuracy, len(held))

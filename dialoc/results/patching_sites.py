@@ -9,7 +9,7 @@ from dialoc.results.patching import compare_curves
 from dialoc.results.runs import Run
 from dialoc.results.views import layer_with_interval, stacked, with_interval
 
-_EVERY_WORD = "(all)"
+_EVERY_WORD = "(all)"  # as `dialoc.patching` writes it; importing that would load torch
 _WORD_PAIRS_DRAWN = 6
 _PARTS = {"resid": "block outputs", "attn": "attention outputs", "mlp": "MLP outputs", "head": "heads"}
 

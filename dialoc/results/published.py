@@ -86,9 +86,8 @@ def _sae(run: Run) -> Iterator[Row]:
 
 def _decoupling(run: Run) -> Iterator[Row]:
     names = run.record["names"]
-    for (source, target, system), chrf in run.table("scores").groupby(["source", "target", "system"], sort=False)[
-        "chrf"
-    ]:
+    scores = run.table("scores").groupby(["source", "target", "system"], sort=False)["chrf"]
+    for (source, target, system), chrf in scores:
         direction = f"{names[source]} → {names[target]}"
         if system in ("baseline", "online") and (published := _ALIGNMENT["decoupling"].get(direction)):
             yield (

@@ -190,9 +190,8 @@ def writing(path: Path, record: dict[str, Any]) -> Iterator[Run]:
             yield run
         except BaseException:
             if not run.record["files"] and not run.partial.exists():
-                _remove(
-                    folder if old else folder / RECORD
-                )  # nothing to resume, so a corrected command may use the folder
+                # Nothing to resume, so a corrected command may use the folder.
+                _remove(folder if old else folder / RECORD)
             raise
         run.record["finished"] = True
         run.save()
