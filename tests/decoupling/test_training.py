@@ -13,6 +13,7 @@ from dialoc.decoupling import Penalty, Task, training
 from dialoc.decoupling.packing import Scorer, pack, penalised_count
 from dialoc.decoupling.recipe import Recipe
 from dialoc.decoupling.schedule import Schedule, Share
+from dialoc.experiments.decoupling import Settings, _recipes
 from dialoc.results import load_run
 from tests.support import ARCHITECTURES, command, launch_two, plain_model, tokenizer
 
@@ -228,3 +229,7 @@ def test_a_checkpoint_loads_in_transformers_and_in_dialoc(lora_rank, task, tiny)
         assert (expected - before(ids).logits).abs().max() > 0.01
         torch.testing.assert_close(transformers.AutoModelForCausalLM.from_pretrained("run/model")(ids).logits, expected)
     torch.testing.assert_close(dialoc.load_model("run/model").logits("Jeg vet"), expected[0], atol=1e-4, rtol=1e-4)
+
+
+def test_the_command_and_the_recipe_have_the_same_defaults():
+    assert _recipes(Settings())["online"] == Recipe()
