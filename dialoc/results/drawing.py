@@ -8,9 +8,10 @@ from typing import Any
 import matplotlib
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
 from dialoc import files
 from dialoc.results.runs import Run
@@ -69,6 +70,14 @@ def curve(axes: Axes, rows: pd.DataFrame, x: str, y: str, *, band: bool = True, 
         axes.fill_between(rows[x], rows["low"], rows["high"], color=line.get_color(), alpha=0.14, linewidth=0)
     if pd.api.types.is_integer_dtype(rows[x]):
         axes.xaxis.set_major_locator(MaxNLocator(nbins=7, integer=True))
+
+
+def plain_log_ticks(axis: Axis) -> None:
+    """Matplotlib writes a log axis's labels as maths, which these figures do not parse."""
+    low, high = axis.get_view_interval()
+    axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 1000 * low else (1,)))
+    axis.set_major_formatter("{x:g}")
+    axis.set_minor_formatter(NullFormatter())
 
 
 def legend(axes: Axes, colour_of: dict[Any, Any], dash_of: dict[Any, Any] | None = None) -> None:

@@ -109,18 +109,25 @@ def findings(run: Run) -> list[str]:
             f"other differing words give no point.{known}"
         )
     if "commit_layers" in run.tables:
-        for _, row in run.table("commit_layers").query("threshold == 0.5").iterrows():
-            sentences.append(f"{row.contrast}: half of that preference transfers at layer {layer_with_interval(row)}.")
+        # The last layer transfers everything by construction, so the strongest site would say nothing.
+        return sentences + [
+            _halfway(run, row) for _, row in run.table("commit_layers").query("threshold == 0.5").iterrows()
+        ]
     for _, row in _strongest(run).iterrows():
         null = f", against {row.null:.2f} from an unrelated sentence" if "null" in row else ""
-        if "commit_layers" not in run.tables:
-            sentences.append(
-                f"{row.contrast}: of all {_PARTS[run.settings['component']]}, {row.site} transfers most: "
-                f"{with_interval(row)}{null}. The interval does not allow for its having been picked."
-            )
-        elif null:
-            sentences.append(f"{row.contrast}: at {row.site} the transfer is {row.value:.2f}{null}.")
+        sentences.append(
+            f"{row.contrast}: of all {_PARTS[run.settings['component']]}, {row.site} transfers most: "
+            f"{with_interval(row)}{null}. The interval does not allow for its having been picked."
+        )
     return sentences
+
+
+def _halfway(run: Run, commit: pd.Series) -> str:
+    sentence = f"{commit.contrast}: half of that preference transfers at layer {layer_with_interval(commit)}."
+    if "null_curves" not in run.tables or pd.isna(commit.layer):
+        return sentence
+    null = _overall(_valued(run.table("null_curves"))).set_index(["contrast", "layer"])
+    return f"{sentence} An unrelated sentence transfers {with_interval(null.loc[commit.contrast, commit.layer])} there."
 
 
 def compare(runs: Mapping[str, Run], out: Run) -> None:

@@ -27,6 +27,7 @@ def draw(run: Run) -> None:
             found = rows[rows["q"] < 0.05]
             effects.plot(found["difference"], found["effect_size"], ".", color=colour[contrast], markersize=3)
         sizes.set(xlabel="Rank", ylabel="|Difference|", yscale="log", title="Largest differences")
+        drawing.plain_log_ticks(sizes.yaxis)
         effects.set(xlabel="Difference, b - a", ylabel="Paired effect size", title="Features with q < 0.05")
         halves = overlap["first"] == overlap["second"]
         labels = (overlap["first"] + "\n" + overlap["second"].where(~halves, "(its two halves)")).tolist()

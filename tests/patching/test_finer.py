@@ -121,3 +121,11 @@ def test_the_commands(flags, column, tiny, other_tiny, capsys):
     assert column in load_run("run/tiny").table("patching") and Path("run/comparison/comparison.png").exists()
     command("patching", "--model", tiny, "--limit", 2, "--contrast", "d1", "--out", "plain")
     assert "one experiment" in refused(capsys, "compare", "plain", "run/tiny")
+
+
+def test_the_null_is_quoted_at_the_commit_layer(tiny, capsys):
+    command("patching", "--model", tiny, "--at", "decision", "--null", "--limit", 30, "--out", "run")
+    run = load_run("run")
+    layer = run.table("commit_layers").set_index("threshold")["layer"][0.5]
+    null = run.table("null_curves").set_index(["words", "layer"])["transfer"]["(all)", layer]
+    assert f"An unrelated sentence transfers {null:z.2f} (" in " ".join(capsys.readouterr().out.split())

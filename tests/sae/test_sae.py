@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from matplotlib.figure import Figure
 from safetensors.torch import load_file, save_file
 from scipy.stats import ttest_rel
 from sklearn.decomposition import PCA
@@ -227,3 +228,15 @@ def test_the_command_trains_reuses_and_refuses(tiny, d1, capsys):
     fitted("wide", replace(PLANTED, epochs=1), ROWS[:20].repeat(1, 1, 2))
     assert "takes width 64" in refused(capsys, *base, "--sae", "wide")
     assert "not an SAE" in refused(capsys, *base, "--sae", "nowhere")
+
+
+def test_the_figure_shows_no_raw_maths(tiny, monkeypatch):
+    shown, save = [], Figure.savefig
+
+    def save_and_read(figure, *args, **options):
+        save(figure, *args, **options)
+        shown.extend(label.get_text() for label in figure.axes[0].get_yticklabels(which="both"))
+
+    monkeypatch.setattr(Figure, "savefig", save_and_read)
+    command("sae", "--model", tiny, "--limit", 20, "--contrast", "d2", "--width", 64, "--k", 8, "--epochs", 1)
+    assert any(shown) and not any("$" in text for text in shown)
