@@ -2,10 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
+from statistics import NormalDist
 
 import numpy as np
 
 RESAMPLES = 2000
+_Z = NormalDist().inv_cdf(0.975)
 
 
 def resample_weights(units: int | Sequence[Hashable], seed: int = 0) -> np.ndarray:
@@ -37,6 +39,15 @@ def joint_resample_weights(sets: Sequence[Sequence[Hashable]], seed: int = 0) ->
 def interval(resampled: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Percentile bounds over the first axis. Both are values that occurred, so layers stay whole numbers."""
     return np.quantile(resampled, 0.025, axis=0, method="lower"), np.quantile(resampled, 0.975, axis=0, method="higher")
+
+
+def share_interval(share: np.ndarray, resampled: np.ndarray, trials: int) -> tuple[np.ndarray, np.ndarray]:
+    """Percentile bounds, widened to Wilson's: resampling alone shows no doubt where all trials agree."""
+    pull = _Z**2 / trials
+    centre = (share + pull / 2) / (1 + pull)
+    reach = np.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
+    low, high = interval(resampled)
+    return np.minimum(low, centre - reach).clip(0), np.maximum(high, centre + reach).clip(max=1)
 
 
 def weighted_mean(values: np.ndarray, weights: np.ndarray) -> np.ndarray:

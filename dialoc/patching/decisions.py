@@ -66,12 +66,10 @@ class DecisionSweep:
         for words, rows in self._groups(fewest).items():
             points = self.points[rows]
             gaps = (points["m_b"] - points["m_a"]).to_numpy()
-            values = np.stack([gaps > 0, gaps], axis=1)
-            low, high = stats.interval(
-                stats.weighted_mean(values, stats.resample_weights(points["pair_id"].tolist(), seed))
-            )
-            share, gap = zip(values.mean(axis=0), low, high, strict=True)
-            found.append((self.contrast, words, len(points), *share, *gap))
+            share, weights = (gaps > 0).mean(), stats.resample_weights(points["pair_id"].tolist(), seed)
+            share_bounds = stats.share_interval(share, stats.weighted_mean(gaps > 0, weights), len(gaps))
+            gap_bounds = stats.interval(stats.weighted_mean(gaps, weights))
+            found.append((self.contrast, words, len(points), share, *share_bounds, gaps.mean(), *gap_bounds))
         return pd.DataFrame(
             found, columns=["contrast", "words", "points", "share", "low", "high", "gap", "gap_low", "gap_high"]
         )

@@ -64,10 +64,10 @@ def _probed(train: Activations, test: Activations, folds: Sequence[Fold], groups
         correct["accuracy_embeddings"] = accuracy(*embedded)[:, None]
 
     weights = stats.resample_weights(groups, seed)
-    metrics = {
-        metric: (values.mean(axis=0), *stats.interval(stats.weighted_mean(values, weights)))
-        for metric, values in correct.items()
-    }
+    metrics = {}
+    for metric, values in correct.items():
+        share = values.mean(axis=0)
+        metrics[metric] = (share, *stats.share_interval(share, stats.weighted_mean(values, weights), len(truth)))
     metrics["accuracy_over_words"] = _simultaneous(correct["accuracy"] - correct["accuracy_words"], weights)
     return Curves(name, list(train.layers), metrics)
 

@@ -60,7 +60,8 @@ def findings(run: Run) -> list[str]:
     sentences = []
     for contrast, rows in run.table("steering").groupby("contrast", sort=False):
         plain, steered = rows.iloc[0], rows[rows["direction"] == "variety"]
-        best = steered.sort_values(["target_rate", "lead"]).iloc[-1]
+        # Past the strength that is enough, more only breaks the text.
+        best = steered.sort_values(["target_rate", "perplexity_ratio"], ascending=[False, True]).iloc[0]
         twin = rows[
             (rows["direction"] == "random") & (rows["layer"] == best.layer) & (rows["strength"] == best.strength)
         ].iloc[0]

@@ -28,6 +28,7 @@ from dialoc.steering.measures import Bench
 Trial = tuple[str, int | None, float | None]  # the kind of direction, the layer and the strength
 CONTROLS = {"variety": "random", "erased": "erased-random"}
 _ERASER_TOKENS = 32  # from each sentence
+_TRIALS_A_PAIR = {"target_rate": 1, "kept_rate": 1, "probe_accuracy": 2}  # the measures that are shares
 
 
 @dataclass(frozen=True)
@@ -91,9 +92,11 @@ def _tabulate(
         resampled |= perplexities(raws[trial])
         resampled["perplexity_ratio"] = resampled["perplexity"] / perplexities(raws[plain])["perplexity"]
         for name, values in resampled.items():
-            row |= dict(
-                zip((name, f"{name}_low", f"{name}_high"), (values[0], *stats.interval(values[1:])), strict=True)
-            )
+            if name in _TRIALS_A_PAIR:
+                low, high = stats.share_interval(values[0], values[1:], _TRIALS_A_PAIR[name] * len(groups))
+            else:
+                low, high = stats.interval(values[1:])
+            row |= {name: values[0], f"{name}_low": low, f"{name}_high": high}
         rows.append(row)
     table = pd.DataFrame(rows).astype({"layer": "Int64"})
     return table.assign(lead_p=table.dropna(subset="lead_p").groupby("direction")["lead_p"].transform(stats.holm))

@@ -5,6 +5,7 @@ import torch
 import dialoc
 from dialoc import DialocError, probes, steering
 from dialoc.results import load_run
+from dialoc.results.steering import findings
 from tests.support import command, downloaded, plain_logits, refused, tokenizer, torch_hook, twins
 
 
@@ -43,6 +44,16 @@ def test_a_real_model_is_steered_to_english_more_than_by_a_random_direction():
     assert steered["lead_low"] > 0 and steered["target_rate"] > max(plain["target_rate"], random["target_rate"])
 
 
+def test_of_settings_that_steer_alike_the_summary_names_the_cheapest(tiny):
+    flags = ["--contrast", "d1", "--limit", 20, "--layers", 1, "--strengths", 1, 2, 3, "--max-new-tokens", 2]
+    command("steering", "--model", tiny, *flags, "--no-erase", "--out", "run")
+    run = load_run("run")
+    table = run.table("steering")
+    costs = table["strength"].map({0: 1, 1: 30, 2: 5, 3: 400})
+    run.write_table("steering", table.assign(target_rate=1.0, perplexity_ratio=costs, lead=table["strength"]))
+    assert "layer 1 at strength 2 " in findings(run)[0]
+
+
 def test_the_command_saves_samples_and_directions(tiny, other_tiny, capsys):
     flags = ["--contrast", "d1", "--limit", 20, "--layers", 1, "--strengths", 1, "--max-new-tokens", 2]
     command("steering", "--model", tiny, other_tiny, *flags, "--out", "run")
@@ -50,4 +61,6 @@ def test_the_command_saves_samples_and_directions(tiny, other_tiny, capsys):
     assert run.table("steering")["direction"].tolist() == ["none", "variety", "random", "erased", "erased-random"]
     assert len(run.table("samples")) == 5 * 8
     assert probes.Direction.load("run/tiny/directions/d1-layer-1.safetensors").layer == 1
+    table = run.table("steering")
+    assert (table["target_rate_low"] < table["target_rate_high"]).all()
     assert "at least 5 pairs" in refused(capsys, "steering", "--model", tiny, "--limit", 8)
