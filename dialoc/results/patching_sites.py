@@ -22,23 +22,33 @@ def _overall(table: pd.DataFrame) -> pd.DataFrame:
     return table[table["words"] == _EVERY_WORD] if "words" in table else table
 
 
+def _readable(run: Run) -> pd.DataFrame:
+    """The curves whose denominator, the gap between the sides, is clearly above 0. The others are ratios of noise."""
+    curves = _valued(run.table("curves"))
+    if "preferences" not in run.tables:
+        return curves[:0].assign(words="")
+    return curves.merge(run.table("preferences").query("gap_low > 0")[["contrast", "words"]])
+
+
 def _title(run: Run) -> str:
     place = "decision points" if run.settings["at"] == "decision" else "the last token"
     return f"Patching {_PARTS[run.settings['component']]} at {place}"
 
 
 def draw(run: Run) -> None:
-    curves = _valued(run.table("curves"))
+    curves, readable = _valued(run.table("curves")), _readable(run)
     null = _overall(_valued(run.table("null_curves"))) if "null_curves" in run.tables else curves[:0]
     contrasts, heads = curves.groupby("contrast", sort=False), "head" in curves
     title = f"{_title(run)} in {run.model_name}"
-    with drawing.panels(run, "patching", title, contrasts.ngroups, height=4.6 if heads else 3.4) as panels:
+    with drawing.panels(run, "patching", title, contrasts.ngroups, height=4.6 if heads else 4.2) as panels:
         for axes, (contrast, rows) in zip(panels, contrasts, strict=True):
             axes.set_title(contrast)
             if heads:
                 drawing.heat_map(axes, _overall(rows), "head", "layer", "value", "Transfer")
                 continue
-            frequent = [name for name in rows.get("words", pd.Series()).unique() if name != _EVERY_WORD]
+            frequent = [
+                name for name in readable[readable["contrast"] == contrast]["words"].unique() if name != _EVERY_WORD
+            ]
             for name, colour in drawing.colours(frequent[:_WORD_PAIRS_DRAWN]).items():
                 drawing.curve(
                     axes,
@@ -62,7 +72,7 @@ def draw(run: Run) -> None:
                     label="null",
                 )
             axes.set(xlabel="Patched layer", ylabel="Transfer")
-            axes.legend()
+            axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.18), ncols=2)
 
 
 def _strongest(run: Run) -> pd.DataFrame:
@@ -88,7 +98,7 @@ def summary(run: Run) -> pd.DataFrame:
         **{"m_b > m_a (95% interval)": shares.apply(with_interval, axis=1), "mean gap": shares["gap"]}
     )
     if run.settings["component"] == "resid":
-        halves = run.table("curves").query("transfer >= 0.5").groupby(["contrast", "words"])["layer"].min()
+        halves = _readable(run).query("value >= 0.5").groupby(["contrast", "words"])["layer"].min()
         table = table.join(halves.astype("Int64").rename("50% layer"), on=["contrast", "words"])
     return table
 

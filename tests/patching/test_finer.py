@@ -7,6 +7,7 @@ import torch
 from dialoc import Contrast, DialocError, Pair, patching
 from dialoc.patching.alignment import decision_points
 from dialoc.results import load_run
+from dialoc.results.patching_sites import summary
 from tests.support import (
     BACKENDS,
     command,
@@ -129,3 +130,12 @@ def test_the_null_is_quoted_at_the_commit_layer(tiny, capsys):
     layer = run.table("commit_layers").set_index("threshold")["layer"][0.5]
     null = run.table("null_curves").set_index(["words", "layer"])["transfer"]["(all)", layer]
     assert f"An unrelated sentence transfers {null:z.2f} (" in " ".join(capsys.readouterr().out.split())
+
+
+def test_words_without_a_clear_gap_get_no_commit_layer(tiny):
+    command("patching", "--model", tiny, "--at", "decision", "--limit", 100, "--out", "run")
+    run = load_run("run")
+    preferences = run.table("preferences")
+    clear = preferences.index % 2 == 0
+    run.write_table("preferences", preferences.assign(gap_low=np.where(clear, 0.1, -0.1)))
+    assert len(clear) > 1 and summary(run)["50% layer"].notna().tolist() == clear.tolist()
