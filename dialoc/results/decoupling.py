@@ -29,6 +29,7 @@ def _draw_gains(run: Run) -> None:
             y = rows["direction"].map(places) - 0.4 + height * (number + 0.5)
             panels[0].barh(y, rows["difference"], height, color=colour[system])
             panels[0].hlines(y, rows["low"], rows["high"], color="black", linewidth=1)
+            panels[0].plot(rows["difference"], y, "k.")  # a change of 0 has no bar
             if comet:
                 means = scores.pivot_table("comet", "direction", "system").loc[rows["direction"]]
                 panels[1].barh(y, means[system] - means["baseline"], height, color=colour[system])

@@ -47,7 +47,7 @@ def summary(run: Run) -> pd.DataFrame:
 def against_copying(tests: pd.DataFrame, system: str) -> str:
     row = tests[(tests["system"] == system) & (tests["control"] == "copy")].iloc[0]
     verdict = "is below" if row["value"] < 0 else "beats" if row["p_holm"] < SIGNIFICANT else "is within noise of"
-    return f"{system} {verdict} copying the source, by {with_interval(row, 1)} chrF++."
+    return f"{system} {verdict} copying the source: a difference of {with_interval(row, 1)} chrF++."
 
 
 def tests_by_direction(run: Run) -> list[tuple[str, pd.DataFrame]]:

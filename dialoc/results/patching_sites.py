@@ -104,25 +104,22 @@ def summary(run: Run) -> pd.DataFrame:
 
 
 def findings(run: Run) -> list[str]:
-    sentences = []
-    shares = (
-        _overall(run.table("preferences")).rename(columns={"share": "value"})
-        if "preferences" in run.tables
-        else pd.DataFrame()
-    )
-    for _, row in shares.iterrows():
-        known = "" if row.low > 0.5 and row.gap_low > 0 else " That is no clear preference, so do not read the curve."
+    sentences, unclear = [], []
+    for _, row in _overall(run.table("preferences")).iterrows() if "preferences" in run.tables else ():
+        share = pd.Series({"value": row.share, "low": row.low, "high": row.high})
+        gap = pd.Series({"value": row.gap, "low": row.gap_low, "high": row.gap_high})
         sentences.append(
-            f"{row.contrast}: the context favours its own side's form in a share of {with_interval(row)} "
-            f"of {row.points} "
-            f"decision points, where one half is chance; {sum(run.record['passed_over'][row.contrast].values())} "
-            f"other differing words give no point.{known}"
+            f"{row.contrast}: the context favours its own side's form in a share of {with_interval(share)} of "
+            f"{row.points} decision points, where one half is chance, and by {with_interval(gap)} logits on average; "
+            f"{sum(run.record['passed_over'][row.contrast].values())} other differing words give no point."
         )
+        if row.low <= 0.5 or row.gap_low <= 0:
+            unclear.append(row.contrast)
+            sentences[-1] += " That is no clear preference, so do not read the curve."
     if "commit_layers" in run.tables:
         # The last layer transfers everything by construction, so the strongest site would say nothing.
-        return sentences + [
-            _halfway(run, row) for _, row in run.table("commit_layers").query("threshold == 0.5").iterrows()
-        ]
+        halves = run.table("commit_layers").query("threshold == 0.5")
+        return sentences + [_halfway(run, row) for _, row in halves.iterrows() if row.contrast not in unclear]
     for _, row in _strongest(run).iterrows():
         null = f", against {row.null:.2f} from an unrelated sentence" if "null" in row else ""
         sentences.append(

@@ -72,7 +72,7 @@ def findings(run: Run) -> list[str]:
     sentences = [
         f"On held-out text the SAE explains {with_interval(measure_of(quality, 'explained_variance'))} of the "
         "variance with "
-        f"{quality.l0:.0f} active features a token{pca}. {quality.dead:.0%} of its features never fire there.{loss}"
+        f"{quality.l0:.0f} active features a token{pca}. {quality.dead:.1%} of its features never fire there.{loss}"
     ]
     if quality.problems:
         sentences.append(f"This SAE is too poor to interpret: {quality.problems}.")

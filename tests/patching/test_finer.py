@@ -7,7 +7,7 @@ import torch
 from dialoc import Contrast, DialocError, Pair, patching
 from dialoc.patching.alignment import decision_points
 from dialoc.results import load_run
-from dialoc.results.patching_sites import summary
+from dialoc.results.patching_sites import findings, summary
 from tests.support import (
     BACKENDS,
     command,
@@ -124,12 +124,15 @@ def test_the_commands(flags, column, tiny, other_tiny, capsys):
     assert "one experiment" in refused(capsys, "compare", "plain", "run/tiny")
 
 
-def test_the_null_is_quoted_at_the_commit_layer(tiny, capsys):
+def test_a_commit_layer_is_quoted_with_its_null_and_only_for_a_clear_preference(tiny):
     command("patching", "--model", tiny, "--at", "decision", "--null", "--limit", 30, "--out", "run")
     run = load_run("run")
     layer = run.table("commit_layers").set_index("threshold")["layer"][0.5]
     null = run.table("null_curves").set_index(["words", "layer"])["transfer"]["(all)", layer]
-    assert f"An unrelated sentence transfers {null:z.2f} (" in " ".join(capsys.readouterr().out.split())
+    run.write_table("preferences", run.table("preferences").assign(low=0.6, gap_low=0.1))
+    assert f"An unrelated sentence transfers {null:z.2f} (" in findings(run)[-1]
+    run.write_table("preferences", run.table("preferences").assign(gap_low=-0.1))
+    assert findings(run)[-1].endswith("so do not read the curve.")
 
 
 def test_words_without_a_clear_gap_get_no_commit_layer(tiny):
