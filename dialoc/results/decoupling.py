@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from dialoc.results import drawing, evaluate
@@ -100,8 +99,10 @@ def _draw_tracking(run: Run) -> None:
                     )
                 axes.set(xlabel="Step", ylabel=label)
             both = tracking.dropna(subset=["angle", "chrf"])
-            if name == "angles" and min(both["angle"].nunique(), both["chrf"].nunique()) > 2:
-                panels[1].set_title(f"r with the angle: {np.corrcoef(both['angle'], both['chrf'])[0, 1]:.2f}")
+            if name == "angles" and both[["angle", "chrf", "step"]].nunique().min() > 1 and len(both) > 2:
+                # Whatever grows with training correlates with the score, so the step is the angle's control.
+                r = both[["angle", "step"]].corrwith(both["chrf"])
+                panels[1].set_title(f"r = {r['angle']:.2f} with the angle, {r['step']:.2f} with the step")
             drawing.legend(panels[0], colour, dash)
 
 
