@@ -24,7 +24,7 @@ class Audit:
     sizes: dict[str, float]  # pairs, mean words on each side, and mean word overlap
     problems: pd.DataFrame  # row (from 1), pair_id, problem, detail
     markers: pd.DataFrame  # side, word, only_a, only_b
-    typography: pd.DataFrame  # feature, a, b, p, gives_away, removable
+    typography: pd.DataFrame  # feature, a, b, only_a, only_b, p, gives_away, removable
 
     def to_frame(self) -> pd.DataFrame:
         return self.problems
@@ -40,7 +40,8 @@ class Audit:
             found.append(f"{len(rows):,} of {sizes['pairs']:,} {problem} (rows {listed}).")
         for row in self.typography[self.typography["gives_away"]].itertuples():
             remedy = "Normalising removes it." if row.removable else "Normalising keeps it."
-            found.append(f"Typography gives the side away: {row.feature}, in {row.a} of a and {row.b} of b. {remedy}")
+            where = f"on side a alone in {row.only_a} pairs, and on b alone in {row.only_b}"
+            found.append(f"Typography gives the side away: {row.feature}, {where}. {remedy}")
         for side, rows in self.markers.groupby("side"):
             found.append(f"Words that mark side {side}: {', '.join(rows['word'])}.")
         return found
@@ -108,9 +109,10 @@ def _typography(contrast: Contrast) -> pd.DataFrame:
     rows = []
     for feature, test in (REMOVABLE | KEPT).items():
         a, b = (np.array([bool(test(text)) for text in texts]) for texts in (contrast.texts_a, contrast.texts_b))
-        p = _sign_test(int((a & ~b).sum()), int((b & ~a).sum()))
-        rows.append((feature, int(a.sum()), int(b.sum()), p, p < _SIGNIFICANT, feature in REMOVABLE))
-    return pd.DataFrame(rows, columns=["feature", "a", "b", "p", "gives_away", "removable"])
+        only_a, only_b = int((a & ~b).sum()), int((b & ~a).sum())
+        p = _sign_test(only_a, only_b)
+        rows.append((feature, int(a.sum()), int(b.sum()), only_a, only_b, p, p < _SIGNIFICANT, feature in REMOVABLE))
+    return pd.DataFrame(rows, columns=["feature", "a", "b", "only_a", "only_b", "p", "gives_away", "removable"])
 
 
 def audit(contrast: Contrast) -> Audit:

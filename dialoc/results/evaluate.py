@@ -38,6 +38,7 @@ def draw(run: Run) -> None:
 def summary(run: Run) -> pd.DataFrame:
     scores = with_direction(run.table("scores"))
     measures = {"chrF++": ("chrf", "mean"), "sd over seeds": ("chrf", "std"), "target rate": ("target_rate", "mean")}
+    measures["of references"] = ("reference_rate", "mean")
     measures |= {"COMET": ("comet", "mean")} if "comet" in scores else {}
     table = scores.groupby(["direction", "system"], sort=False).agg(**measures).reset_index()
     order = {direction: number for number, direction in enumerate(scores["direction"].unique())}

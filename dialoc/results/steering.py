@@ -68,9 +68,10 @@ def findings(run: Run) -> list[str]:
         verdict = "more than" if best.lead > 0 and best.lead_p < 0.05 else "no more than"
         rates = run.record["reference_rates"][contrast]
         rate, lead, cost = (with_interval(measure_of(best, m)) for m in ("target_rate", "lead", "perplexity_ratio"))
+        chosen = f", the best of {len(steered)} settings," if len(steered) > 1 else ","
         sentences.append(
-            f"{contrast}: of {len(steered)} settings, layer {best.layer} at strength {best.strength:g} puts most "
-            f"continuations in b: {rate}, against {plain.target_rate:.2f} unsteered and {twin.target_rate:.2f} for a "
+            f"{contrast}: with layer {best.layer} at strength {best.strength:g}{chosen} the share of continuations "
+            f"in b is {rate}, against {plain.target_rate:.2f} unsteered and {twin.target_rate:.2f} for a "
             f"random direction. The classifier gives {rates['b']:.2f} on real b and {rates['a']:.2f} on real a."
         )
         sentences.append(
