@@ -125,5 +125,5 @@ def sheet_rows(path: Path, sheet: str | None) -> list[Row]:
     tables = [name for name, grid in grids.items() if any(len(row) - row.count("") > 1 for row in grid)]
     if len(tables) > 1:
         raise DialocError(f"{path} has tables on several sheets ({', '.join(tables)}). Import one with --sheet.")
-    grid = grids[tables[0]] if tables else []
+    grid = grids[tables[0]] if tables else max(grids.values(), key=len, default=[])
     return [(line, [_cell_text(value) for value in row]) for line, row in enumerate(grid, 1)]

@@ -35,7 +35,7 @@ def _side_columns(table: Table, columns: Sequence[str] | None) -> list[int]:
         found = text_columns(table)
         if len(found) != 2:
             raise DialocError(
-                f"{table.path} has {len(found)} columns of text, not two. Its columns are: "
+                f"{table.path} needs two columns of text, and has {len(found)}. Its columns are: "
                 f"{', '.join(table.names)}. Call two of them text_a and text_b, or choose them with "
                 "`dialoc contrasts import FILE --columns A B`."
             )

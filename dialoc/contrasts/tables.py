@@ -146,6 +146,14 @@ def _from_grid(path: Path, grid: list[Row], expected: Sequence[str], header: boo
     if not rows:
         return Table(path, [], [], [])
     start, named = (0, False) if header is False else _header_row(rows, expected)
+    # In a plain list of sentences, a stray comma would otherwise pass for the delimiter.
+    counted = rows[start:] if named else rows
+    single = [line for line, cells in counted if len(cells) == 1]
+    if 2 * len(single) > len(counted):
+        raise DialocError(
+            f"{path} has only one column in {len(single)} of {len(counted)} rows, first on {unit} {single[0]}. "
+            "Give each variety a column."
+        )
     line, first = rows[start]
     if start:
         log.info("%s: the table starts at %s %d, below a title.", path, unit, line)

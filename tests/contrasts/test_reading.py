@@ -76,6 +76,15 @@ def test_a_workbook_with_a_title_and_an_id_column():
     assert texts("x.xlsx", sheet="More") == [("Jeg vet.", "Eg veit.")]
 
 
+def test_a_workbook_of_one_column_is_told_so():
+    book = openpyxl.Workbook()
+    for sentence, _ in ROWS:
+        book.active.append([sentence])
+    book.save("x.xlsx")
+    with pytest.raises(DialocError, match="only one column"):
+        load_contrast("x.xlsx")
+
+
 def test_json_in_its_usual_shapes():
     records = [{"text_a": a, "text_b": b} for a, b in ROWS]
     for value in [
@@ -119,6 +128,8 @@ def test_whatever_a_spreadsheet_writes_comes_back_and_survives_saving(rows, deli
         ("x.tsv", "a\tb\nx\ty\n".encode("utf-16"), "not UTF-8"),
         ("x.csv", b"a,b\nJa.,Jo.\nJa, takk.,Jo.\n", "line 3: 3 cells"),
         ("x.csv", b'a,b\nJa.,"Jo.\nNei.,Nei da.\n', "line 2: a quoted cell"),
+        ("x.csv", b"nn\nJa.\nDet er fint; vi dreg.\nNei.\nJo.\n", "only one column in 4 of 5 rows"),
+        ("x.txt", b"Ja.\nNei.\nDet er fint, sa ho.\n", "only one column"),
         ("x.csv", b"a,b,c\nJa.,Jo.,Yes.\n", "--columns"),
         ("x.csv", b"id,text_a,text_b\n1,x,y\n1,z,w\n", "line 3: the id '1' is also on line 2"),
         ("x.jsonl", b'{"text_a": "x", "text_b": "y"}\n\n{"text_a": "x"}\n', "line 3: 'text_b' is missing"),
