@@ -60,18 +60,18 @@ def findings(run: Run) -> list[str]:
     sentences = []
     for contrast, rows in run.table("steering").groupby("contrast", sort=False):
         plain, steered = rows.iloc[0], rows[rows["direction"] == "variety"]
-        # Past the strength that is enough, more only breaks the text.
-        best = steered.sort_values(["target_rate", "perplexity_ratio"], ascending=[False, True]).iloc[0]
-        twin = rows[
-            (rows["direction"] == "random") & (rows["layer"] == best.layer) & (rows["strength"] == best.strength)
-        ].iloc[0]
+        twins = rows[rows["direction"] == "random"].set_index(["layer", "strength"])["target_rate"]
+        steered = steered.join(twins.rename("random_rate"), on=["layer", "strength"])
+        # Broken text can count as b too, so a setting is judged by its lead over the random direction.
+        steered["rate_lead"] = (steered["target_rate"] - steered["random_rate"]).round(9)
+        best = steered.sort_values(["rate_lead", "perplexity_ratio"], ascending=[False, True]).iloc[0]
         verdict = "more than" if best.lead > 0 and best.lead_p < 0.05 else "no more than"
         rates = run.record["reference_rates"][contrast]
         rate, lead, cost = (with_interval(measure_of(best, m)) for m in ("target_rate", "lead", "perplexity_ratio"))
         chosen = f", the best of {len(steered)} settings," if len(steered) > 1 else ","
         sentences.append(
             f"{contrast}: with layer {best.layer} at strength {best.strength:g}{chosen} the share of continuations "
-            f"in b is {rate}, against {plain.target_rate:.2f} unsteered and {twin.target_rate:.2f} for a "
+            f"in b is {rate}, against {plain.target_rate:.2f} unsteered and {best.random_rate:.2f} for a "
             f"random direction. The classifier gives {rates['b']:.2f} on real b and {rates['a']:.2f} on real a."
         )
         sentences.append(

@@ -44,14 +44,17 @@ def test_a_real_model_is_steered_to_english_more_than_by_a_random_direction():
     assert steered["lead_low"] > 0 and steered["target_rate"] > max(plain["target_rate"], random["target_rate"])
 
 
-def test_of_settings_that_steer_alike_the_summary_names_the_cheapest(tiny):
+def test_the_summary_names_the_largest_lead_over_random_and_among_equals_the_cheapest(tiny):
     flags = ["--contrast", "d1", "--limit", 20, "--layers", 1, "--strengths", 1, 2, 3, "--max-new-tokens", 2]
     command("steering", "--model", tiny, *flags, "--no-erase", "--out", "run")
     run = load_run("run")
     table = run.table("steering")
     costs = table["strength"].map({0: 1, 1: 30, 2: 5, 3: 400})
     run.write_table("steering", table.assign(target_rate=1.0, perplexity_ratio=costs, lead=table["strength"]))
-    assert "layer 1 at strength 2 " in findings(run)[0]
+    assert "layer 1 at strength 2," in findings(run)[0]
+    weak_control = (table["direction"] == "random") & (table["strength"] == 1)
+    run.write_table("steering", table.assign(target_rate=1.0 - 0.5 * weak_control, perplexity_ratio=costs))
+    assert "layer 1 at strength 1," in findings(run)[0] and "0.50 for a random" in findings(run)[0]
 
 
 def test_the_command_saves_samples_and_directions(tiny, other_tiny, capsys):
