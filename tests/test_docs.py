@@ -1,4 +1,5 @@
 import re
+import runpy
 import tomllib
 from pathlib import Path
 
@@ -38,7 +39,9 @@ def test_a_pages_python_examples_run(page, request):
         downloaded("smollm2-135m")
     else:
         request.getfixturevalue("stand_in")
-    exec(compile("\n".join(blocks(page, "python")), str(page), "exec"), {})
+    script = Path("examples.py").resolve()  # a real file: nnsight parses the source of whatever calls backward()
+    script.write_text("\n".join(blocks(page, "python")), encoding="utf-8")
+    runpy.run_path(str(script))
 
 
 def test_the_study_example_is_valid():
