@@ -99,7 +99,7 @@ def _draw_tracking(run: Run) -> None:
                     )
                 axes.set(xlabel="Step", ylabel=label)
             both = tracking.dropna(subset=["angle", "chrf"])
-            if name == "angles" and both[["angle", "chrf", "step"]].nunique().min() > 1 and len(both) > 2:
+            if name == "angles" and both[["angle", "chrf", "step"]].nunique().min() > 2:
                 # Whatever grows with training correlates with the score, so the step is the angle's control.
                 r = both[["angle", "step"]].corrwith(both["chrf"])
                 panels[1].set_title(f"r = {r['angle']:.2f} with the angle, {r['step']:.2f} with the step")
