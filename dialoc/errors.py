@@ -40,3 +40,8 @@ def check_positive(**values: float | None) -> None:
 def first_line(error: BaseException) -> str:
     """A library's error, cut to what fits in one of our messages."""
     return (str(error).strip().splitlines() or [type(error).__name__])[0]
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    signs = ("out of memory", "can't allocate memory", "cannot allocate memory", "bad_alloc")
+    return isinstance(error, MemoryError) or any(sign in str(error).lower() for sign in signs)

@@ -16,12 +16,20 @@ def own() -> int:
     return int(os.environ.get("RANK", 0))
 
 
+_devices: set[str] = set()
+
+
+def use_device(device: str) -> None:
+    """Says, before the processes first meet, where they will compute. They ask for NCCL only if that is a GPU."""
+    _devices.add(device.partition(":")[0])
+
+
 def _joined() -> Any:
     import torch  # not needed by a single process that only reads text
 
     if not torch.distributed.is_initialized():
         backend = "gloo"
-        if torch.cuda.is_available():
+        if _devices & {"auto", "cuda"} and torch.cuda.is_available():
             backend = "cpu:gloo,cuda:nccl"
             torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)))
         # The others may wait long while the first process fits probes or draws.

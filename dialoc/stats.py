@@ -10,6 +10,11 @@ RESAMPLES = 2000
 _Z = NormalDist().inv_cdf(0.975)
 
 
+def natural_order(ids: Sequence[str]) -> list[int]:
+    """The indices that sort `ids`, with 9 before 10."""
+    return sorted(range(len(ids)), key=lambda index: (len(ids[index]), ids[index]))
+
+
 def resample_weights(units: int | Sequence[Hashable], seed: int = 0) -> np.ndarray:
     """Bootstrap counts, [resample, row]. Rows with the same label in `units` are drawn together."""
     return joint_resample_weights([range(units) if isinstance(units, int) else units], seed)[0]

@@ -8,6 +8,8 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 Step = dict[str, Any]  # named NumPy arrays
+Plan = Sequence[list[int]]  # the indices of the items in each batch
+INDICES = "indices"
 
 
 class Runner:
@@ -19,6 +21,10 @@ class Runner:
 
     def steps(self, label: str, items: Sequence[T], compute: Callable[[T], Step], key: object) -> Iterator[Step]:
         return map(compute, self.track(label, items))
+
+    def batches(self, label: str, plan: Plan, compute: Callable[[list[int]], Step], key: object) -> Iterator[Step]:
+        """Steps whose `INDICES` say which items their rows are for."""
+        return (compute(indices) | {INDICES: indices} for indices in self.track(label, plan))
 
 
 _runner: ContextVar[Runner | None] = ContextVar("runner", default=None)
@@ -45,6 +51,18 @@ def share(label: str, find: Callable[[], Sequence[T]]) -> Iterable[T]:
 def steps(label: str, items: Sequence[T], compute: Callable[[T], Step], *, key: object) -> Iterator[Step]:
     """`compute` of each item, in order. Within a run, `label`, `key` and the item must fix the result."""
     return (_runner.get() or Runner()).steps(label, items, compute, key)
+
+
+def in_batches(label: str, plan: Plan, compute: Callable[[list[int]], Step], *, key: object) -> Step:
+    """Arrays with a row for each item. `compute` gives the rows of a batch, or of any part of one.
+
+    Within a run, `label`, `key` and an item's index must fix its row, so that work outlasts a change of plan.
+    """
+    import numpy as np
+
+    done = list((_runner.get() or Runner()).batches(label, plan, compute, key))
+    _, order = np.unique(np.concatenate([step[INDICES] for step in done]), return_index=True)
+    return {name: np.concatenate([step[name] for step in done])[order] for name in done[0] if name != INDICES}
 
 
 def as_step(value: Any) -> Step:

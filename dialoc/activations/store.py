@@ -21,6 +21,7 @@ FORMAT_VERSION = 1
 _ABOUT = "about.json"
 _SPARE_BYTES = 64 * 2**20
 _CHECKSUM = "checksum"
+_HASHED_AT_ONCE = 2**22  # elements: a 16-bit weight is hashed by its float32 values
 
 
 def root() -> Path:
@@ -31,7 +32,8 @@ def fingerprint(tensors: Mapping[str, Tensor]) -> bytes:
     hashed = xxhash.xxh3_128()
     for name, tensor in sorted(tensors.items()):
         hashed.update(f"{name}{tuple(tensor.shape)}{tensor.dtype}".encode())
-        hashed.update(tensor.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy().data)
+        for part in tensor.detach().reshape(-1).split(_HASHED_AT_ONCE):
+            hashed.update(part.contiguous().view(torch.uint8).cpu().numpy().data)
     return hashed.digest()
 
 

@@ -16,6 +16,7 @@ from dialoc.decoupling.chrf import corpus_chrf, sentence_statistics
 from dialoc.decoupling.recipe import Recipe
 from dialoc.decoupling.tasks import Task
 from dialoc.models.layout import padded, plan_batches
+from dialoc.models.tokens import encode
 from dialoc.models.torch_hooks import watching
 from dialoc.probes import VariationalProbe, fit_variational_probe, subspace_angles
 
@@ -49,7 +50,7 @@ class Prober:
     def _pooled(self, sentences: Sequence[Sentence]) -> Float[Tensor, "sentence point d_model"]:
         missing = [sentence for sentence in dict.fromkeys(sentences) if sentence not in self._features]
         texts = [self._task.train.columns[variety][row].strip() for variety, row in missing]
-        tokens = self._tokenizer(texts, verbose=False)["input_ids"] if texts else []
+        tokens = encode(self._tokenizer, texts)
         for indices in plan_batches([len(ids) for ids in tokens], _BATCH_TOKENS):
             batch, device = padded([tokens[index] for index in indices]), self._model.device
             with watching(self._model, self._points) as seen:

@@ -6,8 +6,8 @@ from typing import Any, Self
 
 from dialoc.contrasts import Corpus
 from dialoc.errors import DialocError
-from dialoc.models.generation import chat_tokens
 from dialoc.models.pairs import report_skipped
+from dialoc.models.tokens import chat_tokens, encode
 
 Route = tuple[str, str]  # the source and the target variety
 
@@ -87,7 +87,7 @@ class Task:
                 prompt_ids = [chat_tokens(tokenizer, prompt) for prompt in prompts]
                 answers = [answer + _end_of_turn(tokenizer) for answer in answers]
             else:
-                prompt_ids = tokenizer(prompts, verbose=False)["input_ids"]
+                prompt_ids = encode(tokenizer, prompts)
                 answers = [f" {answer}\n" for answer in answers]
             answer_ids = tokenizer(answers, add_special_tokens=False, verbose=False)["input_ids"]
             found += map(Example, prompt_ids, answer_ids)

@@ -2,7 +2,7 @@
 
 import logging
 import shutil
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -23,9 +23,10 @@ from dialoc.decoupling.schedule import Schedule, Share
 from dialoc.decoupling.tasks import Task
 from dialoc.errors import DialocError
 from dialoc.models.allocator import reuse_freed_memory
-from dialoc.models.loading import check_fits, load_weights
 from dialoc.models.pairs import MAX_TOKENS
 from dialoc.models.sources import ModelSource, resolve
+from dialoc.models.weights import check_fits, load_weights
+from dialoc.models.widened import Widened
 
 log = logging.getLogger(__name__)
 
@@ -107,6 +108,7 @@ def train(model: Any, tokenizer: Any, task: Task, recipe: Recipe, folder: Path) 
     `folder/model` gets the weights with the best validation loss; `model` itself is left with the last.
     """
     reuse_freed_memory()
+    ranks.use_device(str(model.device))
     checkpoints = folder / "checkpoints"
     resumed = ranks.from_first(lambda: _last_checkpoint(checkpoints))
     progress = Progress.read(resumed) if resumed else Progress()
@@ -121,6 +123,9 @@ def train(model: Any, tokenizer: Any, task: Task, recipe: Recipe, folder: Path) 
             r=recipe.lora_rank, lora_alpha=2 * recipe.lora_rank, target_modules="all-linear", task_type="CAUSAL_LM"
         )
         trained = get_peft_model(model, lora)
+        # Each process has read these from the same file. Receiving them again would move them to float32 memory.
+        stored = [name for name, weight in trained.named_parameters(remove_duplicate=False) if isinstance(weight, Widened)]
+        trained._ddp_params_and_buffers_to_ignore = stored
     label = f"Training {folder.parent.name}, seed {recipe.seed}"
     ticks = iter(work.track(label, range(len(progress.steps), schedule.steps)))
     monitor = Monitor(
@@ -166,6 +171,7 @@ def train_source(source: ModelSource, task: Task, recipe: Recipe, folder: Path) 
     if (folder / STATE_FILE).exists():
         return Progress.read(folder)
     if not recipe.lora_rank:  # the weights, their gradients and Adam's two moments
+        source = replace(source, may_widen=False)
         if source.dtype != "float32":
             log.warning("Small updates round away in %s weights. Use --dtype float32, or --lora-rank.", source.dtype)
         check_fits(source, 4 * source.weight_bytes, "That is for full fine-tuning: try --lora-rank 16.")

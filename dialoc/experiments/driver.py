@@ -115,6 +115,7 @@ def plan(experiment: Experiment, root: Path = Path("runs")) -> list[Job]:
     from dialoc.models.sources import resolve
 
     settings, jobs = experiment.settings, []
+    ranks.use_device(settings.device)
     options = {
         name: getattr(settings, name) for name in ("device", "dtype", "trust_remote_code", "device_map", "remote")
     }

@@ -62,7 +62,7 @@ def prepare(settings: Settings) -> "Experiment":
         from dialoc.probes import heads
 
         model = driver.model_for(source, settings)
-        layers = settings.layers or range(model.n_layers)
+        layers = settings.layers or model.layers_with("head")
         options: dict[str, Any] = {
             name: getattr(settings, name) for name in ("protocol", "ablation", "seed", "max_tokens")
         }

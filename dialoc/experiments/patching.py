@@ -38,14 +38,22 @@ class Settings(ContrastSettings):
 def _sweeps(model: "HookedModel", contrasts: list["Contrast"], settings: Settings, run: "Run") -> None:
     import pandas as pd
 
-    from dialoc import patching
-    from dialoc.patching.last_token import commit_order
+    from dialoc.patching.decisions import NO_NULL, decision_sweeps
+    from dialoc.patching.last_token import commit_order, layer_sweeps
 
     seed, last = settings.seed, settings.at == "last"
-    sweep: Any = patching.layer_sweep if last else patching.decision_sweep
-    options = {name: getattr(settings, name) for name in ("component", "reverse", "seed", "max_tokens")}
-    sweeps = {contrast.name: sweep(model, contrast, **options) for contrast in contrasts}
-    nulls = {contrast.name: sweep(model, contrast, null=True, **options) for contrast in contrasts if settings.null}
+    options = {name: getattr(settings, name) for name in ("component", "reverse", "null", "seed", "max_tokens")}
+    sweeps: dict[str, Any] = {}
+    nulls: dict[str, Any] = {}
+    if last:
+        sweeps, nulls = ({s.contrast.name: s for s in part} for part in layer_sweeps(model, contrasts, **options))
+    for contrast in () if last else contrasts:
+        sweeps[contrast.name], null = decision_sweeps(model, contrast, **options)
+        if null:
+            nulls[contrast.name] = null
+        elif settings.null:
+            log.warning("%s has no null: %s.", contrast.name, NO_NULL)
+    run.record["arithmetic"] = model.arithmetic
     run.record["methods"] = {name: each.method for name, each in sweeps.items()}
     for prefix, found in {"": sweeps, "null_": nulls}.items():
         run.record["skipped"] |= {prefix + name: each.skipped for name, each in found.items()}
@@ -56,7 +64,10 @@ def _sweeps(model: "HookedModel", contrasts: list["Contrast"], settings: Setting
         commits = pd.concat([each.commit_layers(seed=seed) for each in sweeps.values()], ignore_index=True)
         if nulls and last:
             controls = pd.concat([each.commit_layers(seed=seed) for each in nulls.values()], ignore_index=True)
-            commits = commits.join(controls[["layer", "low", "high", "kl_baseline"]].add_prefix("null_"))
+            commits = commits.join(
+                controls.set_index(["contrast", "threshold"])[["layer", "low", "high", "kl_baseline"]].add_prefix("null_"),
+                on=["contrast", "threshold"],
+            )
         run.write_table("commit_layers", commits)
         if last and len(sweeps) > 1:
             run.write_table("order", commit_order(list(sweeps.values()), seed=seed))

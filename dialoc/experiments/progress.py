@@ -47,9 +47,29 @@ class ProgressRunner(work.Runner):
         stem = files.digest([label, key])
         paths = [self._folder / f"{files.digest([stem, item])[:32]}.safetensors" for item in items]
         for index in self.share(label, lambda: [n for n, path in enumerate(paths) if _kept(path) is None]):
-            step = {name: np.ascontiguousarray(value) for name, value in compute(items[index]).items()}
-            files.write_bytes(paths[index], save(step))
+            _keep(paths[index], compute(items[index]))
         yield from map(load_file, paths)
+
+    def batches(self, label: str, plan: work.Plan, compute: Callable[[list[int]], Step], key: object) -> Iterator[Step]:
+        if self._folder is None:
+            yield from super().batches(label, plan, compute, key)
+            return
+        folder, stem = self._folder, files.digest([label, key])[:16]
+
+        def kept() -> list[Step]:
+            return [step for path in sorted(folder.glob(f"{stem}-*.safetensors")) if (step := _kept(path))]
+
+        def missing() -> list[list[int]]:
+            done = {index for step in kept() for index in step[work.INDICES].tolist()}
+            return [rest for indices in plan if (rest := [index for index in indices if index not in done])]
+
+        for indices in self.share(label, missing):
+            _keep(folder / f"{stem}-{files.digest(indices)[:16]}.safetensors", compute(indices) | {work.INDICES: indices})
+        yield from kept()
+
+
+def _keep(path: Path, step: Step) -> None:
+    files.write_bytes(path, save({name: np.ascontiguousarray(value) for name, value in step.items()}))
 
 
 def _kept(path: Path) -> Step | None:

@@ -146,6 +146,8 @@ def run(settings: Settings) -> None:
     study = read_study(settings.file, overrides)
     study, failures = replace(study, out=settings.out or study.out), dict[str, str]()
     check_replaceable(study.out / "report.html")
+    for entry in study.entries:
+        ranks.use_device(entry.settings.device)
     builds = ranks.from_first(lambda: _needed_builds(study))
     for build in builds:
         console.out.print(f"Build {build.out}")

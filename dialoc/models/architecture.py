@@ -20,12 +20,20 @@ _BLOCKS = (
     "model.decoder.layers",
     "model.language_model.layers",
     "transformer.blocks",
+    "language_model.model.layers",
 )
 _ATTENTION = ("self_attn", "attn.attention", "attn", "attention", "self_attention")
 _PROJECTION = ("o_proj", "c_proj", "out_proj", "dense")
-_MLP = ("mlp", "feed_forward", "ffn", "fc2")
+_MLP = ("mlp", "feed_forward", "ffn", "block_sparse_moe", "fc2")
+_MIXER = ("linear_attn", "conv", "mamba", "mixer")  # what a hybrid model has in place of attention
+_FINAL_NORM = ("norm", "ln_f", "final_layer_norm", "final_layernorm", "embedding_norm", "norm_f")
 # Where a block norms each branch before adding it, the hook point is what gets added.
 _POST_NORMS = {"attn": "post_attention_layernorm", "mlp": "post_feedforward_layernorm"}
+# BLOOM's and MPT's branches add the residual themselves, so the hook point is their last projection.
+_INNER_OUTPUTS = {
+    "bloom": {"attn": "self_attention.dense", "mlp": "mlp.dense_4h_to_h"},
+    "mpt": {"mlp": "ffn.down_proj"},
+}
 
 
 def walk(root: Any, path: str) -> Any:
@@ -37,22 +45,34 @@ def _find(module: nn.Module, paths: Sequence[str]) -> str | None:
     return next((path for path in paths if path in present), None)
 
 
-def _parts(block: nn.Module) -> dict[str, str]:
+def _parts(block: nn.Module, model_type: str) -> dict[str, str]:
     attention = _find(block, _ATTENTION)
     parts = {
         "head": _find(block, [f"{attention}.{name}" for name in _PROJECTION]),
         "attn": attention,
+        "mixer": _find(block, _MIXER),
         "mlp": _find(block, _MLP),
     }
     if all(hasattr(block, norm) for norm in _POST_NORMS.values()):
         parts |= _POST_NORMS
+    parts |= _INNER_OUTPUTS.get(model_type, {})
     return {component: path for component, path in parts.items() if path}
+
+
+def _ending(model: Any, blocks: str) -> list[str]:
+    stack = blocks.rpartition(".")[0]
+    norm = _find(model, [f"{stack}.{name}" for name in _FINAL_NORM])
+    projection = _find(model, [f"{stack}.project_out"])
+    unembedding = next(name for name, module in model.named_modules() if module is model.get_output_embeddings())
+    return [path for path in (norm, projection, unembedding) if path]
 
 
 @dataclass(frozen=True)
 class Architecture:
     blocks: str
     parts: list[dict[str, str]]  # for each block, a component's module path within it
+    branch_scale: float  # what a block multiplies its attention and its MLP by, before it adds them
+    ending: list[str]  # the modules with weights after the last block, in order
     n_heads: int
     d_model: int
     max_positions: int | None
@@ -68,9 +88,12 @@ class Architecture:
                 "dialoc needs a decoder-only causal language model."
             )
         config = model.config.get_text_config()
+        stack = walk(model, blocks)
         return cls(
             blocks,
-            [_parts(block) for block in walk(model, blocks)],
+            [_parts(block, config.model_type) for block in stack],
+            float(getattr(stack[0], "residual_multiplier", 1.0)),
+            _ending(model, blocks),
             getattr(config, "num_attention_heads", 0),
             config.hidden_size,
             getattr(config, "max_position_embeddings", None),

@@ -3,18 +3,18 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
+from jaxtyping import Float
 from torch import Tensor
 from transformers import DynamicCache
 
 from dialoc import work
 from dialoc.errors import DialocError, check_positive
+from dialoc.models.engine import Engine
 from dialoc.models.layout import Batch, Tokens, padded
-
-if TYPE_CHECKING:
-    from dialoc.models.hooked import HookedModel
+from dialoc.models.tokens import continuation_text
 
 
 @dataclass(frozen=True)
@@ -23,20 +23,21 @@ class Completion:
     finished: bool  # False: cut off at `max_new_tokens`
 
 
-def chat_tokens(tokenizer: Any, message: str) -> list[int]:
-    """A user's message in the model's chat template, up to where the reply begins."""
-    turn = [{"role": "user", "content": message}]
-    text = tokenizer.apply_chat_template(turn, add_generation_prompt=True, tokenize=False, enable_thinking=False)
-    return tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"]
-
-
 def end_tokens(model: Any, tokenizer: Any) -> set[int]:
     listed = getattr(model.generation_config, "eos_token_id", None)
     return {*(listed if isinstance(listed, list) else [listed]), tokenizer.eos_token_id} - {None}
 
 
+def _choose(logits: Float[Tensor, "row vocab"], temperature: float, generators: Sequence[torch.Generator]) -> list[int]:
+    """Chooses on the logits' device. The noise is drawn on the CPU, so that every device samples the same text."""
+    if temperature:
+        noise = torch.stack([torch.empty(logits.shape[1]).exponential_(generator=own) for own in generators])
+        logits = (logits / temperature).softmax(dim=-1) / noise.to(logits.device)
+    return logits.argmax(dim=-1).tolist()
+
+
 def complete(
-    model: "HookedModel",
+    model: Engine,
     prompts: Sequence[Tokens],
     *,
     max_new_tokens: int | Sequence[int] = 40,
@@ -59,20 +60,12 @@ def complete(
     finished = [False] * len(prompts)
 
     def text_of(index: int) -> str:
-        # Decoded after the prompt's last token, as some tokenizers drop a space at the start of a text.
-        lead = list(prompts[index][-1:])
-        before, after = model.tokenizer.batch_decode([lead, lead + written[index]], skip_special_tokens=True)
-        return after.removeprefix(before)
+        return continuation_text(model.tokenizer, written[index])
 
-    def extend(index: int, logits: Tensor) -> int:
-        if temperature:
-            token = int(torch.multinomial((logits / temperature).softmax(-1), 1, generator=generators[index]))
-        else:
-            token = int(logits.argmax())
+    def extend(index: int, token: int) -> None:
         if token not in ends:
             written[index].append(token)
         finished[index] = token in ends or bool(stop and stop in text_of(index))
-        return token
 
     # A step holds one token a row, so rows and not tokens set the cost here.
     rows = 1 if model.has_raw_hooks else max(1, 4 * model.batch_tokens // max(map(len, prompts), default=1))
@@ -81,25 +74,25 @@ def complete(
     for indices in work.track("Generating", [order[n : n + rows] for n in range(0, len(order), rows)]):
         batch = padded([prompts[index] for index in indices], indices, call=call, pad_left=True)
         ids, layout = batch.ids, replace(batch.layout, new_tokens=max(room))
-        cache = (
-            DynamicCache(config=model._model.config)
-            if use_cache and not (model.has_raw_hooks or model.remote)
-            else None
-        )
+        cached = use_cache and not (model.has_raw_hooks or model.remote)
+        cache = DynamicCache(config=model._model.config) if cached else None
         for step in range(max(room)):
             fresh = slice(-1 if step and cache is not None else 0, None)
             inputs = {"attention_mask": layout.real.long().to(model.device)}
             if cache is not None:
                 inputs |= {"past_key_values": cache, "use_cache": True}  # type: ignore[dict-item]
             current = Batch(ids[:, fresh], layout[:, fresh], batch.ends)
-            logits = model.readout(model.final_residual(current, lambda hidden: hidden[:, -1], inputs=inputs)).cpu()
-            tokens = torch.tensor([extend(index, row) for index, row in zip(indices, logits, strict=True)])
+            logits = model.readout(model.final_residual(current, lambda hidden: hidden[:, -1], inputs=inputs))
+            tokens = _choose(logits, temperature, [generators[index] for index in indices])
+            for index, token in zip(indices, tokens, strict=True):
+                extend(index, token)
             going = torch.tensor([not finished[index] and step + 1 < room[index] for index in indices])
             if not going.any():
                 break
-            ids, layout = torch.cat([ids, tokens[:, None]], dim=1)[going], layout.grown()[going]
+            ids = torch.cat([ids, torch.tensor(tokens)[:, None]], dim=1)[going]
+            layout = layout.grown()[going]
             indices = list(compress(indices, going))
             if cache is not None and not going.all():
-                cache.batch_select_indices(going.nonzero()[:, 0].to(model.device))
+                cache.reorder_cache(going.nonzero()[:, 0].to(model.device))
     texts = [text_of(index) for index in range(len(prompts))]
     return [Completion(text.split(stop)[0] if stop else text, done) for text, done in zip(texts, finished, strict=True)]

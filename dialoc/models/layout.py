@@ -70,7 +70,8 @@ class Batch:
     layout: Layout
     ends: Int[Tensor, "batch end"]  # the slots whose prediction matters
     visible: Bool[Tensor, "batch slot slot"] | None = None  # None: one causal sentence a row
-    live: Sequence[int] | None = None  # for each block, how many leading slots it must compute
+    live: Sequence[int] | None = None  # for each block, how many slots it must compute
+    parents: Int[Tensor, "batch fork"] | None = None  # the slot that each fork copies; the forks end the row
 
     def at_ends(self, activation: Tensor) -> Tensor:
         """[batch, slot, ...] -> [batch, end, ...]"""
@@ -93,34 +94,60 @@ def shared_prefix(first: Tokens, second: Tokens) -> int:
     return len(commonprefix([list(first[:-1]), list(second[:-1])]))
 
 
-def forked(pairs: Sequence[tuple[Tokens, Tokens]], births: Sequence[int], n_layers: int, *, share: bool) -> Batch:
-    """One row for each (target, source): both sentences, then a fork of the target's last token for each birth.
+@dataclass(frozen=True)
+class Row:
+    """Sentences that share a row of a forked batch."""
 
-    A birth is the first block in which that fork differs from the token it copies; `births` is ascending.
-    The batch's ends are the target's last token, the source's, and the forks. With `share`, the tokens
-    that both sentences begin with are laid out once.
+    sentences: list[Tokens]
+    targets: list[int]  # for each set of forks, the index of the sentence whose last token they copy
+
+
+def _paths(sentences: Sequence[Tokens], share: bool) -> list[list[int]]:
+    """The slots of each sentence's tokens. With `share`, a beginning that two have in common is laid out once."""
+    paths: list[list[int]] = []
+    used = 0
+    for sentence in sentences:
+        common = [path[: shared_prefix(sentence, other)] for other, path in zip(sentences, paths, strict=False)]
+        path = max(common, key=len, default=[]) if share else []
+        new = len(sentence) - len(path)
+        paths.append([*path, *range(used, used + new)])
+        used += new
+    return paths
+
+
+def forked(rows: Sequence[Row], first_blocks: Sequence[int], n_layers: int, *, share: bool) -> Batch:
+    """Each row's sentences, then a fork for each site and target, site by site, and then a canary.
+
+    `first_blocks` ascends, and gives for each site the first block in which its fork differs from the token that
+    it copies. The canary is a fork of the row's first sentence that is never patched. It lies as far from that
+    sentence as any slot does, so it comes out different if the model cares where in a row a token lies.
+    The batch's ends are the last tokens of the sentences.
     """
-    shared = [shared_prefix(target, source) * share for target, source in pairs]
-    text = max(len(target) + len(source) - n for (target, source), n in zip(pairs, shared, strict=True))
-    width = text + len(births)
-    ids, positions, lengths = torch.zeros(3, len(pairs), width, dtype=torch.long)
-    visible = torch.eye(width, dtype=torch.bool).repeat(len(pairs), 1, 1)
-    causal = torch.ones(width, width, dtype=torch.bool).tril()
-    ends = []
-    for row, ((target, source), n) in enumerate(zip(pairs, shared, strict=True)):
-        middle = len(target)
-        end = middle + len(source) - n
-        ids[row, :end] = torch.tensor([*target, *source[n:]])
-        positions[row, :end] = torch.tensor([*range(middle), *range(n, len(source))])
-        lengths[row, :middle], lengths[row, middle:end] = middle, len(source)
-        visible[row, :end, :end] = causal[:end, :end]
-        visible[row, middle:end, n:middle] = False
-        ids[row, text:], positions[row, text:], lengths[row, text:] = target[-1], middle - 1, middle
-        visible[row, text:, : middle - 1] = True
-        ends.append([middle - 1, end - 1, *range(text, width)])
-    fork = (torch.arange(width) >= text).expand(len(pairs), -1)
-    live = [text + sum(birth <= layer for birth in births) for layer in range(n_layers)]
-    return Batch(ids, Layout(positions, lengths, lengths > 0, fork), torch.tensor(ends), visible, live)
+    paths = [_paths(row.sentences, share) for row in rows]
+    text = max(own[-1][-1] for own in paths) + 1
+    sets = max(len(row.targets) for row in rows)
+    width = text + sets * len(first_blocks) + 1
+    ids, positions, lengths = torch.zeros(3, len(rows), width, dtype=torch.long)
+    visible = torch.eye(width, dtype=torch.bool).repeat(len(rows), 1, 1)
+    ends = torch.zeros(len(rows), max(map(len, paths)), dtype=torch.long)
+    parents = torch.zeros(len(rows), width - text, dtype=torch.long)
+    for number, row in enumerate(rows):
+        for index, (sentence, path) in enumerate(zip(row.sentences, paths[number], strict=True)):
+            slots = torch.tensor(path)
+            ids[number, slots] = torch.tensor(sentence)
+            positions[number, slots] = torch.arange(len(path))
+            lengths[number, slots] = len(path)
+            visible[number, slots[:, None], slots] = torch.ones(len(path), len(path), dtype=torch.bool).tril()
+            ends[number, index] = path[-1]
+        targets = row.targets + [0] * (sets - len(row.targets))
+        copied = parents[number] = ends[number, targets * len(first_blocks) + [0]]
+        for values in (ids, positions, lengths):
+            values[number, text:] = values[number, copied]
+        visible[number, text:, :text] = visible[number, copied, :text]
+        visible[number, torch.arange(text, width), copied] = False
+    is_fork = (torch.arange(width) >= text).expand(len(rows), -1)
+    live = [text + sets * sum(first <= layer for first in first_blocks) + 1 for layer in range(n_layers)]
+    return Batch(ids, Layout(positions, lengths, lengths > 0, is_fork), ends, visible, live, parents)
 
 
 def plan_batches(sizes: Sequence[int], budget: int) -> list[list[int]]:

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import copy
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import nnsight
+from nnsight.intervention.backends.remote import RemoteError
 from torch import Tensor
 
+from dialoc.errors import DialocError
 from dialoc.models.architecture import Architecture, walk
-from dialoc.models.passes import LOGITS, Pass, Tap, hidden_of, with_hidden
+from dialoc.models.passes import LOGITS, Pass, as_output, hidden_of, in_float32, output_length, with_hidden
 from dialoc.models.points import COMPONENTS, point
 from dialoc.models.sources import Remote
 from dialoc.models.torch_hooks import TorchHookWatch
@@ -27,7 +30,7 @@ def _moved(value: Any, device: Any) -> Any:
     return value.to(device) if isinstance(value, Tensor) else value
 
 
-def _follow(traced: Any, architecture: Architecture, as_output: Tap, forward: Pass, found: dict[str, Tensor]) -> None:
+def _follow(traced: Any, architecture: Architecture, length: int | None, forward: Pass, found: dict[str, Tensor]) -> None:
     """Visits the hook points inside a trace, which allows only the order of execution."""
     edits = defaultdict(list)
     for name, tap in forward.edits:
@@ -49,12 +52,13 @@ def _follow(traced: Any, architecture: Architecture, as_output: Tap, forward: Pa
     for layer in range(len(blocks) if forward.stop is None else forward.stop + 1):
         block, parts, at = blocks[layer], architecture.parts[layer], partial(visit, layer)
         if forward.residual is not None and layer < forward.start:
-            block.skip(as_output(forward.residual))
+            block.skip(as_output(length, forward.residual))
             continue
         if wanted(layer, "resid_pre"):
             block.input = at("resid_pre", block.input)
         if narrowing:
             block.inputs = narrowing.inputs(layer, *block.inputs)
+        shape = block.input.shape if wanted(layer, "attn") or wanted(layer, "mlp") else None
         if wanted(layer, "head"):
             projection = walk(block, parts["head"])
             heads = projection.input.unflatten(-1, (architecture.n_heads, -1))
@@ -62,14 +66,39 @@ def _follow(traced: Any, architecture: Architecture, as_output: Tap, forward: Pa
         for component in ("attn", "mlp"):
             if wanted(layer, component):
                 module = walk(block, parts[component])
-                module.output = with_hidden(module.output, at(component, hidden_of(module.output)))
+                branch = hidden_of(module.output)  # some models flatten the batch inside a block
+                added = at(component, architecture.branch_scale * branch.reshape(shape))
+                module.output = with_hidden(module.output, added.reshape(branch.shape) / architecture.branch_scale)
         if narrowing or wanted(layer, "resid") or layer == forward.stop:
             output = narrowing.output(block.output) if narrowing else block.output
             block.output = with_hidden(output, at("resid", hidden_of(output)))
 
 
+def _end_in_float32(traced: Any, architecture: Architecture) -> None:
+    for path in architecture.ending:
+        module = walk(traced, path)
+        hidden = module.input
+        if hasattr(module._module, "_hf_hook"):  # its weights may be on another device, or on disk
+            from accelerate.utils import align_module_device
+
+            with align_module_device(module._module):
+                result = in_float32(module._module, hidden.to(next(module._module.parameters()).device))
+        else:
+            result = in_float32(module._module, hidden)
+        module.skip(result)
+
+
+@contextmanager
+def _explaining_ndif() -> Iterator[None]:
+    try:
+        yield
+    except RemoteError as error:
+        cause = (str(error).strip().splitlines() or ["no reason given"])[-1]  # the server sends a whole traceback
+        raise DialocError(f"NDIF did not run the request: {cause}") from error
+
+
 class NnsightBackend:
-    def __init__(self, model: Any, tokenizer: Any, architecture: Architecture, as_output: Tap, remote: Remote) -> None:
+    def __init__(self, model: Any, tokenizer: Any, architecture: Architecture, remote: Remote) -> None:
         # nnsight switches the tokenizer that it is given to left padding.
         # Its pipeline would also move the model to a GPU, unless it is told where the model is.
         place = {} if getattr(model, "hf_device_map", None) else {"device": model.device}
@@ -80,7 +109,7 @@ class NnsightBackend:
         if remote:
             nnsight.register("dialoc")  # NDIF has no dialoc, so its functions travel by value
         self._architecture = architecture
-        self._as_output = as_output
+        self._output_lengths: list[int | None] = []
         self.points = [
             point(layer, component)
             for layer, parts in enumerate(architecture.parts)
@@ -95,9 +124,23 @@ class NnsightBackend:
     def has_foreign_hooks(self) -> bool:
         return self._watch.changed()
 
+    def _output_length(self, inputs: dict[str, Any]) -> int | None:
+        """What a skipped block must return. Only a pass can tell, since the weights may be on a server."""
+        if not self._output_lengths:
+            traced, blocks, remote = self.native, self._architecture.blocks, self._remote
+            with traced.trace(inputs["input_ids"][:1, :1], remote=remote) as tracer:
+                lengths = nnsight.save([output_length(walk(traced, blocks)[0].output)])
+                tracer.stop()
+            self._output_lengths = list(lengths)
+        return self._output_lengths[0]
+
     def run(self, forward: Pass) -> dict[str, Tensor]:
+        with _explaining_ndif():
+            return self._traced(forward, None if forward.residual is None else self._output_length(forward.inputs))
+
+    def _traced(self, forward: Pass, length: int | None) -> dict[str, Tensor]:
         # Whatever the trace names is sent along with it, so it must not name `self`.
-        traced, architecture, as_output, remote = self.native, self._architecture, self._as_output, self._remote
+        traced, architecture, remote = self.native, self._architecture, self._remote
         with traced.trace(forward.inputs["input_ids"], remote=remote) as tracer:
             if remote:
                 forward = replace(
@@ -106,7 +149,9 @@ class NnsightBackend:
             # Set from inside, since `trace` would pad and mask the batch by its own rules.
             traced.inputs = ((), forward.inputs)
             found = nnsight.save({})
-            _follow(traced, architecture, as_output, forward, found)
+            _follow(traced, architecture, length, forward, found)
+            if forward.float32_ending:
+                _end_in_float32(traced, architecture)
             if forward.stop is None:
                 found[LOGITS] = traced.output.logits
             if remote:

@@ -14,8 +14,13 @@ Tap = Callable[[Tensor], Tensor]
 LOGITS = "logits"
 
 
-def as_output(in_tuple: bool, hidden: Tensor) -> Any:
-    return (hidden, None) if in_tuple else hidden
+def as_output(length: int | None, hidden: Tensor) -> Any:
+    """`hidden` as a block returns it: bare, or first in a tuple of `length`."""
+    return hidden if length is None else (hidden, *[None] * (length - 1))
+
+
+def output_length(output: Any) -> int | None:
+    return None if isinstance(output, Tensor) else len(output)
 
 
 def hidden_of(output: Any) -> Tensor:
@@ -26,33 +31,52 @@ def with_hidden(output: Any, hidden: Tensor) -> Any:
     return hidden if isinstance(output, Tensor) else (hidden, *output[1:])
 
 
+def in_float32(module: Any, hidden: Tensor) -> Tensor:
+    """What a norm or a linear layer with 16-bit weights gives in float32 arithmetic."""
+    hidden = hidden.float()
+    if isinstance(module, torch.nn.Linear):
+        hidden = hidden.to(module.weight.device)
+        result = torch.cat([hidden @ rows.float().T for rows in module.weight.split(8192)], dim=-1)
+        return result if module.bias is None else result + module.bias.float()
+    twin = object.__new__(type(module))
+    weights = {name: None if weight is None else weight.float() for name, weight in module._parameters.items()}
+    twin.__dict__.update(module.__dict__, _parameters=weights)
+    return type(module).forward(twin, hidden)
+
+
+def live_slots(live: int, width: int) -> Int[Tensor, " slot"]:
+    """The slots that a narrowed block computes: the leading ones, and the row's last."""
+    return torch.tensor([*range(live - 1), width - 1])
+
+
 @dataclass(frozen=True)
 class Narrowing:
     """Spares each block the forks that still equal the token they copy, and fills them in afterwards."""
 
     live: Sequence[int]
     width: int
-    parents: Int[Tensor, " batch"]
+    parents: Int[Tensor, "batch fork"]  # the slot that each fork copies
 
     def inputs(self, layer: int, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
-        live = self.live[layer]
+        slots = live_slots(self.live[layer], self.width)
 
         def cut(value: Any) -> Any:
             if isinstance(value, tuple):
                 return tuple(map(cut, value))
             if isinstance(value, Tensor) and value.shape[1:] == (1, self.width, self.width):
-                return value[..., :live, :live]
+                return value.index_select(2, slots.to(value.device)).index_select(3, slots.to(value.device))
             if isinstance(value, Tensor) and value.ndim > 1 and value.shape[1] == self.width:
-                return value[:, :live].contiguous()
+                return value.index_select(1, slots.to(value.device))
             return value
 
         return cut(args), {name: cut(value) for name, value in kwargs.items()}
 
     def output(self, output: Any) -> Any:
         hidden = hidden_of(output)
-        rows = torch.arange(len(hidden), device=hidden.device)
-        copies = hidden[rows, self.parents.to(hidden.device), None].expand(-1, self.width - hidden.shape[1], -1)
-        return with_hidden(output, torch.cat([hidden, copies], dim=1))
+        rows = torch.arange(len(hidden), device=hidden.device)[:, None]
+        spared = self.width - hidden.shape[1]
+        copies = hidden[rows, self.parents[:, -1 - spared : -1].to(hidden.device)]
+        return with_hidden(output, torch.cat([hidden[:, :-1], copies, hidden[:, -1:]], dim=1))
 
 
 @dataclass(frozen=True)
@@ -66,6 +90,7 @@ class Pass:
     residual: Float[Tensor, "batch slot d_model"] | None = None  # ...and this stands for their output
     stop: int | None = None  # the last block to run; None goes on to the logits
     narrowing: Narrowing | None = None
+    float32_ending: bool = False  # for a 16-bit model: compute what follows the blocks in float32
 
 
 class Backend(Protocol):

@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from dialoc.errors import check_choice
+from dialoc.errors import DialocError, check_choice
 from dialoc.models.architecture import Architecture, walk
 from dialoc.models.passes import hidden_of
 from dialoc.models.points import point
@@ -45,6 +45,7 @@ def watching(model: Any, points: Sequence[str]) -> Iterator[dict[str, Tensor]]:
     architecture = Architecture.of(model)
     blocks, seen = walk(model, architecture.blocks), dict[str, Tensor]()
     known = watchable(len(blocks))
+    shapes: list[Any] = []
 
     def keep_input(name: str, _: nn.Module, args: Any, kwargs: Any) -> None:
         seen[name] = args[0] if args else kwargs["hidden_states"]
@@ -52,15 +53,25 @@ def watching(model: Any, points: Sequence[str]) -> Iterator[dict[str, Tensor]]:
     def keep_output(name: str, _: nn.Module, __: Any, output: Any) -> None:
         seen[name] = hidden_of(output)
 
+    def keep_branch(name: str, _: nn.Module, __: Any, output: Any) -> None:
+        branch = hidden_of(output).reshape(shapes[-1])  # some models flatten the batch inside a block
+        seen[name] = branch if architecture.branch_scale == 1 else architecture.branch_scale * branch
+
+    def keep_shape(_: nn.Module, args: Any, kwargs: Any) -> None:
+        shapes[:] = [(args[0] if args else kwargs["hidden_states"]).shape]
+
     with ExitStack() as stack:
         for name in points:
             check_choice("hook point", name, known)
             layer, component = known[name]
-            module = (
-                blocks[layer] if "resid" in component else walk(blocks[layer], architecture.parts[layer][component])
-            )
+            block, parts = blocks[layer], architecture.parts[layer]
             if component == "resid_pre":
-                stack.enter_context(module.register_forward_pre_hook(partial(keep_input, name), with_kwargs=True))
+                stack.enter_context(block.register_forward_pre_hook(partial(keep_input, name), with_kwargs=True))
+            elif component == "resid":
+                stack.enter_context(block.register_forward_hook(partial(keep_output, name)))
+            elif component in parts:
+                stack.enter_context(block.register_forward_pre_hook(keep_shape, with_kwargs=True))
+                stack.enter_context(walk(block, parts[component]).register_forward_hook(partial(keep_branch, name)))
             else:
-                stack.enter_context(module.register_forward_hook(partial(keep_output, name)))
+                raise DialocError(f"This model has no {name}.")
         yield seen

@@ -11,7 +11,7 @@ import regex
 
 from dialoc.contrasts import Contrast
 from dialoc.contrasts.typography import WORD
-from dialoc.errors import DialocError
+from dialoc.models.tokens import encode_with_offsets
 
 _WORD_OR_MARK = regex.compile(rf"{WORD.pattern}|\S")
 
@@ -68,13 +68,10 @@ def decision_points(tokenizer: Any, contrast: Contrast) -> tuple[list[DecisionPo
     points = []
     passed: Counter[str] = Counter()
     for number, pair in enumerate(contrast):
-        sides = []
-        for text in (pair.text_a, pair.text_b):
-            encoded = tokenizer(text, return_offsets_mapping=True, verbose=False)
-            if "offset_mapping" not in encoded:
-                raise DialocError("Decision points need a tokenizer that gives offsets: one with a tokenizer.json.")
-            sides.append(_Side(list(_WORD_OR_MARK.finditer(text)), encoded["input_ids"], encoded["offset_mapping"]))
-        a, b = sides
+        a, b = (
+            _Side(list(_WORD_OR_MARK.finditer(text)), *encode_with_offsets(tokenizer, text))
+            for text in (pair.text_a, pair.text_b)
+        )
         matcher = SequenceMatcher(None, [word[0] for word in a.words], [word[0] for word in b.words], autojunk=False)
         blocks = matcher.get_opcodes()
         # Sentences with no word in common can be equally long by chance.

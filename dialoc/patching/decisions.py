@@ -2,14 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
 from torch import Tensor
 
-from dialoc import stats
+from dialoc import files, stats
 from dialoc.contrasts import Contrast
 from dialoc.errors import DialocError
 from dialoc.models.hooked import HookedModel
@@ -19,6 +19,14 @@ from dialoc.patching.alignment import DecisionPoint, decision_points
 from dialoc.patching.curves import THRESHOLDS, commit_table
 
 EVERY_WORD = "(all)"
+NO_NULL = "no choice between two words comes up in two sentences"
+
+
+def _resample_sentences(points: pd.DataFrame, seed: int) -> np.ndarray:
+    """Bootstrap counts for the points, drawn by sentence and in the order of the ids."""
+    ids = points["pair_id"].tolist()
+    order = stats.natural_order(ids)
+    return stats.resample_weights([ids[row] for row in order], seed)[:, np.argsort(order)]
 
 
 @dataclass(frozen=True)
@@ -48,7 +56,7 @@ class DecisionSweep:
         """The pooled ratio, and the same for each resample of sentences."""
         points = self.points[rows]
         moved, gaps = self.m_patched[rows] - points[["m_a"]].to_numpy(), (points["m_b"] - points["m_a"]).to_numpy()
-        weights = stats.resample_weights(points["pair_id"].tolist(), seed)
+        weights = _resample_sentences(points, seed)
         return moved.sum(axis=0) / gaps.sum(), weights @ moved / (weights @ gaps)[:, None]
 
     def curves(self, *, fewest: int = 5, seed: int = 0) -> pd.DataFrame:
@@ -66,7 +74,7 @@ class DecisionSweep:
         for words, rows in self._groups(fewest).items():
             points = self.points[rows]
             gaps = (points["m_b"] - points["m_a"]).to_numpy()
-            share, weights = (gaps > 0).mean(), stats.resample_weights(points["pair_id"].tolist(), seed)
+            share, weights = (gaps > 0).mean(), _resample_sentences(points, seed)
             share_bounds = stats.share_interval(share, stats.weighted_mean(gaps > 0, weights), len(gaps))
             gap_bounds = stats.interval(stats.weighted_mean(gaps, weights))
             found.append((self.contrast, words, len(points), share, *share_bounds, gaps.mean(), *gap_bounds))
@@ -81,15 +89,59 @@ class DecisionSweep:
 
 
 def _null_contexts(points: Sequence[DecisionPoint], seed: int) -> dict[int, list[int]]:
-    """For each point that has one, side a's context for the same choice in another sentence."""
+    """For each point that has one, side a's context for the same choice in another sentence.
+
+    A seeded hash picks it, so the order of the pairs does not matter.
+    """
     by_choice = defaultdict(list)
     for point in points:
         by_choice[point.token_a, point.token_b].append(point)
-    random, contexts = np.random.default_rng(seed), {}
+    contexts = {}
     for index, point in enumerate(points):
-        if others := [other for other in by_choice[point.token_a, point.token_b] if other.pair != point.pair]:
-            contexts[index] = others[random.integers(len(others))].context_a
+        others = sorted(other.context_a for other in by_choice[point.token_a, point.token_b] if other.pair != point.pair)
+        if others:
+            contexts[index] = others[int(files.digest([seed, point.context_a]), 16) % len(others)]
     return contexts
+
+
+def decision_sweeps(
+    model: HookedModel,
+    contrast: Contrast,
+    *,
+    component: str = "resid",
+    reverse: bool = False,
+    null: bool = False,
+    seed: int = 0,
+    max_tokens: int = MAX_TOKENS,
+) -> tuple[DecisionSweep, DecisionSweep | None]:
+    """The sweep, and with `null` its null if it has one. The two share their work."""
+    pairs = tokenize_pairs(model, contrast.swapped() if reverse else contrast, max_tokens)
+    points, passed_over = decision_points(model.tokenizer, pairs.contrast)
+    if not points:
+        reasons = "; ".join(f"{count} where {reason}" for reason, count in passed_over.items())
+        raise DialocError(
+            f"{contrast.name} has no decision point. That takes pairs that align word by word and differ in two "
+            f"places or more. Of its differing words: {reasons or 'none'}."
+        )
+    null_contexts = _null_contexts(points, seed) if null else {}
+    patches = [(point, point.context_b) for point in points]
+    patches += [(points[index], context) for index, context in null_contexts.items()]
+
+    def margin(case: int, logits: Tensor, _: Tensor) -> Tensor:
+        point = patches[case][0]
+        return logits[:, point.token_b] - logits[:, point.token_a]
+
+    sites = forks.sites_of(model, component)
+    cases = [(tuple(point.context_a), tuple(source)) for point, source in patches]
+    m, method = forks.sweep(model, cases, sites, margin, f"Patching the decisions of {contrast.name}")
+    names = [(pairs.contrast[point.pair].id, point.word_a, point.word_b) for point in points]
+    real, patched_by_null = m[: len(points)], m[len(points) :, 2:]
+    table = pd.DataFrame(names, columns=["pair_id", "word_a", "word_b"]).assign(m_a=real[:, 0], m_b=real[:, 1])
+    sweep = DecisionSweep(contrast.name, table, real[:, 2:], forks.site_table(sites), passed_over, pairs.skipped, method)
+    if not null_contexts:
+        return sweep, None
+    # The null's scale is still the gap to the real side b.
+    return sweep, replace(sweep, points=table.loc[list(null_contexts)].reset_index(drop=True), m_patched=patched_by_null)
 
 
 def decision_sweep(
@@ -105,34 +157,20 @@ def decision_sweep(
     """Cuts both sides just before a word's two forms part, and patches a's last token from b's.
 
     Only words whose preceding text already differs count: there the context can tell which form is due.
-    With `null`, the patch comes from side a of another sentence that faces the same choice. It changes the
-    context and not the variety, so its curve should stay near 0.
+
+    Args:
+        model: The model, with any active hooks.
+        contrast: Pairs that align word by word.
+        component: "resid", "attn", "mlp", or "head" for each head.
+        reverse: Runs `b`, and patches from `a`.
+        null: Patches from side a of another sentence that faces the same choice. That changes the context and
+            not the variety, so its curve should stay near 0.
+        seed: Chooses that other sentence.
+        max_tokens: Longer pairs are skipped and counted.
     """
-    pairs = tokenize_pairs(model, contrast.swapped() if reverse else contrast, max_tokens)
-    points, passed_over = decision_points(model.tokenizer, pairs.contrast)
-    if not points:
-        reasons = "; ".join(f"{count} where {reason}" for reason, count in passed_over.items())
-        raise DialocError(
-            f"{contrast.name} has no decision point. That takes pairs that align word by word and differ in two "
-            f"places or more. Of its differing words: {reasons or 'none'}."
-        )
-
-    def measured(sources: dict[int, list[int]], sites: Sequence[forks.Site], label: str) -> tuple[np.ndarray, str]:
-        chosen = [points[index] for index in sources]
-
-        def margin(case: int, logits: Tensor, _: Tensor) -> Tensor:
-            return logits[:, chosen[case].token_b] - logits[:, chosen[case].token_a]
-
-        cases = [(point.context_a, source) for point, source in zip(chosen, sources.values(), strict=True)]
-        return forks.sweep(model, cases, sites, margin, f"Patching the decisions of {contrast.name}{label}")
-
-    sites = forks.sites_of(model, component)
-    sources = _null_contexts(points, seed) if null else {index: point.context_b for index, point in enumerate(points)}
-    if not sources:
-        raise DialocError(f"{contrast.name} has no null: no choice between two words comes up in two sentences.")
-    m, method = measured(sources, sites, " (null)" if null else "")
-    if null:  # the scale is still the gap to the real side b
-        m[:, 1] = measured({index: points[index].context_b for index in sources}, sites[-1:], " (scale)")[0][:, 1]
-    names = [(pairs.contrast[points[index].pair].id, points[index].word_a, points[index].word_b) for index in sources]
-    table = pd.DataFrame(names, columns=["pair_id", "word_a", "word_b"]).assign(m_a=m[:, 0], m_b=m[:, 1])
-    return DecisionSweep(contrast.name, table, m[:, 2:], forks.site_table(sites), passed_over, pairs.skipped, method)
+    sweep, control = decision_sweeps(
+        model, contrast, component=component, reverse=reverse, null=null, seed=seed, max_tokens=max_tokens
+    )
+    if null and control is None:
+        raise DialocError(f"{contrast.name} has no null: {NO_NULL}.")
+    return control or sweep

@@ -18,14 +18,15 @@ from jaxtyping import Float
 from torch import Tensor
 
 from dialoc import work
-from dialoc.errors import DialocError, check_choice, first_line
-from dialoc.models.hooked import READOUT_ROWS, HookedModel
-from dialoc.models.layout import Tokens, forked, padded, shared_prefix
+from dialoc.errors import DialocError, check_choice, first_line, is_out_of_memory
+from dialoc.models.engine import READOUT_ROWS
+from dialoc.models.hooked import HookedModel
+from dialoc.models.layout import forked, padded
 from dialoc.models.points import point
+from dialoc.patching.packing import Case, Sentence, arrange, plan_passes
 
 log = logging.getLogger(__name__)
 
-Case = tuple[Tokens, Tokens]  # the target, and the source of the patch
 # From a case's index, some of its logits and the source's logits, to one number for each row of logits.
 Measure = Callable[[int, Float[Tensor, "row vocab"], Float[Tensor, " vocab"]], Float[Tensor, " row"]]
 
@@ -43,7 +44,7 @@ class Site:
         return point(self.layer, self.component)
 
     @property
-    def birth(self) -> int:
+    def first_block(self) -> int:
         """The first block that must compute this site's fork."""
         return self.layer + (self.component == "resid")
 
@@ -55,7 +56,7 @@ class Site:
 def sites_of(model: HookedModel, component: str) -> list[Site]:
     check_choice("component", component, ("resid", "attn", "mlp", "head"))
     heads = range(model.n_heads) if component == "head" else [None]
-    return [Site(layer, component, head) for layer in range(model.n_layers) for head in heads]
+    return [Site(layer, component, head) for layer in model.layers_with(component) for head in heads]
 
 
 def site_table(sites: Sequence[Site]) -> pd.DataFrame:
@@ -67,82 +68,135 @@ def check_whole_layers(sites: pd.DataFrame) -> None:
         raise DialocError("A sweep over heads has no commit layer. Read its curves instead.")
 
 
-def _by_forks(model: HookedModel, cases: Sequence[Case], sites: Sequence[Site]) -> Float[Tensor, "case end d_model"]:
-    # A hook that counts from the end would treat a shared token differently in the two sentences.
-    batch = forked(cases, [site.birth for site in sites], model.n_layers, share=not model.hooked)
-    slots: dict[str, list[tuple[int, int | slice]]] = defaultdict(list)
-    for site, slot in zip(sites, batch.ends[0, 2:].tolist(), strict=True):
-        slots[site.name].append((slot, site.part))
+@dataclass(frozen=True)
+class _Finals:
+    """The last block's output at the last token."""
+
+    clean: dict[Sentence, Float[Tensor, " d_model"]]
+    patched: Float[Tensor, "case site d_model"]
+
+
+class _ForksUnsound(Exception):
+    """This model does not compute a forked row as it would the row's sentences alone."""
+
+
+def _check_same(model: HookedModel, value: Tensor, expected: Tensor) -> None:
+    error = (value.float() - expected.float()).norm(dim=-1) / expected.float().norm(dim=-1)
+    if float(error.max()) > _TOLERANCE[model.dtype]:
+        raise _ForksUnsound(f"relative error {float(error.max()):.1e}")
+
+
+def _by_forks(model: HookedModel, cases: Sequence[Case], indices: Sequence[int], sites: Sequence[Site]) -> _Finals:
+    share = not model.hooked  # a hook that counts from the end would treat a shared token differently in each sentence
+    rows = arrange(cases, indices, len(sites), model.d_model, share=share)
+    batch = forked([row for row, _ in rows], [site.first_block for site in sites], model.n_layers, share=share)
+    last_token = {
+        sentence: (number, int(batch.ends[number, index]))
+        for number, (row, _) in enumerate(rows)
+        for index, sentence in enumerate(row.sentences)
+    }
+    fork_set = {case: (number, index) for number, (_, own) in enumerate(rows) for index, case in enumerate(own)}
+    source_rows, source_slots = torch.tensor([last_token[cases[index][1]] for index in indices]).T
+    fork_rows, fork_sets = torch.tensor([fork_set[index] for index in indices]).T
+    sets = int(fork_sets.max()) + 1
+    first_fork = int(batch.layout.fork[0].int().argmax())
+    fork_slots = first_fork + fork_sets[:, None] + sets * torch.arange(len(sites))  # [case, site]
+    by_point: dict[str, list[tuple[Tensor, int | slice]]] = defaultdict(list)
+    for number, site in enumerate(sites):
+        by_point[site.name].append((fork_slots[:, number], site.part))
 
     def patch(name: str, activation: Tensor) -> Tensor:
-        source = activation[torch.arange(len(cases)), batch.ends[:, 1]]
-        for slot, part in slots[name]:
-            activation[:, slot, part] = source[:, part]
+        sources = activation[source_rows, source_slots]
+        for slots, part in by_point[name]:
+            activation[fork_rows, slots, part] = sources[:, part]
         return activation
 
-    return model.final_residual(batch, batch.at_ends, edits=[(name, partial(patch, name)) for name in slots])
+    def read(hidden: Tensor) -> tuple[Tensor, ...]:
+        return batch.at_ends(hidden), hidden[fork_rows[:, None], fork_slots], hidden[:, -1].clone()
+
+    edits = [(name, partial(patch, name)) for name in by_point]
+    ends, patched, canaries = model.run(batch, {point(model.n_layers - 1): read}, edits=edits).popitem()[1]
+    _check_same(model, canaries, ends[:, 0])
+    clean = {s: ends[number, index] for number, (row, _) in enumerate(rows) for index, s in enumerate(row.sentences)}
+    return _Finals(clean, patched)  # type: ignore[arg-type]
 
 
-def _by_reruns(model: HookedModel, case: Case, sites: Sequence[Site]) -> Float[Tensor, "end d_model"]:
+def _by_reruns(model: HookedModel, cases: Sequence[Case], indices: Sequence[int], sites: Sequence[Site]) -> _Finals:
     """The same result from one bare sentence a pass. Each rerun starts at the patched block."""
-    target, source = (padded([tokens]) for tokens in case)
     final = point(model.n_layers - 1)
-    patches = model.run(source, dict.fromkeys([final, *(site.name for site in sites)], lambda x: x[0, -1].clone()))
     earlier = [point(site.layer - 1) for site in sites if site.layer]
-    clean = model.run(target, dict.fromkeys([final, *earlier], torch.clone))
+    at_last_token = dict.fromkeys([final, *(site.name for site in sites)], lambda x: x[0, -1].clone())
+    sources = {source: model.run(padded([source]), at_last_token) for source in dict(cases[n][::-1] for n in indices)}
+    clean = {source: found[final] for source, found in sources.items()}
 
-    def patch(site: Site, activation: Tensor) -> Tensor:
-        activation[0, -1, site.part] = patches[site.name][site.part]
+    def patch(site: Site, values: Tensor, activation: Tensor) -> Tensor:
+        activation[0, -1, site.part] = values[site.part]
         return activation
 
-    ends = [clean[final][0, -1], patches[final]]
-    for site in sites:
-        start = (site.layer, clean[point(site.layer - 1)]) if site.layer else None
-        edits = [(site.name, partial(patch, site))]
-        ends.append(model.final_residual(target, lambda x: x[0, -1].clone(), edits=edits, start=start))
-    return torch.stack(ends)
+    patched = []
+    for target, source in (cases[index] for index in indices):
+        batch = padded([target])
+        unpatched = model.run(batch, dict.fromkeys([final, *earlier], torch.clone))
+        clean[target] = unpatched[final][0, -1]
+        for site in sites:
+            start = (site.layer, unpatched[point(site.layer - 1)]) if site.layer else None
+            edits = [(site.name, partial(patch, site, sources[source][site.name]))]
+            patched.append(model.final_residual(batch, lambda x: x[0, -1].clone(), edits=edits, start=start))
+    return _Finals(clean, torch.stack(patched).unflatten(0, (len(indices), len(sites))))
 
 
-def _checked_forks(model: HookedModel, cases: Sequence[Case], sites: Sequence[Site]) -> Tensor | None:
-    """The forks' result for one batch, or None if its longest case disagrees with plain causal attention."""
-    longest = max(range(len(cases)), key=lambda index: len(cases[index][0]))
-    probe = len(sites) // 4  # early, so that most blocks see the patched fork
-    site, plain = sites[probe], padded(cases[longest])
-    last_target, last_source = plain.ends[:, 0].tolist()
-
-    def patch(activation: Tensor) -> Tensor:
-        activation[0, last_target, site.part] = activation[1, last_source, site.part]
-        return activation
-
-    expected = model.final_residual(plain, plain.at_ends, edits=[(site.name, patch)])[:, 0].float()
-    try:
-        result = _by_forks(model, cases, sites)
-    except (DialocError, MemoryError, torch.OutOfMemoryError):
-        raise
-    except Exception as error:  # models that take no 4D mask or position ids fail in many ways
-        reason = first_line(error)
-    else:
-        gap = float(((result[longest, [2 + probe, 1]] - expected).norm(dim=-1) / expected.norm(dim=-1)).max())
-        if gap <= _TOLERANCE[model.dtype]:
-            return result
-        reason = f"relative error {gap:.1e}"
-    log.warning("This model fails the fork self-check (%s), so each patch takes a plain rerun.", reason)
-    return None
-
-
-def _measured(model: HookedModel, finals: Tensor, indices: Sequence[int], measure: Measure) -> np.ndarray:
+def _measured(
+    model: HookedModel, cases: Sequence[Case], indices: Sequence[int], finals: _Finals, measure: Measure
+) -> Float[np.ndarray, "case end"]:
     """Reads out a few hundred rows of logits at a time, as a vocabulary can be far wider than the model."""
-    ends = finals.shape[1]
-    values = torch.empty(len(indices), ends, dtype=torch.float64)
-    together = max(1, READOUT_ROWS // ends)
+    clean = dict(zip(finals.clean, model.readout(torch.stack(list(finals.clean.values()))), strict=True))
+    n_sites = finals.patched.shape[1]
+    values = torch.empty(len(indices), 2 + n_sites, dtype=torch.float64)
+    for row, index in enumerate(indices):
+        target, source = cases[index]
+        values[row, :2] = measure(index, torch.stack([clean[target], clean[source]]), clean[source]).cpu()
+    together = max(1, 2 * READOUT_ROWS // n_sites)
     for first in range(0, len(indices), together):
-        for start in range(0, ends, READOUT_ROWS):
-            logits = model.readout(finals[first : first + together, start : start + READOUT_ROWS])
-            if start == 0:
-                sources = logits[:, 1].clone()
-            for row, (some, source) in enumerate(zip(logits, sources, strict=True), first):
-                values[row, start : start + len(some)] = measure(indices[row], some, source).cpu()
+        for start in range(0, n_sites, READOUT_ROWS):
+            logits = model.readout(finals.patched[first : first + together, start : start + READOUT_ROWS])
+            for row, own in enumerate(logits, first):
+                source = cases[indices[row]][1]
+                values[row, 2 + start : 2 + start + len(own)] = measure(indices[row], own, clean[source]).cpu()
     return values.numpy()
+
+
+class _Patcher:
+    """Patches by forks for as long as they pass their checks, and from then on by reruns."""
+
+    def __init__(self, model: HookedModel, cases: Sequence[Case], sites: Sequence[Site], plan: list[list[int]]) -> None:
+        self._model, self._cases, self._sites = model, cases, sites
+        self._longest = max((sentence for case in cases for sentence in case), key=len)
+        self._first_pass = next(own for own in plan if any(self._longest in cases[index] for index in own))
+        self._first_finals: _Finals | None = None
+        self.by_forks = not model.has_raw_hooks
+
+    def _forked(self, indices: list[int]) -> _Finals:
+        if self._first_finals is None:
+            # A canary cannot show that the mask itself is wrong, as it is for a window that dialoc does not know of.
+            self._first_finals = _by_forks(self._model, self._cases, self._first_pass, self._sites)
+            alone = self._model.final_residual(padded([self._longest]), lambda hidden: hidden[0, -1].clone())
+            _check_same(self._model, self._first_finals.clean[self._longest], alone)
+        if indices == self._first_pass:
+            return self._first_finals
+        return _by_forks(self._model, self._cases, indices, self._sites)
+
+    def __call__(self, indices: list[int]) -> _Finals:
+        if self.by_forks:
+            try:
+                return self._forked(indices)
+            except Exception as error:  # models that take no 4D mask or position ids fail in many ways
+                if isinstance(error, DialocError) or is_out_of_memory(error):
+                    raise
+                self.by_forks, reason = False, first_line(error)
+            finals = _by_reruns(self._model, self._cases, indices, self._sites)  # a hook's own error comes up again
+            log.warning("This model fails the fork self-check (%s), so each patch takes a plain rerun.", reason)
+            return finals
+        return _by_reruns(self._model, self._cases, indices, self._sites)
 
 
 def sweep(
@@ -150,27 +204,17 @@ def sweep(
 ) -> tuple[Float[np.ndarray, "case end"], str]:
     """`measure` of the clean target, the clean source and each patched site; and "forks" or "rerun".
 
-    `sites` is in order of layer.
+    `sites` is in order of layer. A sentence that several cases share is run once in a pass, and cases that share
+    one are put in the same pass where they fit.
     """
     for site in sites:
         model.check_point(site.name)
-    sizes = [len(target) + len(source) - shared_prefix(target, source) + len(sites) for target, source in cases]
-    plan = model.plan(sizes)
-    longest = max(range(len(cases)), key=lambda index: len(cases[index][0]))
-    checked = next(indices for indices in plan if longest in indices)
-    first = None if model.has_raw_hooks else _checked_forks(model, [cases[index] for index in checked], sites)
-    method = "rerun" if first is None else "forks"
-    if first is None:
-        plan = [[index] for index in range(len(cases))]
+    plan = plan_passes(cases, len(sites), 1 if model.has_raw_hooks else model.batch_tokens)
+    patcher = _Patcher(model, cases, sites, plan)
 
     def compute(indices: list[int]) -> work.Step:
-        if first is None:
-            finals = _by_reruns(model, cases[indices[0]], sites)[None]
-        else:
-            finals = first if indices == checked else _by_forks(model, [cases[index] for index in indices], sites)
-        return {"values": _measured(model, finals, indices, measure)}
+        values = _measured(model, cases, indices, patcher(indices), measure)
+        return {"values": values, "by_forks": np.full(len(indices), patcher.by_forks)}
 
-    values = np.empty((len(cases), 2 + len(sites)))
-    for indices, step in zip(plan, work.steps(label, plan, compute, key=[cases, sites, method]), strict=True):
-        values[indices] = step["values"]
-    return values, method
+    found = work.in_batches(label, plan, compute, key=[cases, sites])
+    return found["values"], "forks" if found["by_forks"].all() else "rerun"

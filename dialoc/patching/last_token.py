@@ -1,7 +1,8 @@
 """The last-token layer sweep of DIA-LOC, section 4.6."""
 
+import logging
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,15 +11,20 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from dialoc import stats
+from dialoc import files, stats
 from dialoc.contrasts.corpus import linked_groups
 from dialoc.contrasts.pairs import Contrast
+from dialoc.errors import DialocError
 from dialoc.models.hooked import HookedModel
 from dialoc.models.pairs import MAX_TOKENS, TokenPairs, report_skipped, tokenize_pairs
 from dialoc.patching import forks
 from dialoc.patching.curves import THRESHOLDS, commit_table, first_reaching
+from dialoc.patching.packing import Case, Sentence
+
+log = logging.getLogger(__name__)
 
 MIN_BASELINE_KL = 1e-8
+_ROWS_IN_CACHE = 2  # of float64 logits
 
 
 @dataclass(frozen=True)
@@ -37,6 +43,11 @@ class LayerSweep:
         """`1 - KL(patched || b) / KL(a || b)`."""
         return 1 - self.kl_patched / self.kl_baseline[:, None]
 
+    @property
+    def _by_id(self) -> list[int]:
+        """The pairs in an order of their own, so that resampling draws the same ones however the file is sorted."""
+        return stats.natural_order([pair.id for pair in self.contrast])
+
     def to_frame(self) -> pd.DataFrame:
         pairs = pd.DataFrame({"contrast": self.contrast.name, "pair_id": [pair.id for pair in self.contrast]})
         return pairs.merge(self.sites, how="cross").assign(
@@ -47,7 +58,7 @@ class LayerSweep:
 
     def curves(self, *, seed: int = 0) -> pd.DataFrame:
         """By site: the mean transfer with its interval, the median, and the pooled ratio."""
-        mean, low, high = stats.mean_interval(self.transfer, seed)
+        mean, low, high = stats.mean_interval(self.transfer[self._by_id], seed)
         pooled = 1 - self.kl_patched.sum(axis=0) / self.kl_baseline.sum()
         table = self.sites.assign(mean=mean, low=low, high=high, median=np.median(self.transfer, axis=0), pooled=pooled)
         return table.assign(contrast=self.contrast.name)[["contrast", *table]]
@@ -55,7 +66,7 @@ class LayerSweep:
     def commit_layers(self, thresholds: Sequence[float] = THRESHOLDS, *, seed: int = 0) -> pd.DataFrame:
         """The first layer at which the mean reaches each threshold, with the same for the other curves."""
         forks.check_whole_layers(self.sites)
-        resampled = stats.weighted_mean(self.transfer, stats.resample_weights(len(self.contrast), seed))
+        resampled = stats.weighted_mean(self.transfer[self._by_id], stats.resample_weights(len(self.contrast), seed))
         curves = self.curves(seed=seed)
         table = commit_table(curves["mean"].to_numpy(), resampled, thresholds)
         table.insert(0, "contrast", self.contrast.name)
@@ -69,20 +80,63 @@ def kl_to_source(_: int, logits: Float[Tensor, "row vocab"], source: Float[Tenso
     """In float64: the KL of two close distributions is a small difference of large sums."""
     if logits.device.type == "mps":
         logits, source = logits.cpu(), source.cpu()
-    log_p = logits.log_softmax(-1, dtype=torch.float64)
-    return (log_p.exp() * log_p.sub_(source.log_softmax(-1, dtype=torch.float64))).sum(-1)
+    log_q = source.log_softmax(-1, dtype=torch.float64)
+    divergences = []
+    for rows in logits.split(_ROWS_IN_CACHE if logits.is_cpu else len(logits)):
+        shifted = rows.double().sub_(rows.amax(-1, keepdim=True))
+        weights = shifted.exp()
+        total = weights.sum(-1)
+        divergences.append(shifted.sub_(log_q).mul_(weights).sum(-1) / total - total.log())
+    return torch.cat(divergences).clamp_min_(0)
 
 
-def _null_sources(pairs: TokenPairs, seed: int) -> dict[int, list[int]]:
-    """For each pair that has one, another pair's `a` with the same final token."""
-    endings: dict[int, dict[tuple[int, ...], None]] = defaultdict(dict)
-    for tokens in pairs.a:
-        endings[tokens[-1]][tuple(tokens)] = None
-    partner: dict[tuple[int, ...], tuple[int, ...]] = {}
-    for group in map(list, endings.values()):
-        if len(group) > 1:
-            partner |= {own: group[n] for own, n in zip(group, stats.derangement(len(group), seed), strict=True)}
-    return {index: list(partner[tuple(a)]) for index, a in enumerate(pairs.a) if tuple(a) in partner}
+def null_partners(sentences: Iterable[Sentence], seed: int) -> dict[Sentence, Sentence]:
+    """For each sentence that has one, another with the same final token.
+
+    Each takes the next in a ring that is ordered by a seeded hash, so the order of the pairs does not matter.
+    """
+    by_ending = defaultdict(list)
+    for sentence in sorted(set(sentences), key=lambda sentence: files.digest([seed, sentence])):
+        by_ending[sentence[-1]].append(sentence)
+    rings = [ring for ring in by_ending.values() if len(ring) > 1]
+    return {sentence: ring[(place + 1) % len(ring)] for ring in rings for place, sentence in enumerate(ring)}
+
+
+@dataclass(frozen=True)
+class _Request:
+    """The cases of one sweep, by pair id."""
+
+    name: str
+    pairs: TokenPairs
+    cases: dict[str, Case]
+
+    def result(self, kl: dict[Case, np.ndarray], sites: pd.DataFrame, method: str) -> LayerSweep:
+        ids = [pair.id for pair in self.pairs.contrast]
+        skipped = {own: "with a final token that no other sentence has" for own in ids if own not in self.cases}
+        skipped |= {own: "with no baseline KL" for own, case in self.cases.items() if kl[case][0] < MIN_BASELINE_KL}
+        kept = self.pairs.contrast.with_pairs(pair for pair in self.pairs.contrast if pair.id not in skipped)
+        report_skipped(self.name, skipped, len(kept))
+        values = np.stack([kl[self.cases[pair.id]] for pair in kept])
+        return LayerSweep(kept, values[:, 0], values[:, 2:], sites, self.pairs.skipped | skipped, method)
+
+
+def _request(pairs: TokenPairs, null: bool, seed: int) -> _Request:
+    targets = {pair.id: tuple(tokens) for pair, tokens in zip(pairs.contrast, pairs.a, strict=True)}
+    if not null:
+        cases = {own: (target, tuple(b)) for (own, target), b in zip(targets.items(), pairs.b, strict=True)}
+        return _Request(pairs.contrast.name, pairs, cases)
+    partners = null_partners(targets.values(), seed)
+    cases = {own: (target, partners[target]) for own, target in targets.items() if target in partners}
+    return _Request(f"{pairs.contrast.name} (null)", pairs, cases)
+
+
+def _measure(model: HookedModel, requests: Sequence[_Request], component: str) -> Callable[[_Request], LayerSweep]:
+    """Runs the distinct cases of all requests together."""
+    sites = forks.sites_of(model, component)
+    cases = sorted({case for request in requests for case in request.cases.values()})
+    kl, method = forks.sweep(model, cases, sites, kl_to_source, "Patching") if cases else ([], "forks")
+    by_case = dict(zip(cases, kl, strict=True))
+    return lambda request: request.result(by_case, forks.site_table(sites), method)
 
 
 def layer_sweep(
@@ -97,29 +151,41 @@ def layer_sweep(
 ) -> LayerSweep:
     """Runs each `a` with its last token's residual replaced by `b`'s, at each layer in turn.
 
-    `component` is "resid", "attn", "mlp", or "head" for each head. `reverse` runs `b` and patches from `a`.
-    With `null`, the patch comes from another pair's `a` with the same final token, chosen by `seed`: the
-    curve that any two sentences give.
+    Args:
+        model: The model, with any active hooks.
+        contrast: The pairs.
+        component: "resid", "attn", "mlp", or "head" for each head.
+        reverse: Runs `b`, and patches from `a`.
+        null: Patches from another pair's `a` with the same final token: the curve that any two sentences give.
+        seed: Chooses that other pair.
+        max_tokens: Longer pairs are skipped and counted.
     """
-    sites = forks.sites_of(model, component)
-    pairs = tokenize_pairs(model, contrast.swapped() if reverse else contrast, max_tokens)
-    sources = _null_sources(pairs, seed) if null else dict(enumerate(pairs.b))
-    name = f"{contrast.name} (null)" if null else contrast.name
-    unmatched = [pair.id for index, pair in enumerate(pairs.contrast) if index not in sources]
-    skipped = dict.fromkeys(unmatched, "with a final token that no other sentence has")
-    report_skipped(name, skipped, len(sources))
+    request = _request(tokenize_pairs(model, contrast.swapped() if reverse else contrast, max_tokens), null, seed)
+    return _measure(model, [request], component)(request)
 
-    cases = [(pairs.a[index], source) for index, source in sources.items()]
-    kl, method = forks.sweep(model, cases, sites, kl_to_source, f"Patching {name}")
 
-    measured = [pairs.contrast[index] for index in sources]
-    defined = kl[:, 0] >= MIN_BASELINE_KL
-    alike = {pair.id: "with no baseline KL" for pair, ok in zip(measured, defined, strict=True) if not ok}
-    report_skipped(name, alike, int(defined.sum()))
-    kept = contrast.with_pairs(pair for pair in measured if pair.id not in alike)
-    return LayerSweep(
-        kept, kl[defined, 0], kl[defined, 2:], forks.site_table(sites), pairs.skipped | skipped | alike, method
-    )
+def layer_sweeps(
+    model: HookedModel,
+    contrasts: Sequence[Contrast],
+    *,
+    component: str = "resid",
+    reverse: bool = False,
+    null: bool = False,
+    seed: int = 0,
+    max_tokens: int = MAX_TOKENS,
+) -> tuple[list[LayerSweep], list[LayerSweep]]:
+    """Several contrasts at once, sharing their work: their sweeps, and with `null` the nulls of those that have one."""
+    tokenized = [tokenize_pairs(model, each.swapped() if reverse else each, max_tokens) for each in contrasts]
+    real = [_request(pairs, False, seed) for pairs in tokenized]
+    controls = [_request(pairs, True, seed) for pairs in tokenized if null]
+    result_of = _measure(model, real + controls, component)
+    sweeps, nulls = [result_of(request) for request in real], []
+    for request in controls:
+        try:
+            nulls.append(result_of(request))
+        except DialocError as error:
+            log.warning("%s The run goes on without that null.", error)
+    return sweeps, nulls
 
 
 def commit_order(sweeps: Sequence[LayerSweep], *, seed: int = 0) -> pd.DataFrame:
@@ -127,9 +193,10 @@ def commit_order(sweeps: Sequence[LayerSweep], *, seed: int = 0) -> pd.DataFrame
 
     Contrasts that share a sentence resample it together.
     """
-    groups = iter(linked_groups([(pair.text_a, pair.text_b) for sweep in sweeps for pair in sweep.contrast]))
+    pairs = [sweep.contrast[row] for sweep in sweeps for row in sweep._by_id]
+    groups = iter(linked_groups([(pair.text_a, pair.text_b) for pair in pairs]))
     weights = stats.joint_resample_weights([[next(groups) for _ in sweep.contrast] for sweep in sweeps], seed)
-    resampled = np.stack([stats.weighted_mean(s.transfer, w) for s, w in zip(sweeps, weights, strict=True)])
+    resampled = np.stack([stats.weighted_mean(s.transfer[s._by_id], w) for s, w in zip(sweeps, weights, strict=True)])
     rows = []
     for threshold in THRESHOLDS:
         observed = np.array([first_reaching(sweep.transfer.mean(axis=0), threshold) for sweep in sweeps])

@@ -54,7 +54,8 @@ def position_map(
     pairs = tokenize_pairs(model, contrast.swapped() if reverse else contrast, max_tokens)
     (target,), (source,) = pairs.a, pairs.b
     aligned, layers = aligned_tokens(target, source), range(model.n_layers)
-    names = [*map(point, layers), *(point(layer, component) for layer in layers)]
+    patched_layers = model.layers_with(component)
+    names = [*map(point, layers), *(point(layer, component) for layer in patched_layers)]
     clean, donor = (model.run(padded([ids]), dict.fromkeys(names, torch.clone)) for ids in (target, source))
     final_a, final_b = model.readout(torch.stack([run[point(layers[-1])][0, -1] for run in (clean, donor)]))
     baseline = float(kl_to_source(0, final_a[None], final_b))
@@ -80,9 +81,9 @@ def position_map(
             kl[indices] = kl_to_source(0, model.readout(finals), final_b).cpu().numpy()
         return {"kl": kl}
 
-    kl = np.stack(
-        [step["kl"] for step in work.steps("Patching positions", layers, at_layer, key=[target, source, component])]
-    )
+    kl = np.full((len(layers), len(aligned)), np.nan)  # a hybrid model's other layers have nothing to patch
+    steps = work.steps("Patching positions", patched_layers, at_layer, key=[target, source, component])
+    kl[patched_layers] = [step["kl"] for step in steps]
     decode = model.tokenizer.decode
     tokens = [(own, theirs, decode([target[own]]), decode([source[theirs]])) for own, theirs in aligned]
     return PositionMap(

@@ -32,7 +32,7 @@ class Ablator:
         self._model = model
         self._rows = 2 * len(pairs.contrast)
         self._batches = model.batches(pairs.a + pairs.b)
-        self._heads = [point(layer, "head") for layer in range(model.n_layers)]
+        self._heads = {layer: point(layer, "head") for layer in model.layers_with("head")}
         self._final = point(model.n_layers - 1)
         self._layer = 0
         self._entering: list[Tensor] = []  # each batch's input to block `_layer`
@@ -41,11 +41,13 @@ class Ablator:
             return z[(batch.layout.real & (batch.layout.positions > 0)).to(z.device)].float().sum(dim=0)
 
         passes = [
-            model.run(batch, {self._final: torch.clone, **dict.fromkeys(self._heads, partial(head_sum, batch))})
+            model.run(batch, {self._final: torch.clone, **dict.fromkeys(self._heads.values(), partial(head_sum, batch))})
             for _, batch in self._batches
         ]
         tokens = max(1, sum(len(ids) - 1 for ids in pairs.a + pairs.b))
-        self.head_means = [torch.stack([found[name] for found in passes]).sum(dim=0) / tokens for name in self._heads]
+        self.head_means = {
+            layer: torch.stack([found[name] for found in passes]).sum(dim=0) / tokens for layer, name in self._heads.items()
+        }
         finals = [found[self._final] for found in passes]
         self._kept = [batch.layout.real for _, batch in self._batches]
         if protocol != "paper":
@@ -73,7 +75,7 @@ class Ablator:
             ]
             self._layer = layer
 
-    def ablated(self, layer: int, head: int, means: list[Tensor] | None) -> Float[np.ndarray, "row d_model"]:
+    def ablated(self, layer: int, head: int, means: dict[int, Tensor] | None) -> Float[np.ndarray, "row d_model"]:
         self._advance(layer)
 
         def ablate(batch: Batch, z: Tensor) -> Tensor:
@@ -92,7 +94,7 @@ class Ablator:
         return self._in_order(pooled)
 
     def attribution(
-        self, slopes: Float[np.ndarray, "row d_model"], means: list[Tensor] | None, label: str
+        self, slopes: Float[np.ndarray, "row d_model"], means: dict[int, Tensor] | None, label: str
     ) -> Float[np.ndarray, "layer head"]:
         """To first order, how ablating each head changes the mean over rows of `slopes` times the pooled row."""
         total = torch.zeros(self._model.n_layers, self._model.n_heads, dtype=torch.float64)
@@ -103,7 +105,8 @@ class Ablator:
                 pooled = pooling.masked_mean(final, self._kept[number])
                 return (pooled * torch.from_numpy(slopes[indices]).float().to(pooled.device)).sum()
 
-            for layer, (z, gradient) in enumerate(self._model.batch_gradients(batch, self._heads, objective)):
+            found = self._model.batch_gradients(batch, list(self._heads.values()), objective)
+            for layer, (z, gradient) in zip(self._heads, found, strict=True):
                 change = _replaced(batch, z, means[layer] if means else None) - z
                 total[layer] += (change.float() * gradient).sum(dim=(0, 1, 3)).cpu()
         return total.numpy() / self._rows

@@ -19,6 +19,7 @@ from dialoc.contrasts.corpus import independent_groups
 from dialoc.errors import DialocError, check_choice, check_index, check_positive
 from dialoc.models import HookedModel
 from dialoc.models.pairs import MAX_TOKENS, TokenPairs, tokenize_pairs
+from dialoc.models.points import point
 from dialoc.probes.ablation import Ablator
 from dialoc.probes.curves import check_varies
 from dialoc.probes.folds import fit_logistic, make_folds, out_of_fold, pair_accuracy, side_labels
@@ -73,7 +74,7 @@ class _Probing:
         margins = ((self.slopes * pooled).sum(axis=1) + self._offsets).reshape(2, -1).mean(axis=0)
         return {"accuracy": pair_accuracy(logits, self.labels), "margin": margins}
 
-    def exact(self, heads: Iterable[Head], means: list[Tensor] | None, skipped: dict[str, str]) -> HeadEffects:
+    def exact(self, heads: Iterable[Head], means: dict[int, Tensor] | None, skipped: dict[str, str]) -> HeadEffects:
         heads, clean = sorted(heads), self._measures(self.ablator.clean)
         steps = list(
             work.steps(
@@ -104,16 +105,16 @@ class _Probing:
         return HeadEffects(self.contrast.name, table, accuracy, margin, len(self.contrast), skipped)
 
 
-def _means(probing: _Probing, ablation: Ablation | None, protocol: Protocol) -> list[Tensor] | None:
+def _means(probing: _Probing, ablation: Ablation | None, protocol: Protocol) -> dict[int, Tensor] | None:
     ablation = ablation or ("zero" if protocol == "paper" else "mean")
     check_choice("ablation", ablation, ("zero", "mean"))
     return probing.ablator.head_means if ablation == "mean" else None
 
 
 def _heads_of(model: HookedModel, layers: Iterable[int] | None) -> list[Head]:
-    layers = list(range(model.n_layers) if layers is None else dict.fromkeys(layers))
+    layers = model.layers_with("head") if layers is None else list(dict.fromkeys(layers))
     for layer in layers:
-        check_index("layer", layer, model.n_layers)
+        model.check_point(point(layer, "head"))
     return list(product(layers, range(model.n_heads)))
 
 
@@ -136,7 +137,7 @@ def ablate_heads(
     heads = _heads_of(model, None) if heads is None else list(dict.fromkeys(heads))
     check_positive(heads=len(heads))
     for layer, head in heads:
-        check_index("layer", layer, model.n_layers)
+        model.check_point(point(layer, "head"))
         check_index("head", head, model.n_heads)
     pairs = tokenize_pairs(model, contrast, max_tokens)
     probing = _Probing(model, pairs, protocol, seed)
@@ -145,7 +146,9 @@ def ablate_heads(
 
 def head_means(model: HookedModel, contrast: Contrast) -> Float[Tensor, "layer head d_head"]:
     """Each head's mean output over both sides, first tokens aside: the `mean` of `hooks.ablate_head`."""
-    return torch.stack([mean.cpu() for mean in Ablator(model, tokenize_pairs(model, contrast), "paper").head_means])
+    means = Ablator(model, tokenize_pairs(model, contrast), "paper").head_means
+    no_heads = torch.full_like(next(iter(means.values())), torch.nan)
+    return torch.stack([means.get(layer, no_heads).cpu() for layer in range(model.n_layers)])
 
 
 def screen_heads(

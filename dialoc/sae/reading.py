@@ -13,6 +13,7 @@ import torch
 from dialoc.contrasts import Contrast
 from dialoc.errors import check_index
 from dialoc.models import HookedModel
+from dialoc.models import tokens as tokenizing
 from dialoc.models.pairs import MAX_TOKENS, tokenize_pairs
 from dialoc.sae.loading import encode, stream_for, takes_every_token, takes_means
 
@@ -32,10 +33,10 @@ class Readings:
 
 def _pieces(tokenizer: Any, text: str) -> list[str]:
     """Each token's share of the text. A character of several tokens goes to the first of them."""
-    encoded = tokenizer(text, return_offsets_mapping=True, verbose=False)
-    if "offset_mapping" not in encoded:
-        return [tokenizer.decode([token]) for token in encoded["input_ids"]]
-    ends = np.maximum.accumulate([0, *(end for _, end in encoded["offset_mapping"])])
+    if not tokenizer.is_fast:
+        return [tokenizer.decode([token]) for token in tokenizing.encode(tokenizer, [text])[0]]
+    _, offsets = tokenizing.encode_with_offsets(tokenizer, text)
+    ends = np.maximum.accumulate([0, *(end for _, end in offsets)])
     return [text[start:end] for start, end in zip(ends, ends[1:], strict=False)]
 
 

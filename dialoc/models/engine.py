@@ -1,0 +1,307 @@
+"""Runs batches through a backend, under the active hooks. Analyses use this part of `HookedModel`; users need not."""
+
+from __future__ import annotations
+
+import inspect
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, partial
+from typing import Any, Literal
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from dialoc import files
+from dialoc.errors import DialocError, check_choice, check_index, check_positive, unknown
+from dialoc.models import products, soundness
+from dialoc.models.allocator import reuse_freed_memory
+from dialoc.models.architecture import Architecture
+from dialoc.models.layout import Batch, Layout, Tokens, padded, plan_batches
+from dialoc.models.passes import LOGITS, Backend, Narrowing, Pass, Tap, live_slots
+from dialoc.models.points import HookPoint, layer_of, point
+from dialoc.models.sources import Remote
+from dialoc.models.widened import Widened
+
+log = logging.getLogger(__name__)
+
+HookFunction = Callable[..., Tensor | None]
+BackendName = Literal["lens", "nnsight"]
+READOUT_ROWS = 256  # of logits at a time: a vocabulary can be far wider than the model
+_SIXTEEN_BITS = (torch.bfloat16, torch.float16)
+
+
+def _backend_class(name: BackendName, remote: Remote) -> Callable[..., Backend]:
+    # Imported on demand: each takes seconds, and nnsight adds `.save` to every Python object.
+    if name == "lens":
+        from dialoc.models.lens_backend import LensBackend
+
+        return LensBackend
+    from dialoc.models.nnsight_backend import NnsightBackend
+
+    return partial(NnsightBackend, remote=remote)
+
+
+def _finite(read: Tensor | tuple[Tensor, ...]) -> bool:
+    return all(map(_finite, read)) if isinstance(read, tuple) else bool(read.isfinite().all())
+
+
+def _bind(name: str, function: HookFunction, layout: Layout) -> Tap:
+    """A user's hook as a function of the activation alone."""
+    by_keyword = "hook" in inspect.signature(function).parameters
+
+    def tap(activation: Tensor) -> Tensor:
+        seen, width = layout, layout.fork.shape[1]
+        if bool(layout.fork.any()) and activation.shape[1] < width:  # inside a block that is spared some forks
+            seen = layout[:, live_slots(activation.shape[1], width)]
+        hook = HookPoint(name, {"layout": seen.to(activation.device)})
+        activation = activation.clone()  # hooks often edit in place
+        try:
+            result = function(activation, hook=hook) if by_keyword else function(activation, hook)
+        except Exception as error:
+            error.add_note(f"Raised by the hook at {name}. The model is as it was.")
+            raise
+        if result is not None and getattr(result, "shape", None) != activation.shape:
+            raise DialocError(f"The hook at {name} must return None or a tensor of shape {tuple(activation.shape)}.")
+        return activation if result is None else result
+
+    return tap
+
+
+class Engine:
+    def __init__(
+        self,
+        model: Any,
+        tokenizer: Any,
+        *,
+        backend: BackendName = "lens",
+        batch_tokens: int | None = None,
+        remote: Remote = False,
+    ) -> None:
+        check_choice("backend", backend, ("lens", "nnsight"))
+        if remote and backend != "nnsight":
+            raise DialocError("Only the nnsight backend runs remotely.")
+        check_positive(batch_tokens=batch_tokens)
+        self._model = model.eval().requires_grad_(False)
+        self._architecture = Architecture.of(model)
+        self._hooks: list[list[tuple[str, HookFunction]]] = []
+        self._unembedding = model.get_output_embeddings().weight
+        self.name: str = model.name_or_path or type(model).__name__
+        self.tokenizer = tokenizer
+        self.n_layers = len(self._architecture.parts)
+        self.n_heads = self._architecture.n_heads
+        self.d_model = self._architecture.d_model
+        self.remote = remote
+        self.device: torch.device = torch.device("cpu") if model.device.type == "meta" else model.device
+        self.dtype: torch.dtype = model.dtype
+        self.widens = any(isinstance(weight, Widened) for weight in model.parameters())
+        # Widening a weight costs the same for any number of tokens, so it pays to take more of them.
+        on_cpu = 2048 if self.widens else 1024
+        self.batch_tokens = batch_tokens or (on_cpu if self.device.type == "cpu" else 8192)
+
+        if self.device.type == "cpu":
+            reuse_freed_memory()
+        self._sample = soundness.sample_inputs(model, self.device)
+        self._stock = soundness.StockPass()
+        if remote is not True:
+            with products.full_precision():
+                self._stock = soundness.stock_pass(model, self._architecture, self._sample)
+        self._backend = _backend_class(backend, remote)(model, tokenizer, self._architecture)
+        model.requires_grad_(False)  # the bridge makes new weights of the ones that it splits
+        if self.dtype == torch.float32 and not remote:
+            products.use_fast_products(model)
+        self._points = frozenset(self._backend.points)
+        if remote is not True:  # loading sends no request
+            self._unsound  # noqa: B018
+        self._warn_if_inexact()
+
+    def _warn_if_inexact(self) -> None:
+        if self.dtype in _SIXTEEN_BITS:
+            remedy = "NDIF chooses its own arithmetic" if self.remote is True else "--dtype auto is exact"
+            log.warning(
+                "The blocks run in %s, and only the readout in float32. A pair's transfer can be off by tenths, "
+                "a commit layer can move, and both can change with the batch size. %s.",
+                str(self.dtype).removeprefix("torch."),
+                remedy,
+            )
+
+    @cached_property
+    def _unsound(self) -> dict[str, str]:
+        with products.full_precision():
+            return soundness.unsound_points(self._backend, self._architecture, self._sample, self._stock)
+
+    @property
+    def arithmetic(self) -> str:
+        """In words, for a run's record."""
+        if self.dtype in _SIXTEEN_BITS:
+            return f"{str(self.dtype).removeprefix('torch.')}, with a float32 readout"
+        return "float32, on weights stored in 16 bits" if self.widens else str(self.dtype).removeprefix("torch.")
+
+    @property
+    def hooked(self) -> bool:
+        return any(self._hooks) or self._backend.has_foreign_hooks()
+
+    @property
+    def has_raw_hooks(self) -> bool:
+        """Whether an active hook knows nothing of the layout, so that a pass must hold one bare sentence."""
+        aware = all(getattr(function, "layout_aware", False) for group in self._hooks for _, function in group)
+        return not aware or self._backend.has_foreign_hooks()
+
+    @property
+    def max_positions(self) -> int | None:
+        return self._architecture.max_positions
+
+    def weights(self) -> dict[str, Tensor]:
+        """The tensors that decide the model's output as they are now; none if some are not in memory."""
+        tensors = dict(self._model.named_parameters())
+        return {} if any(tensor.is_meta for tensor in tensors.values()) else tensors
+
+    def config_digest(self) -> str:
+        return files.digest({k: v for k, v in self._model.config.to_dict().items() if not k.startswith("_")})
+
+    def readout(self, residual: Float[Tensor, "... d_model"]) -> Float[Tensor, "... vocab"]:
+        """Float32 logits through the model's own ending: final norm, unembedding, and any scale or softcap."""
+        narrow = self.dtype in _SIXTEEN_BITS
+        # A final norm that dialoc did not find still takes the model's own type.
+        dtype = torch.float32 if narrow and len(self._architecture.ending) > 1 else self.dtype
+        rows = residual.reshape(-1, 1, self.d_model).to(self.device, dtype)
+        ids = torch.zeros(len(rows), 1, dtype=torch.long, device=self.device)
+        inputs = {"input_ids": ids, "use_cache": False}
+        with products.full_precision():
+            found = self._backend.run(Pass(inputs, start=self.n_layers, residual=rows, float32_ending=narrow))
+        return found[LOGITS].float().reshape(*residual.shape[:-1], -1)
+
+    def unembed(self, residual: Float[Tensor, "... d_model"]) -> Float[Tensor, "... vocab"]:
+        if self._unembedding.is_meta:
+            raise DialocError("The unembedding's weights are not in memory, so the paper's logit lens cannot run.")
+        rows = residual.to(self._unembedding.device).float().reshape(-1, residual.shape[-1])
+        with products.full_precision():
+            logits = rows @ self._unembedding.float().T
+        return logits.reshape(*residual.shape[:-1], -1)
+
+    def sentence_losses(self, batch: Batch, final: Float[Tensor, "batch slot d_model"]) -> Float[Tensor, " batch"]:
+        """Each row's summed next-token loss, from the last block's output."""
+        scored = (batch.layout.real & ~batch.layout.last).to(final.device)
+        targets = batch.ids.roll(-1, dims=1).to(final.device)[scored]
+        losses = torch.zeros(scored.shape, device=final.device)
+        if len(targets):
+            parts = zip(final[scored].split(READOUT_ROWS), targets.split(READOUT_ROWS), strict=True)
+            losses[scored] = torch.cat(
+                [cross_entropy(self.readout(x).to(y.device), y, reduction="none") for x, y in parts]
+            )
+        return losses.sum(dim=1)
+
+    def batch_gradients(self, batch: Batch, points: Sequence[str], objective: Tap) -> list[tuple[Tensor, Tensor]]:
+        """The activation and the gradient at each point, of a number computed from the last block's output."""
+        if self.remote:
+            raise DialocError("Gradients are not available from a remote model.")
+        watched: dict[str, Tensor] = {}
+
+        def watch(name: str, activation: Tensor) -> Tensor:
+            # A copy, since the backends reshape activations and later code may edit them in place.
+            watched[name] = activation.clone().requires_grad_()
+            return watched[name].clone()
+
+        with torch.enable_grad(), products.full_precision():
+            final = self.final_residual(batch, edits=[(name, partial(watch, name)) for name in dict.fromkeys(points)])
+            gradients = torch.autograd.grad(objective(final), [watched[name] for name in points])
+        return [(watched[name].detach(), gradient) for name, gradient in zip(points, gradients, strict=True)]
+
+    def check_point(self, name: str) -> None:
+        if name not in self._points:
+            if name.startswith("blocks.") and name.split(".")[1].lstrip("-").isdigit():
+                check_index("layer", layer_of(name), self.n_layers)
+                if name in (point(layer_of(name), part) for part in ("head", "attn", "mlp")):
+                    raise DialocError(f"This model has no {name}: that layer is of another kind.")
+            raise unknown("hook point", name, self._backend.points)
+        if "hook_resid" not in name and (reason := self._unsound.get(name)):
+            raise DialocError(f"This model cannot give {name}: {reason}.")
+
+    def layers_with(self, component: str) -> list[int]:
+        """The layers that have this component. A hybrid model has attention in only some."""
+        layers = [layer for layer in range(self.n_layers) if point(layer, component) in self._points]
+        if not layers:
+            raise DialocError(f"This model has no {point(0, component)}, in that layer or any other.")
+        return layers
+
+    def plan(self, sizes: Sequence[int]) -> list[list[int]]:
+        return plan_batches(sizes, 1 if self.has_raw_hooks else self.batch_tokens)
+
+    def batches(self, sentences: Sequence[Tokens]) -> list[tuple[list[int], Batch]]:
+        """Length-sorted batches, each with the indices of its sentences."""
+        self.check_lengths(sentences)
+        plan, call = self.plan([len(tokens) for tokens in sentences]), object()
+        return [(indices, padded([sentences[index] for index in indices], indices, call=call)) for indices in plan]
+
+    def check_lengths(self, sentences: Sequence[Tokens], room: Sequence[int] = ()) -> None:
+        for number, (tokens, new_tokens) in enumerate(zip(sentences, room or [0] * len(sentences), strict=True), 1):
+            if not tokens:
+                raise DialocError(f"Text {number} is empty.")
+            if self.max_positions and len(tokens) + new_tokens > self.max_positions:
+                raise DialocError(
+                    f"Text {number} needs {len(tokens) + new_tokens} positions; the model has {self.max_positions}."
+                )
+
+    def final_residual(self, batch: Batch, read: Tap = lambda hidden: hidden, **options: Any) -> Tensor:
+        final = point(self.n_layers - 1)
+        return self.run(batch, {final: read}, **options)[final]
+
+    def run(
+        self,
+        batch: Batch,
+        reads: Mapping[str, Callable[[Tensor], Any]],
+        *,
+        edits: Sequence[tuple[str, Tap]] = (),
+        start: tuple[int, Float[Tensor, "batch slot d_model"]] | None = None,
+        inputs: Mapping[str, Any] | None = None,
+    ) -> dict[str, Any]:
+        """Runs a batch, and returns each of `reads` applied to the activation at its hook point.
+
+        At a hook point the user's hooks come first, then `edits`, then the read. `start` is a block and the
+        output of the block before it; earlier blocks, and the hooks on them, are not run.
+        """
+        first, residual = start or (0, None)
+        for name in [*reads, *(name for name, _ in edits)]:
+            self.check_point(name)
+        taps = [(name, _bind(name, function, batch.layout)) for group in self._hooks for name, function in group]
+        taps = [(name, tap) for name, tap in [*taps, *edits] if layer_of(name) >= first]
+        arguments = self._inputs(batch) | dict(inputs or {})
+
+        def attempt(reads: Mapping[str, Tap]) -> dict[str, Tensor]:
+            stop = max(layer_of(name) for name in [*reads, *(name for name, _ in taps)])
+            narrowing = None
+            if batch.live and batch.parents is not None:
+                narrowing = Narrowing(batch.live, batch.ids.shape[1], batch.parents)
+            entering = None if residual is None else residual.to(self.device, self.dtype, copy=True)
+            with products.full_precision():
+                return self._backend.run(Pass(arguments, taps, reads, first, entering, stop, narrowing))
+
+        found = attempt(reads)
+        if silent := [name for name in reads if name not in found]:
+            raise DialocError(f"This model never computes {silent[0]}.")
+        if broken := [name for name, value in found.items() if not _finite(value)]:
+            layer = min(map(layer_of, broken))
+            if not inputs:  # a pass that fills a cache cannot be repeated
+                finite = attempt({point(n): lambda hidden: hidden.isfinite().all() for n in range(first, layer + 1)})
+                layer = min((layer_of(name) for name, fine in finite.items() if not fine), default=layer)
+            raise DialocError(
+                f"Layer {layer} gives non-finite activations. Check the weights and the active hooks"
+                f"{'' if self.dtype == torch.float32 else ', or use --dtype auto'}."
+            )
+        return found
+
+    def _inputs(self, batch: Batch) -> dict[str, Any]:
+        ids, layout = batch.ids.to(self.device), batch.layout.to(self.device)
+        if batch.visible is not None:
+            mask = self._architecture.attention_mask(batch.visible.to(self.device), layout.positions, self.dtype)
+            return {
+                "input_ids": ids,
+                "attention_mask": mask,
+                "position_ids": layout.positions,
+                "use_cache": False,
+            }
+        inputs = {"input_ids": ids, "attention_mask": layout.real.long(), "use_cache": False}
+        if bool(layout.real[:, 0].all() and (layout.positions[:, 0] == 0).all()):
+            return inputs
+        return inputs | {"position_ids": layout.positions}

@@ -1,0 +1,107 @@
+"""Float32 matrix products, by the fastest exact routine that this machine has."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import torch
+from jaxtyping import Float
+from torch import Tensor, nn
+from transformers.pytorch_utils import Conv1D
+
+_FEW_ROWS = 64
+_SMALL_WEIGHT = 2**16  # elements; below this, calling oneDNN costs more than it saves
+# Elements to widen at a time. With few rows the widening is most of the work, so a slice should stay in the cache.
+_SLICE_FOR_FEW_ROWS, _SLICE = 2**21, 2**25
+
+
+def _onednn_product(rows: Tensor, weight: Tensor) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(rows.contiguous(), weight, None, "none", [], "")
+
+
+def _onednn_works() -> bool:
+    """The operator is not public, so any release of PyTorch may drop or change it."""
+    rows = torch.linspace(-1, 1, 8 * 32).reshape(8, 32)
+    weight = torch.linspace(1, 2, 16 * 32).reshape(16, 32)
+    try:
+        return torch.allclose(_onednn_product(rows, weight), rows @ weight.T, atol=1e-4)
+    except (AttributeError, RuntimeError, TypeError):
+        return False
+
+
+def cpu_name() -> str:
+    return getattr(torch.cpu, "get_capabilities", dict)().get("cpu_name", "")
+
+
+@cache
+def uses_onednn() -> bool:
+    """PyTorch's default, MKL, keeps its best kernels for Intel's CPUs. Elsewhere oneDNN is faster.
+
+    The choice is by make and not by timing, so that one machine always gives the same digits.
+    """
+    return torch.backends.mkl.is_available() and "Intel" not in cpu_name() and _onednn_works()
+
+
+def _suits_onednn(rows: Tensor, weight: Tensor) -> bool:
+    plain = type(weight) in (Tensor, nn.Parameter) and rows.dtype == weight.dtype == torch.float32
+    if not (plain and rows.is_cpu and len(rows) > 1 and weight.numel() >= _SMALL_WEIGHT):
+        return False
+    needs_gradient = torch.is_grad_enabled() and (rows.requires_grad or weight.requires_grad)
+    return uses_onednn() and not needs_gradient and not torch.is_autocast_enabled("cpu")
+
+
+def product(rows: Float[Tensor, "row inner"], weight: Float[Tensor, "out inner"]) -> Float[Tensor, "row out"]:
+    return _onednn_product(rows, weight) if _suits_onednn(rows, weight) else rows @ weight.T
+
+
+def widened_product(rows: Float[Tensor, "row inner"], stored: Float[Tensor, "out inner"]) -> Float[Tensor, "row out"]:
+    """The float32 product with a 16-bit weight, of which only a slice is ever held in float32."""
+    elements = _SLICE_FOR_FEW_ROWS if len(rows) < _FEW_ROWS and rows.is_cpu else _SLICE
+    step = max(1, elements // stored.shape[1])
+    if step >= len(stored):
+        return product(rows, stored.float())
+    result = rows.new_empty(len(rows), len(stored))
+    for start in range(0, len(stored), step):
+        result[:, start : start + step] = product(rows, stored[start : start + step].float())
+    return result
+
+
+def _affine(hidden: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    rows = hidden.reshape(-1, hidden.shape[-1])
+    result = product(rows, weight).unflatten(0, hidden.shape[:-1] or (1,))
+    result = result[0] if hidden.ndim == 1 else result
+    return result if bias is None else result.add_(bias)
+
+
+class _FastLinear(nn.Linear):
+    def forward(self, input: Tensor) -> Tensor:
+        return _affine(input, self.weight, self.bias)
+
+
+class _FastConv1D(Conv1D):
+    def forward(self, x: Tensor) -> Tensor:
+        return _affine(x, self.weight.T, self.bias)
+
+
+def use_fast_products(model: nn.Module) -> None:
+    """Sends a float32 model's linear layers through `product`. Their weights and names stay as they are."""
+    faster: dict[type, type] = {nn.Linear: _FastLinear, Conv1D: _FastConv1D}
+    for module in model.modules():
+        if type(module) in faster:
+            module.__class__ = faster[type(module)]
+
+
+@contextmanager
+def full_precision() -> Iterator[None]:
+    """Turns off TF32 and its like, which round a float32 product's inputs. The caller's settings come back."""
+    backends: Any = torch.backends
+    switches = [backends.cuda.matmul, backends.cudnn.conv, backends.mkldnn.matmul, backends.mkldnn.conv]
+    rounding = [(switch, switch.fp32_precision) for switch in switches if switch.fp32_precision in ("tf32", "bf16")]
+    for switch, _ in rounding:
+        switch.fp32_precision = "ieee"
+    try:
+        yield
+    finally:
+        for switch, setting in rounding:
+            switch.fp32_precision = setting

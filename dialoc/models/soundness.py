@@ -1,0 +1,85 @@
+"""Checks, on a few tokens, that a backend gives the model's own logits and that its hook points mean what they say."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from dialoc.errors import DialocError
+from dialoc.models.architecture import Architecture, walk
+from dialoc.models.passes import LOGITS, Backend, Pass, hidden_of
+from dialoc.models.points import COMPONENTS, point
+
+_SAMPLE = [[11, 12, 13, 14]]
+_BRANCHES = ("attn", "mlp")
+
+
+@dataclass(frozen=True)
+class StockPass:
+    """What the untouched model computes on the sample."""
+
+    logits: Tensor | None = None
+    mixed: dict[int, Tensor] = field(default_factory=dict)  # by layer: what stands in for attention, or beside it
+
+
+def sample_inputs(model: Any, device: torch.device) -> dict[str, Any]:
+    vocabulary = model.config.get_text_config().vocab_size
+    return {"input_ids": torch.tensor(_SAMPLE, device=device) % vocabulary, "use_cache": False}
+
+
+def stock_pass(model: Any, architecture: Architecture, inputs: dict[str, Any]) -> StockPass:
+    mixed: dict[int, Tensor] = {}
+
+    def keep(layer: int, _: Any, __: Any, output: Any) -> None:
+        mixed[layer] = architecture.branch_scale * hidden_of(output)
+
+    with ExitStack() as stack:
+        for layer, (block, parts) in enumerate(zip(walk(model, architecture.blocks), architecture.parts, strict=True)):
+            if "mixer" in parts and "attn" not in parts:
+                stack.enter_context(walk(block, parts["mixer"]).register_forward_hook(partial(keep, layer)))
+        return StockPass(model(**inputs).logits, mixed)
+
+
+def _differ(value: Tensor, expected: Tensor) -> bool:
+    """At the last token, since the first can be so large that it hides any error."""
+    if value.shape != expected.shape:
+        return True
+    tolerance = 2e-4 if expected.dtype in (torch.float32, torch.float64) else 0.1
+    value, expected = value[0, -1].float().cpu(), expected[0, -1].float().cpu()
+    return bool((value - expected).norm() > tolerance * expected.norm())
+
+
+def _adds_up(layer: int, found: dict[str, Tensor], stock: StockPass) -> bool:
+    before, after = found[point(layer, "resid_pre")], found[point(layer)]
+    branches = [found[name] for name in (point(layer, part) for part in _BRANCHES) if name in found]
+    if point(layer, "attn") not in found and layer in stock.mixed:
+        branches.append(stock.mixed[layer])
+    if any(branch.shape != after.shape for branch in branches):
+        return False
+    return not _differ(sum((branch.to(after.device) for branch in branches), before.to(after.device)), after)
+
+
+def unsound_points(
+    backend: Backend, architecture: Architecture, inputs: dict[str, Any], stock: StockPass
+) -> dict[str, str]:
+    """The hook points that this model cannot give rightly, each with the reason."""
+    layers = range(len(architecture.parts))
+    names = [point(layer, component) for layer in layers for component in COMPONENTS]
+    reads: dict[str, Callable[[Tensor], Tensor]] = {name: torch.clone for name in names if name in backend.points}
+    found = backend.run(Pass(inputs, reads=reads))
+    if stock.logits is not None and _differ(found[LOGITS], stock.logits):
+        raise DialocError("TransformerLens's bridge changes this model's logits. Use --backend nnsight.")
+    reasons = {name: "the model never computes it" for name in reads if name not in found}
+    for layer in layers:
+        heads = found.get(point(layer, "head"))
+        if heads is not None and heads.shape[:-1] != (*inputs["input_ids"].shape, architecture.n_heads):
+            reasons[point(layer, "head")] = "its attention's output is not one vector for each head"
+        whole = {point(layer, "resid_pre"), point(layer)} <= found.keys()
+        if not (whole and _adds_up(layer, found, stock)):
+            reason = "the block's input, attention and MLP do not add up to its output"
+            reasons |= {point(layer, part): reason for part in _BRANCHES if point(layer, part) in reads}
+    return reasons

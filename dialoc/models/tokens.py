@@ -1,0 +1,53 @@
+"""From text to token ids and back."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from dialoc.errors import DialocError
+
+
+def _own_length(added: Sequence[int]) -> int:
+    """Up to the text's last token. What a tokenizer appends, such as EOS, would stand where that should."""
+    own = [index for index, is_added in enumerate(added) if not is_added]
+    return own[-1] + 1 if own else 0
+
+
+def encode(tokenizer: Any, texts: Sequence[str]) -> list[list[int]]:
+    """With what the tokenizer puts before a text, such as BOS, and nothing after it."""
+    if not len(texts):
+        return []
+    encoded = tokenizer(list(texts), return_special_tokens_mask=True, verbose=False)
+    rows = zip(encoded["input_ids"], encoded["special_tokens_mask"], strict=True)
+    return [ids[: _own_length(added) or len(leading_tokens(tokenizer))] for ids, added in rows]
+
+
+def encode_with_offsets(tokenizer: Any, text: str) -> tuple[list[int], list[tuple[int, int]]]:
+    """The ids of `encode`, and the characters that each covers."""
+    encoded = tokenizer(text, return_offsets_mapping=True, return_special_tokens_mask=True, verbose=False)
+    if "offset_mapping" not in encoded:
+        raise DialocError("This needs a tokenizer that gives offsets: one with a tokenizer.json.")
+    length = _own_length(encoded["special_tokens_mask"])
+    return encoded["input_ids"][:length], encoded["offset_mapping"][:length]
+
+
+def leading_tokens(tokenizer: Any) -> list[int]:
+    """What the tokenizer puts before every text."""
+    encoded = tokenizer("a", return_special_tokens_mask=True)
+    return encoded["input_ids"][: encoded["special_tokens_mask"].index(0)]
+
+
+def continuation_text(tokenizer: Any, ids: Sequence[int]) -> str:
+    """Decoded after a letter, as some tokenizers drop a space at the start of a text.
+
+    The prompt's own end would not do: its last token may be one byte of a character.
+    """
+    lead = tokenizer("a", add_special_tokens=False)["input_ids"]
+    before, after = tokenizer.batch_decode([lead, [*lead, *ids]], skip_special_tokens=True)
+    return after.removeprefix(before)
+
+
+def chat_tokens(tokenizer: Any, message: str) -> list[int]:
+    """A user's message in the model's chat template, up to where the reply begins."""
+    turn = [{"role": "user", "content": message}]
+    text = tokenizer.apply_chat_template(turn, add_generation_prompt=True, tokenize=False, enable_thinking=False)
+    return tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"]
