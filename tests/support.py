@@ -7,12 +7,13 @@ import subprocess
 import sys
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 import torch
 import transformers
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
 import dialoc
 
@@ -28,6 +29,22 @@ _SMALL = {
     "bos_token_id": 0,
     "eos_token_id": 0,
     "pad_token_id": None,
+}
+_LINEAR = {
+    "layer_types": ["linear_attention", "full_attention"] * 2,
+    "head_dim": 16,
+    "linear_key_head_dim": 8,
+    "linear_value_head_dim": 8,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 2,
+}
+_VISION = {
+    "hidden_size": 8,
+    "intermediate_size": 8,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 2,
+    "image_size": 8,
+    "patch_size": 2,
 }
 CONFIGS = {
     "llama": lambda: transformers.LlamaConfig(**_SMALL),
@@ -63,6 +80,37 @@ CONFIGS = {
     "bloom": lambda: transformers.BloomConfig(
         vocab_size=VOCAB, hidden_size=32, n_layer=4, n_head=4, initializer_range=0.15
     ),
+    # Their blocks add the branches in other ways: side by side, scaled, flattened, or before a norm.
+    "neox": lambda: transformers.GPTNeoXConfig(**_SMALL, use_parallel_residual=True),
+    "granite": lambda: transformers.GraniteConfig(**_SMALL, residual_multiplier=0.3, logits_scaling=2.0),
+    "opt": lambda: transformers.OPTConfig(**_SMALL | {"pad_token_id": 1}, ffn_dim=48, word_embed_proj_dim=32, init_std=0.15),
+    "opt-post-norm": lambda: transformers.OPTConfig(
+        **_SMALL | {"pad_token_id": 1}, ffn_dim=48, word_embed_proj_dim=16, do_layer_norm_before=False, init_std=0.15
+    ),
+    "gemma2": lambda: transformers.Gemma2Config(**_SMALL, head_dim=8, attn_logit_softcapping=0.2, sliding_window=5),
+    "mixtral": lambda: transformers.MixtralConfig(**_SMALL, num_local_experts=4, sliding_window=5),
+    # Hybrid models, with attention in layers 1 and 3.
+    "lfm2": lambda: transformers.Lfm2Config(
+        **_SMALL, layer_types=["conv", "full_attention"] * 2, block_auto_adjust_ff_dim=False
+    ),
+    "qwen3-next": lambda: transformers.Qwen3NextConfig(
+        **_SMALL, **_LINEAR, num_experts=4, num_experts_per_tok=2, moe_intermediate_size=16, shared_expert_intermediate_size=16
+    ),
+    # Multimodal checkpoints.
+    "gemma3-vision": lambda: transformers.Gemma3Config(
+        text_config=_SMALL | {"head_dim": 16}, vision_config=_VISION, mm_tokens_per_image=4
+    ),
+    "qwen3.5-vision": lambda: transformers.Qwen3_5Config(
+        text_config=_SMALL | _LINEAR,
+        vision_config={"depth": 1, "hidden_size": 8, "intermediate_size": 8, "num_heads": 2, "out_hidden_size": 32},
+    ),
+    "llama4-vision": lambda: transformers.Llama4Config(
+        text_config=_SMALL | {"head_dim": 8, "intermediate_size_mlp": 48, "num_local_experts": 2, "attention_chunk_size": 8},
+        vision_config=_VISION | {"vision_output_dim": 8, "projector_input_dim": 8, "projector_output_dim": 8},
+    ),
+    "llava-vision": lambda: transformers.LlavaConfig(
+        text_config=_SMALL | {"model_type": "llama"}, vision_config=_VISION | {"model_type": "clip_vision_model"}
+    ),
 }
 ARCHITECTURES = ["llama", "qwen2", "qwen3", "gemma3", "cohere", "gpt2"]
 BACKENDS = ["lens", "nnsight"]
@@ -89,7 +137,8 @@ def downloaded(alias):
 
 
 @functools.cache
-def tokenizer():
+def tokenizer(template="$A"):
+    """`template` may put "<|endoftext|>" before the text, as a BOS, or after it."""
     bpe = Tokenizer(models.BPE())
     bpe.pre_tokenizer, bpe.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
     alphabet = pre_tokenizers.ByteLevel.alphabet()
@@ -98,12 +147,15 @@ def tokenizer():
     )
     d1 = dialoc.load_contrast("d1")
     bpe.train_from_iterator(d1.texts_a + d1.texts_b, trainer)
+    if template != "$A":
+        bpe.post_processor = processors.TemplateProcessing(template, special_tokens=[("<|endoftext|>", 0)])
     return transformers.PreTrainedTokenizerFast(tokenizer_object=bpe, eos_token="<|endoftext|>")
 
 
 def plain_model(architecture="llama", seed=0):
     torch.manual_seed(seed)
-    model = transformers.AutoModelForCausalLM.from_config(CONFIGS[architecture]()).eval()
+    loader = transformers.AutoModelForImageTextToText if "vision" in architecture else transformers.AutoModelForCausalLM
+    model = loader.from_config(CONFIGS[architecture]()).eval()
     model.config.architectures = [type(model).__name__]
     for parameter in model.parameters():
         if parameter.ndim == 1:  # so that leaving out a norm's weight or a bias shows
@@ -111,10 +163,23 @@ def plain_model(architecture="llama", seed=0):
     return model
 
 
-def save_model(folder, architecture="llama", seed=0):
-    plain_model(architecture, seed).save_pretrained(folder)
-    tokenizer().save_pretrained(folder)
+def save_model(folder, architecture="llama", seed=0, dtype=torch.float32, template="$A"):
+    plain_model(architecture, seed).to(dtype).save_pretrained(folder)
+    tokenizer(template).save_pretrained(folder)
     return folder
+
+
+def stock_model(folder):
+    """What Hugging Face alone makes of a folder, in float32."""
+    model_class = getattr(transformers, transformers.AutoConfig.from_pretrained(folder).architectures[0])
+    return model_class.from_pretrained(folder, dtype=torch.float32, attn_implementation="eager").requires_grad_(False)
+
+
+@contextmanager
+def scarce_memory():
+    """As for a large model: a float32 copy of the weights is never worth its memory."""
+    with mock.patch("dialoc.models.devices.total_memory", return_value=1):
+        yield
 
 
 @functools.cache
@@ -125,7 +190,8 @@ def twins(architecture="llama", backend="lens"):
 
 
 def blocks(model):
-    return model.model.layers if hasattr(model, "model") else model.transformer.h
+    lists = (module for name, module in model.named_modules() if name.endswith((".layers", ".h")) and "vis" not in name)
+    return next(lists)
 
 
 @contextmanager
@@ -147,7 +213,7 @@ def torch_hook(model, layer, component, function):
     elif component == "resid_pre":
         handle = block.register_forward_pre_hook(lambda _, args: on_output(None, None, args))
     else:
-        modules = {"resid": block, "attn": attention, "mlp": block.mlp}
+        modules = {"resid": block, "attn": attention, "mlp": getattr(block, "mlp", None)}
         if hasattr(block, "post_feedforward_layernorm"):
             modules |= {"attn": block.post_attention_layernorm, "mlp": block.post_feedforward_layernorm}
         handle = modules[component].register_forward_hook(on_output)
@@ -161,11 +227,11 @@ def plain_logits(model, ids):
         return model(torch.tensor([ids])).logits[0]
 
 
-def plain_activations(model, ids, component="resid"):
+def plain_activations(model, ids, component="resid", layers=None):
     """[layer, position, ...], and the logits."""
     kept = []
     with ExitStack() as stack:
-        for layer in range(len(blocks(model))):
+        for layer in layers or range(len(blocks(model))):
             stack.enter_context(torch_hook(model, layer, component, lambda x: kept.append(x[0].clone())))
         logits = plain_logits(model, ids)
     return torch.stack(kept), logits
@@ -173,11 +239,11 @@ def plain_activations(model, ids, component="resid"):
 
 def plain_patched(model, target, source, layers, component="resid", head=None):
     """Last-position logits of the target, the source, and the target patched at each layer."""
-    values, source_logits = plain_activations(model, source, component)
+    values, source_logits = plain_activations(model, source, component, layers)
     part = () if head is None else (head,)
     rows = [plain_logits(model, target)[-1], source_logits[-1]]
-    for layer in layers:
-        with torch_hook(model, layer, component, lambda x, at=layer: x[0, -1, *part].copy_(values[at, -1, *part])):
+    for index, layer in enumerate(layers):
+        with torch_hook(model, layer, component, lambda x, at=index: x[0, -1, *part].copy_(values[at, -1, *part])):
             rows.append(plain_logits(model, target)[-1])
     return torch.stack(rows).double()
 

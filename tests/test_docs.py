@@ -7,7 +7,7 @@ import pytest
 import transformers
 
 from dialoc.experiments.study_file import read_study
-from dialoc.models import sources
+from dialoc.models import naming
 from tests.support import CONFIGS, downloaded, tokenizer
 
 ROOT = Path(__file__).parents[1]
@@ -29,8 +29,7 @@ def stand_in(tmp_path, monkeypatch):
     model = transformers.LlamaForCausalLM(transformers.LlamaConfig(**config | {"hidden_size": 36, "head_dim": 4}))
     for part in (model, tokenizer()):
         part.save_pretrained(tmp_path / "HuggingFaceTB/SmolLM2-135M")
-    locate = sources._locate
-    monkeypatch.setattr(sources, "_locate", lambda name: locate("HuggingFaceTB/SmolLM2-135M"))
+    monkeypatch.setattr(naming, "_on_hub", lambda name: naming._in_folder(tmp_path / "HuggingFaceTB/SmolLM2-135M"))
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)

@@ -51,7 +51,7 @@ def explain(error: BaseException) -> str | None:
     if isinstance(error, DialocError):
         return str(error)
     if isinstance(error, MemoryError) or any(sign in str(error).lower() for sign in _OUT_OF_MEMORY):
-        return "Out of memory. Lower --batch-tokens, or use --dtype bfloat16 or a smaller model."
+        return "Out of memory. Lower --batch-tokens, or use a smaller model."
     return str(error) if isinstance(error, OSError) and error.errno else None
 
 

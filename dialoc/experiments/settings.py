@@ -30,11 +30,11 @@ class ModelSettings:
     remote: bool = False
     """Run the model on NDIF, through nnsight. The key comes from NDIF_API_KEY."""
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
-    """auto is float32 where the weights fit comfortably, else bfloat16."""
+    """auto computes in float32 at any size. float32 also copies the weights to it. The 16-bit types are not exact."""
     max_tokens: int = 512
     """Longer sentences are skipped and counted, never truncated."""
     batch_tokens: int | None = None
-    """Tokens in one pass; by default 1024 on a CPU and 8192 elsewhere. Lower it to save memory."""
+    """Tokens in one pass; by default 2048 on a CPU and 8192 elsewhere. Lower it to save memory."""
     trust_remote_code: bool = False
     """Allow a model to run code of its own."""
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -67,6 +69,16 @@ def _ending(model: Any, blocks: str) -> list[str]:
     return [path for path in (norm, projection, unembedding) if path]
 
 
+def _reach(config: Any) -> float:
+    """The shortest of any window, chunk or sparse block that the configuration names."""
+    sizes = [
+        value
+        for name, value in config.to_dict().items()
+        if type(value) is int and value > 0 and re.search("window|chunk|local|sparse|topk", name) and "layer" not in name
+    ]
+    return min(sizes, default=math.inf)
+
+
 @dataclass(frozen=True)
 class Architecture:
     blocks: str
@@ -78,6 +90,7 @@ class Architecture:
     max_positions: int | None
     window: int | None
     layer_types: frozenset[str]
+    reach: float  # no layer's attention is cut short in a text of up to this many tokens
 
     @classmethod
     def of(cls, model: Any) -> Self:
@@ -99,6 +112,7 @@ class Architecture:
             getattr(config, "max_position_embeddings", None),
             getattr(config, "sliding_window", None),
             frozenset(getattr(config, "layer_types", None) or ()),
+            _reach(config),
         )
 
     def attention_mask(

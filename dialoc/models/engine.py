@@ -96,12 +96,12 @@ class Engine:
         self.device: torch.device = torch.device("cpu") if model.device.type == "meta" else model.device
         self.dtype: torch.dtype = model.dtype
         self.widens = any(isinstance(weight, Widened) for weight in model.parameters())
-        # Widening a weight costs the same for any number of tokens, so it pays to take more of them.
-        on_cpu = 2048 if self.widens else 1024
-        self.batch_tokens = batch_tokens or (on_cpu if self.device.type == "cpu" else 8192)
+        self.batch_tokens = batch_tokens or (2048 if self.device.type == "cpu" else 8192)
 
         if self.device.type == "cpu":
             reuse_freed_memory()
+        if getattr(model.config.get_text_config(), "attn_logit_softcapping", None):
+            model.set_attn_implementation("eager")  # the fused kernel leaves the softcap out
         self._sample = soundness.sample_inputs(model, self.device)
         self._stock = soundness.StockPass()
         if remote is not True:
@@ -151,6 +151,10 @@ class Engine:
     @property
     def max_positions(self) -> int | None:
         return self._architecture.max_positions
+
+    @property
+    def attention_reach(self) -> float:
+        return self._architecture.reach
 
     def weights(self) -> dict[str, Tensor]:
         """The tensors that decide the model's output as they are now; none if some are not in memory."""

@@ -7,13 +7,15 @@ from functools import partial
 from typing import Any
 
 from torch import Tensor, nn
+from transformer_lens.model_bridge.generalized_components import PositionEmbeddingsAttentionBridge
 from transformer_lens.model_bridge.sources import build_bridge_from_module
 from transformer_lens.utilities.attn_implementation import force_eager_attention
 from transformers.utils.output_capturing import maybe_install_capturing_hooks
 
 from dialoc.errors import DialocError, first_line
 from dialoc.models.architecture import Architecture, walk
-from dialoc.models.passes import LOGITS, Narrowing, Pass, as_output, in_float32, output_length
+from dialoc.models.passes import LOGITS, Narrowing, Pass, as_output, hidden_of, in_float32, output_length, with_hidden
+from dialoc.models.points import COMPONENTS, layer_of, point
 from dialoc.models.torch_hooks import TorchHookWatch
 
 _LEVEL = -1  # marks our hooks on a hook point; TransformerLens counts its own levels up from 0
@@ -57,6 +59,25 @@ def _bridged(model: Any, tokenizer: Any) -> Any:
         ) from error
 
 
+def _fusable(model: Any, blocks: Sequence[Any]) -> list[Any]:
+    """The attention bridges whose own module can run PyTorch's fused kernel in their place."""
+    if not model._supports_sdpa or getattr(model.config.get_text_config(), "attn_logit_softcapping", None):
+        return []
+    bridges = [block.attn for block in blocks if type(block._modules.get("attn")) is PositionEmbeddingsAttentionBridge]
+    return [bridge for bridge in bridges if hasattr(bridge.original_component, "config")]
+
+
+def _fused_attention(bridge: Any, config: Any, *args: Any, **kwargs: Any) -> Any:
+    """The bridge spells attention out, for its hooks on scores and patterns. That takes a sixth of a small model's time."""
+    module = bridge.original_component
+    eager, module.config = module.config, config
+    try:
+        output = module(*args, **kwargs)
+    finally:
+        module.config = eager
+    return with_hidden(output, bridge.hook_out(hidden_of(output)))
+
+
 class LensBackend:
     def __init__(self, model: Any, tokenizer: Any, architecture: Architecture) -> None:
         self._inner_blocks = list(walk(model, architecture.blocks))
@@ -66,6 +87,9 @@ class LensBackend:
         self._blocks = list(self.native.blocks)
         self._points = {name: hook for name, hook in self.native.hook_dict.items() if name.startswith("blocks.")}
         self.points = list(self._points)
+        self._fusable = _fusable(model, self._blocks)
+        self._fused_config = copy.deepcopy(model.config.get_text_config())
+        self._fused_config._attn_implementation = "sdpa"
         # The bridge wires some hooks of its own on the first pass; they are not foreign.
         with self._blocks[0].register_forward_hook(self._note_output):
             self.native(model.dummy_inputs["input_ids"][:1, :2].to(model.device), use_cache=False)
@@ -88,6 +112,8 @@ class LensBackend:
             return activation
 
         with ExitStack() as stack, suppress(_Stop):
+            for bridge in self._fusable if self._may_fuse(forward) else ():
+                stack.enter_context(_replaced(bridge, partial(_fused_attention, bridge, self._fused_config)))
             for name, tap in [*forward.edits, *((name, partial(read, name)) for name in forward.reads)]:
                 self._points[name].add_hook(lambda activation, hook, tap=tap: tap(activation), level=_LEVEL)
                 stack.callback(self._points[name].remove_hooks, level=_LEVEL)
@@ -105,6 +131,12 @@ class LensBackend:
             # The bridged Hugging Face model, since `bridge.forward` takes no mask for each layer type.
             found[LOGITS] = self._model(**forward.inputs).logits
         return found
+
+    def _may_fuse(self, forward: Pass) -> bool:
+        """Whether nothing looks inside attention."""
+        names = [*forward.reads, *(name for name, _ in forward.edits)]
+        common = all(name in (point(layer_of(name), component) for component in COMPONENTS) for name in names)
+        return common and forward.start < len(self._blocks) and not self.has_foreign_hooks()
 
     def _narrow(self, stack: ExitStack, narrowing: Narrowing) -> None:
         for layer, block in enumerate(self._inner_blocks):

@@ -58,15 +58,17 @@ class Narrowing:
     parents: Int[Tensor, "batch fork"]  # the slot that each fork copies
 
     def inputs(self, layer: int, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
-        slots = live_slots(self.live[layer], self.width)
+        live = self.live[layer]
 
         def cut(value: Any) -> Any:
             if isinstance(value, tuple):
                 return tuple(map(cut, value))
             if isinstance(value, Tensor) and value.shape[1:] == (1, self.width, self.width):
-                return value.index_select(2, slots.to(value.device)).index_select(3, slots.to(value.device))
+                mask = value[..., :live, :live].clone()  # no slot sees another's fork, so only the last row differs
+                mask[..., -1, :] = value[..., -1, live_slots(live, self.width)]
+                return mask
             if isinstance(value, Tensor) and value.ndim > 1 and value.shape[1] == self.width:
-                return value.index_select(1, slots.to(value.device))
+                return torch.cat([value[:, : live - 1], value[:, -1:]], dim=1)
             return value
 
         return cut(args), {name: cut(value) for name, value in kwargs.items()}

@@ -170,17 +170,19 @@ class _Patcher:
 
     def __init__(self, model: HookedModel, cases: Sequence[Case], sites: Sequence[Site], plan: list[list[int]]) -> None:
         self._model, self._cases, self._sites = model, cases, sites
-        self._longest = max((sentence for case in cases for sentence in case), key=len)
-        self._first_pass = next(own for own in plan if any(self._longest in cases[index] for index in own))
+        by_length = sorted((sentence for case in cases for sentence in case), key=len)
+        # Only a long sentence can show that a window is misplaced, and it costs more to run.
+        self._checked = by_length[-1] if len(by_length[-1]) > model.attention_reach else by_length[0]
+        self._first_pass = next(own for own in plan if any(self._checked in cases[index] for index in own))
         self._first_finals: _Finals | None = None
         self.by_forks = not model.has_raw_hooks
 
     def _forked(self, indices: list[int]) -> _Finals:
         if self._first_finals is None:
-            # A canary cannot show that the mask itself is wrong, as it is for a window that dialoc does not know of.
+            # A canary cannot show that the mask itself is wrong, so one sentence is also run alone.
             self._first_finals = _by_forks(self._model, self._cases, self._first_pass, self._sites)
-            alone = self._model.final_residual(padded([self._longest]), lambda hidden: hidden[0, -1].clone())
-            _check_same(self._model, self._first_finals.clean[self._longest], alone)
+            alone = self._model.final_residual(padded([self._checked]), lambda hidden: hidden[0, -1].clone())
+            _check_same(self._model, self._first_finals.clean[self._checked], alone)
         if indices == self._first_pass:
             return self._first_finals
         return _by_forks(self._model, self._cases, indices, self._sites)

@@ -1,5 +1,6 @@
 """Arranges patching cases into passes and rows, so that few sentences run twice and few slots are padding."""
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -20,6 +21,12 @@ class _Group:
     cases: tuple[int, ...]
     sources: tuple[Sentence, ...]
 
+    @property
+    def rank(self) -> tuple[int, int]:
+        """Sorts the groups with the most forks first, and then those with the most tokens."""
+        own = sum(len(source) - shared_prefix(source, self.target) for source in self.sources)
+        return -len(self.cases), -len(self.target) - own
+
 
 def _groups(cases: Sequence[Case], indices: Iterable[int], n_sites: int) -> list[_Group]:
     """Longest first, in an order that does not depend on that of `cases`."""
@@ -29,7 +36,7 @@ def _groups(cases: Sequence[Case], indices: Iterable[int], n_sites: int) -> list
     most = max(1, _FORKS_A_TARGET // n_sites)
     parts = [own[start : start + most] for own in by_target.values() for start in range(0, len(own), most)]
     groups = [_Group(cases[part[0]][0], tuple(part), tuple(cases[index][1] for index in part)) for part in parts]
-    return sorted(groups, key=lambda group: (-len(group.cases), -len(group.target) - sum(map(len, group.sources))))
+    return sorted(groups, key=lambda group: group.rank)
 
 
 def _neighbours_together(groups: Sequence[_Group]) -> list[_Group]:
@@ -50,8 +57,7 @@ def _neighbours_together(groups: Sequence[_Group]) -> list[_Group]:
     return list(walked)
 
 
-def plan_passes(cases: Sequence[Case], n_sites: int, budget: int) -> list[list[int]]:
-    """The indices of the cases in each pass. A pass holds one target, or as many as fit in `budget` slots."""
+def _cut(groups: Sequence[_Group], n_sites: int, budget: int) -> list[list[int]]:
     passes: list[list[int]] = []
     present: set[Sentence] = set()
     slots = 0
@@ -59,7 +65,7 @@ def plan_passes(cases: Sequence[Case], n_sites: int, budget: int) -> list[list[i
     def needs(group: _Group) -> int:
         return sum(map(len, {group.target, *group.sources} - present)) + n_sites * len(group.cases)
 
-    for group in _neighbours_together(_groups(cases, range(len(cases)), n_sites)):
+    for group in groups:
         if not passes or slots + needs(group) > budget:
             passes.append([])
             present.clear()
@@ -68,6 +74,15 @@ def plan_passes(cases: Sequence[Case], n_sites: int, budget: int) -> list[list[i
         passes[-1] += group.cases
         present.update((group.target, *group.sources))
     return passes
+
+
+def plan_passes(cases: Sequence[Case], n_sites: int, budget: int) -> list[list[int]]:
+    """The indices of the cases in each pass. A pass holds one target, or as many as fit in `budget` slots."""
+    groups = _neighbours_together(_groups(cases, range(len(cases)), n_sites))
+    fewest = len(_cut(groups, n_sites, budget))
+    # The smallest budget that needs no more passes evens them out: a last pass of a few tokens is a slow one.
+    even = bisect_left(range(budget), True, key=lambda smaller: len(_cut(groups, n_sites, smaller)) <= fewest)
+    return _cut(groups, n_sites, even)
 
 
 @dataclass
@@ -98,7 +113,7 @@ def _fill(groups: Sequence[_Group], n_rows: int, width: float, share: bool) -> l
     rows = [_Filling(share) for _ in range(n_rows)]
     room = -(-sum(len(group.cases) for group in groups) // n_rows)
     placed = {group.target for group in groups}
-    for group in sorted(groups, key=lambda group: (-len(group.cases), -len(group.target))):
+    for group in groups:
         row = min(rows, key=lambda row: (max(len(row.cases) + len(group.cases), room), row.width_with([group.target])))
         row.add([group.target])
         row.cases += group.cases
@@ -122,10 +137,10 @@ def arrange(
     def cost(rows: Sequence[_Filling]) -> float:
         # On average a block computes half of the forks. Attention costs more for each slot as a row widens.
         width = max(row.width for row in rows) + max(len(row.cases) for row in rows) * n_sites / 2
-        return len(rows) * width * (1 + width / (2 * d_model))
+        return len(rows) * width * (1 + width / (3 * d_model))
 
     counts = {-(-len(groups) // together) for together in (1, 2, 3, 4, 6, 8)}
-    ways = [_fill(groups, n, slack * tokens / n, share) for n in sorted(counts) for slack in (0, 0.8, 0.9, 1, 1.2, 2)]
+    ways = [_fill(groups, n, slack * tokens / n, share) for n in sorted(counts) for slack in (0, 0.8, 0.9, 0.95, 1, 1.05, 2)]
     return [
         (Row(list(row.sentences), [row.sentences.index(cases[index][0]) for index in row.cases]), row.cases)
         for row in min(ways, key=cost)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -13,7 +14,7 @@ from torch import Tensor
 from dialoc.errors import check_index
 from dialoc.hooks.selection import Positions, layout_aware, layout_of, select
 from dialoc.models.hooked import Hook
-from dialoc.sae.loading import check_width, takes_every_token
+from dialoc.sae.loading import check_usable, check_width, takes_every_token
 
 
 def on_known_tokens(sae: Any, change: Callable[[Float[Tensor, "slot width"]], Tensor], positions: Positions) -> Hook:
@@ -29,6 +30,8 @@ def on_known_tokens(sae: Any, change: Callable[[Float[Tensor, "slot width"]], Te
         flat[chosen] = change(flat[chosen].to(sae.device).float()).to(flat)
         return flat.view_as(activation)
 
+    check_usable(sae)
+    apply.check_model = partial(check_usable, sae)  # type: ignore[attr-defined]
     return sae.cfg.metadata.hook_name, layout_aware(apply)
 
 

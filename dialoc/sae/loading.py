@@ -12,6 +12,9 @@ from torch import Tensor
 from dialoc.activations.stream import TokenStream
 from dialoc.errors import DialocError, first_line
 from dialoc.models import HookedModel
+from dialoc.models.tokens import leading_tokens
+
+_WEIGHT_PROCESSING = ("center_writing_weights", "fold_value_biases", "refactor_factored_attn_matrices")
 
 
 def load(name: str | Path, *, device: str = "cpu") -> Any:
@@ -28,8 +31,33 @@ def load(name: str | Path, *, device: str = "cpu") -> Any:
         raise DialocError(f"Cannot load the SAE {name}: {first_line(error)[:300]}") from error
     if not sae.cfg.metadata.hook_name:
         raise DialocError(f"The SAE {name} does not say which hook point it is for: its metadata has no hook_name.")
+    check_usable(sae)
     sae.turn_off_forward_pass_hook_z_reshaping()  # dialoc lays the heads side by side itself
     return sae.eval().requires_grad_(False)
+
+
+def check_usable(sae: Any, model: HookedModel | None = None) -> None:
+    """Refuses an SAE that was trained on other activations than those which dialoc would give it."""
+    about = sae.cfg.metadata
+    preparation = about.model_from_pretrained_kwargs or {}
+    if about.hook_name_out not in (None, about.hook_name):
+        raise DialocError(
+            f"This SAE is a transcoder: its hook_name_out is {about.hook_name_out}, so it does not reconstruct "
+            f"its input, {about.hook_name}. dialoc takes autoencoders only."
+        )
+    if about.hook_head_index is not None:
+        raise DialocError(f"This SAE is for one head (hook_head_index {about.hook_head_index}). dialoc gives it all.")
+    if changes := [name for name in _WEIGHT_PROCESSING if preparation.get(name)]:
+        raise DialocError(
+            f"This SAE was trained on a model with {' and '.join(changes)}, which changes the activations. "
+            "dialoc runs the weights as they are."
+        )
+    if model and about.prepend_bos is not None and about.prepend_bos != bool(leading_tokens(model.tokenizer)):
+        trained, own = ("with", "adds none") if about.prepend_bos else ("without", "adds one")
+        raise DialocError(
+            f"This SAE was trained {trained} a BOS token (prepend_bos), and this model's tokenizer {own}. "
+            "To use it all the same, set sae.cfg.metadata.prepend_bos = None in Python."
+        )
 
 
 def check_width(sae: Any, width: int) -> None:
@@ -50,6 +78,7 @@ def takes_means(sae: Any) -> bool:
 
 
 def stream_for(model: HookedModel, sae: Any, texts: Sequence[str], store: bool) -> TokenStream:
+    check_usable(sae, model)
     stream = TokenStream(model, texts, sae.cfg.metadata.hook_name, store=store)
     check_width(sae, stream[texts[0]][0].shape[1])
     return stream

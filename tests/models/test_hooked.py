@@ -1,3 +1,5 @@
+import copy
+
 import pytest
 import torch
 from hypothesis import given
@@ -5,7 +7,8 @@ from hypothesis import strategies as st
 
 import dialoc
 from dialoc import DialocError, hooks
-from dialoc.models.layout import forked, plan_batches
+from dialoc.models import generation
+from dialoc.models.layout import plan_batches
 from dialoc.models.points import COMPONENTS, point
 from tests.support import (
     ARCHITECTURES,
@@ -107,10 +110,33 @@ def test_a_wrong_hook_is_named(hook, message, backend):
 
 @both_backends
 def test_the_callers_tokenizer_is_left_alone(backend):
-    own = tokenizer()
-    before = own.padding_side, own("Hei")["input_ids"]
+    own = copy.deepcopy(tokenizer())
+
+    def state():
+        return own.padding_side, own.bos_token, own.pad_token, own("Hei")["input_ids"]
+
+    before = state()
     model = dialoc.HookedModel(plain_model("qwen2"), own, backend=backend)
-    assert (own.padding_side, model.tokenize(["Hei"])[0]) == before
+    assert state() == before and before[1:3] == (None, None)
+    assert model.tokenize("Hei") == model.tokenize(["Hei"])[0] == before[3]
+
+
+def test_hooks_inside_attention_still_see_it_spelt_out():
+    model, patterns = twins()[0], []
+    with model.hooks(("blocks.1.attn.hook_pattern", lambda pattern, hook: patterns.append(pattern))):
+        logits = model.logits(TEXTS[0])
+    torch.testing.assert_close(patterns[0].sum(dim=-1), torch.ones(1, 4, len(logits)))
+    torch.testing.assert_close(logits, model.logits(TEXTS[0]), atol=1e-4, rtol=1e-4)
+
+
+def test_sampling_draws_what_multinomial_would():
+    logits = torch.randn(50, 30, generator=torch.Generator().manual_seed(0))
+
+    def generators():
+        return [torch.Generator().manual_seed(seed) for seed in range(50)]
+
+    rows = zip((logits / 0.7).softmax(-1), generators(), strict=True)
+    assert generation._choose(logits, 0.7, generators()) == [int(torch.multinomial(p, 1, generator=g)) for p, g in rows]
 
 
 @given(st.lists(st.integers(1, 300), min_size=1, max_size=60), st.integers(1, 2000))
@@ -118,17 +144,3 @@ def test_a_plan_holds_every_index_once_within_the_budget(sizes, budget):
     plan = plan_batches(sizes, budget)
     assert sorted(index for batch in plan for index in batch) == list(range(len(sizes)))
     assert all(len(batch) == 1 or len(batch) * max(sizes[i] for i in batch) <= budget for batch in plan)
-
-
-sentences = st.lists(st.integers(1, 2), min_size=1, max_size=6)
-
-
-@given(st.lists(st.tuples(sentences, sentences), min_size=1, max_size=3), st.booleans())
-def test_each_end_of_a_forked_batch_sees_exactly_its_sentence(pairs, share):
-    batch = forked(pairs, [1, 2], 3, share=share)
-    for row, (target, source) in enumerate(pairs):
-        for end, sentence in zip(batch.ends[row], [target, source, target, target], strict=True):
-            seen = batch.visible[row, end]
-            assert batch.ids[row, seen].tolist() == sentence
-            assert batch.layout.positions[row, seen].tolist() == list(range(len(sentence)))
-            assert batch.layout.last[row, end]

@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -10,7 +11,8 @@ from safetensors.torch import load_file, save_file
 
 import dialoc
 from dialoc import DialocError
-from dialoc.models import sources
+from dialoc.models import devices, naming, sources
+from dialoc.models.weights import load_weights
 from tests.support import plain_logits, save_model, twins
 
 
@@ -57,13 +59,42 @@ def test_remote_code_needs_consent(tmp_path):
         dialoc.load_model(tmp_path)
 
 
-def test_little_memory_means_bfloat16_and_too_little_is_refused(tiny, monkeypatch):
-    monkeypatch.setattr(sources, "device_memory", lambda device: (1, sources_size * 5))
-    sources_size = sum(parameter.numel() for parameter in twins()[1].parameters())
-    assert sources.resolve(str(tiny)).dtype == "bfloat16"
-    monkeypatch.setattr("dialoc.models.loading.device_memory", lambda device: (1, 1))
-    with pytest.raises(DialocError, match="of memory free"):
-        dialoc.load_model(tiny)
+def test_a_model_too_large_even_as_stored_is_refused_before_its_download(tmp_path, monkeypatch):
+    transformers.Qwen2Config(dtype="bfloat16").save_pretrained(tmp_path)  # 12 billion weights, and no file of them
+    monkeypatch.setattr(devices.psutil, "virtual_memory", lambda: SimpleNamespace(total=16 * 2**30, available=2**33))
+    source = sources.resolve(str(tmp_path), device="cpu")
+    assert source.dtype == "float32"
+    needed = f"{2 * source.n_parameters / 2**30:.1f}"
+    with pytest.raises(DialocError, match=f"needs {needed} GiB, and cpu has 8.0 GiB.*smaller model.*--device-map"):
+        load_weights(source)
+    with pytest.raises(DialocError, match="Try --dtype auto"):
+        load_weights(sources.resolve(str(tmp_path), device="cpu", dtype="float32"))
+
+
+def test_memory_that_pytorch_only_keeps_counts_as_free(monkeypatch):
+    cached = [7]
+    monkeypatch.setattr(torch.cuda, "empty_cache", cached.clear)
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda index: (8 - sum(cached), 8))
+    assert devices.free_memory("cuda") == 8
+
+
+@pytest.mark.parametrize("name", ["jais-family-30b", "inceptionai/jais-family-13b"])
+def test_the_first_jais_is_refused_without_asking_the_hub(name, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", None)
+    with pytest.raises(DialocError, match="transformers 5 removed. Try jais2-8b"):
+        dialoc.load_model(name, trust_remote_code=True)
+
+
+def test_a_large_file_is_hashed_once_until_it_changes(tmp_path, monkeypatch):
+    monkeypatch.setattr(naming, "_QUICK_TO_HASH", 0)
+    monkeypatch.setattr(naming, "_CLOCK_TICK_NS", 0)
+    folder = str(save_model(tmp_path / "m"))
+    first = naming.locate(folder)
+    with monkeypatch.context() as patched:
+        patched.setattr("dialoc.files.file_digest", None)
+        assert naming.locate(folder) == first
+    save_model(folder, seed=1)
+    assert naming.locate(folder) != first
 
 
 def test_gated_missing_and_unreachable_models_each_get_their_message(httpserver, tmp_path):

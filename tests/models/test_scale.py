@@ -7,9 +7,9 @@ import pytest
 import torch
 
 import dialoc
-from dialoc import DialocError, hooks, patching, probes
+from dialoc import DialocError, hooks, patching, probes, ranks
 from dialoc.results import load_run
-from tests.support import command, launch_two, plain_transfer, twins
+from tests.support import command, launch_two, plain_logits, plain_model, plain_transfer, tokenizer, twins
 
 
 def test_two_processes_give_the_tables_of_one(tiny, tmp_path, monkeypatch):
@@ -77,3 +77,36 @@ def test_a_remote_model_loads_no_weights_and_takes_no_folder(tiny, monkeypatch):
     assert model.n_layers == 4 and not model.weights() and model.device.type == "cpu"
     with pytest.raises(DialocError, match="takes no folder"):
         dialoc.load_model(tiny, remote=True)
+
+
+@pytest.mark.parametrize("architecture", ["bloom", "neo"])
+def test_a_remote_model_whose_blocks_return_tuples_gives_its_logits(architecture):
+    model = dialoc.HookedModel(plain_model(architecture), tokenizer(), backend="nnsight", remote=True)
+    model._backend._remote = "local"  # loaded as for NDIF, which runs no pass on loading
+    texts = ["Jeg vet ikke", "Hun kom"]
+    for text, logits in zip(texts, model.logits(texts), strict=True):
+        torch.testing.assert_close(logits, plain_logits(plain_model(architecture), text), atol=1e-4, rtol=1e-4)
+
+
+def test_an_error_on_ndif_is_one_message(tiny, monkeypatch):
+    from nnsight.intervention.backends.remote import RemoteError
+
+    def fail(*_):
+        raise RemoteError("Traceback (most recent call last):\n  File 'x'\nModel is not deployed")
+
+    model = dialoc.load_model(tiny, remote="local")
+    monkeypatch.setattr(model._backend, "_traced", fail)
+    with pytest.raises(DialocError, match="^NDIF did not run the request: Model is not deployed$"):
+        model.logits("Hei")
+
+
+@pytest.mark.parametrize(("device", "backend"), [("cpu", "gloo"), ("auto", "cpu:gloo,cuda:nccl")])
+def test_processes_ask_for_nccl_only_if_they_use_a_gpu(device, backend, monkeypatch):
+    asked = []
+    monkeypatch.setattr(ranks, "_devices", set())
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "set_device", lambda index: None)
+    monkeypatch.setattr(torch.distributed, "init_process_group", lambda name, **_: asked.append(name))
+    ranks.use_device(device)
+    ranks._joined()
+    assert asked == [backend]
