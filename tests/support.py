@@ -81,9 +81,11 @@ CONFIGS = {
         vocab_size=VOCAB, hidden_size=32, n_layer=4, n_head=4, initializer_range=0.15
     ),
     # Their blocks add the branches in other ways: side by side, scaled, flattened, or before a norm.
-    "neox": lambda: transformers.GPTNeoXConfig(**_SMALL, use_parallel_residual=True),
+    "neox": lambda: transformers.GPTNeoXConfig(**_SMALL | {"num_key_value_heads": 4}, use_parallel_residual=True),
     "granite": lambda: transformers.GraniteConfig(**_SMALL, residual_multiplier=0.3, logits_scaling=2.0),
-    "opt": lambda: transformers.OPTConfig(**_SMALL | {"pad_token_id": 1}, ffn_dim=48, word_embed_proj_dim=32, init_std=0.15),
+    "opt": lambda: transformers.OPTConfig(
+        **_SMALL | {"pad_token_id": 1}, ffn_dim=48, word_embed_proj_dim=32, init_std=0.15
+    ),
     "opt-post-norm": lambda: transformers.OPTConfig(
         **_SMALL | {"pad_token_id": 1}, ffn_dim=48, word_embed_proj_dim=16, do_layer_norm_before=False, init_std=0.15
     ),
@@ -94,7 +96,12 @@ CONFIGS = {
         **_SMALL, layer_types=["conv", "full_attention"] * 2, block_auto_adjust_ff_dim=False
     ),
     "qwen3-next": lambda: transformers.Qwen3NextConfig(
-        **_SMALL, **_LINEAR, num_experts=4, num_experts_per_tok=2, moe_intermediate_size=16, shared_expert_intermediate_size=16
+        **_SMALL,
+        **_LINEAR,
+        num_experts=4,
+        num_experts_per_tok=2,
+        moe_intermediate_size=16,
+        shared_expert_intermediate_size=16,
     ),
     # Multimodal checkpoints.
     "gemma3-vision": lambda: transformers.Gemma3Config(
@@ -105,7 +112,8 @@ CONFIGS = {
         vision_config={"depth": 1, "hidden_size": 8, "intermediate_size": 8, "num_heads": 2, "out_hidden_size": 32},
     ),
     "llama4-vision": lambda: transformers.Llama4Config(
-        text_config=_SMALL | {"head_dim": 8, "intermediate_size_mlp": 48, "num_local_experts": 2, "attention_chunk_size": 8},
+        text_config=_SMALL
+        | {"head_dim": 8, "intermediate_size_mlp": 48, "num_local_experts": 2, "attention_chunk_size": 8},
         vision_config=_VISION | {"vision_output_dim": 8, "projector_input_dim": 8, "projector_output_dim": 8},
     ),
     "llava-vision": lambda: transformers.LlavaConfig(
@@ -207,9 +215,8 @@ def torch_hook(model, layer, component, function):
         function(args[0].unflatten(-1, (model.config.num_attention_heads, -1)))
 
     if component == "head":
-        handle = (attention.o_proj if hasattr(attention, "o_proj") else attention.c_proj).register_forward_pre_hook(
-            on_heads
-        )
+        (projection,) = (getattr(attention, n) for n in ("o_proj", "c_proj", "out_proj") if hasattr(attention, n))
+        handle = projection.register_forward_pre_hook(on_heads)
     elif component == "resid_pre":
         handle = block.register_forward_pre_hook(lambda _, args: on_output(None, None, args))
     else:

@@ -124,7 +124,9 @@ def train(model: Any, tokenizer: Any, task: Task, recipe: Recipe, folder: Path) 
         )
         trained = get_peft_model(model, lora)
         # Each process has read these from the same file. Receiving them again would move them to float32 memory.
-        stored = [name for name, weight in trained.named_parameters(remove_duplicate=False) if isinstance(weight, Widened)]
+        stored = [
+            name for name, weight in trained.named_parameters(remove_duplicate=False) if isinstance(weight, Widened)
+        ]
         trained._ddp_params_and_buffers_to_ignore = stored
     label = f"Training {folder.parent.name}, seed {recipe.seed}"
     ticks = iter(work.track(label, range(len(progress.steps), schedule.steps)))

@@ -11,6 +11,7 @@ from tyro.conf import Positional
 from dialoc import files
 from dialoc.errors import DialocError
 from dialoc.experiments import console
+from dialoc.experiments.settings import Switch
 
 if TYPE_CHECKING:
     from dialoc.results import Run
@@ -24,7 +25,7 @@ class Settings:
     """Finished run folders."""
     out: Path | None = None
     """The folder to write. By default runs/comparison-HASH."""
-    overwrite: bool = False
+    overwrite: Switch = False
     """Replace the run that the folder holds."""
 
 

@@ -65,8 +65,7 @@ def execute(name: str, settings_type: Any, run: Callable[[Any], object], argumen
     logger.addHandler(handler)
     logger.propagate = False
     try:
-        flags = (tyro.conf.FlagCreatePairsOff,)
-        run(tyro.cli(settings_type, args=arguments, prog=f"dialoc {name}", config=flags))
+        run(tyro.cli(settings_type, args=arguments, prog=f"dialoc {name}"))
     except KeyboardInterrupt:
         notices.print("Interrupted. The same command resumes.")
         sys.exit(130)

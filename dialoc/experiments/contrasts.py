@@ -11,6 +11,7 @@ from dialoc.contrasts.pairs import check_output
 from dialoc.errors import DialocError, check_positive
 from dialoc.experiments import console
 from dialoc.experiments.menu import choose
+from dialoc.experiments.settings import Switch
 
 
 def _check_free(path: Path, overwrite: bool) -> None:
@@ -22,13 +23,13 @@ def _check_free(path: Path, overwrite: bool) -> None:
 class Output:
     out: Path
     """The .jsonl file to write. Its sources, versions, seed and licence go beside it, in FILE.meta.json."""
-    overwrite: bool = False
+    overwrite: Switch = False
     """Replace the file if it exists."""
     limit: int | None = None
     """Take only the first N sentences or pairs."""
     licence: str | None = None
     """The licence to record, for text of your own."""
-    normalise: bool = False
+    normalise: Switch = False
     """Remove typography that could give the side away, and record that."""
 
     def build(self) -> "contrasts.Contrast":
@@ -179,7 +180,7 @@ class WikipediaSentences:
     wikipedia: str
     """The language, such as no or nn."""
     out: Path
-    overwrite: bool = False
+    overwrite: Switch = False
     limit: int = 200
     """How many sentences."""
     words: tuple[int, int] = (8, 30)
@@ -200,7 +201,7 @@ class Audit:
     """Starter sets or files."""
     out: Path | None = None
     """Also write every flagged row, and the tables, to this JSON file."""
-    overwrite: bool = False
+    overwrite: Switch = False
 
     def run(self) -> None:
         if not self.contrast:

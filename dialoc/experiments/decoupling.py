@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from dialoc import files
 from dialoc.errors import DialocError, check_choice
 from dialoc.experiments import console, translation
+from dialoc.experiments.settings import Switch
 
 if TYPE_CHECKING:
     from dialoc.decoupling import Task
@@ -55,7 +56,7 @@ class Settings(translation.TaskSettings):
     """Train a LoRA adapter of this rank on every linear layer, instead of all weights."""
     precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     """Mixed precision. auto is bfloat16 on a GPU that has it."""
-    gradient_checkpointing: bool = False
+    gradient_checkpointing: Switch = False
     """Trade time for memory."""
     save_every: int = 200
     """Optimizer steps between the checkpoints that a killed run resumes from."""

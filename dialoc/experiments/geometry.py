@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from dialoc import files
 from dialoc.errors import DialocError, check_index
 from dialoc.experiments import console
-from dialoc.experiments.settings import CorpusSettings
+from dialoc.experiments.settings import CorpusSettings, Switch
 
 if TYPE_CHECKING:
     from dialoc.experiments.driver import Experiment
@@ -29,7 +29,7 @@ class Settings(CorpusSettings):
     """The most tokens of each variety for the variational probes. 0 leaves them out."""
     sentence: int | None = None
     """Draw the trajectories of this row, counted from 0, instead of the mean of all."""
-    no_store: bool = False
+    no_store: Switch = False
     """Neither read nor write the activation store."""
 
 

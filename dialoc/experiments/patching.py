@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from dialoc.errors import DialocError, check_choice
 from dialoc.experiments import console
-from dialoc.experiments.settings import ContrastSettings
+from dialoc.experiments.settings import ContrastSettings, Switch
 
 if TYPE_CHECKING:
     from dialoc.contrasts import Contrast
@@ -27,9 +27,9 @@ class Settings(ContrastSettings):
     """The last token, as in the paper; each choice between two forms of a word; or every token of one pair."""
     component: Literal["resid", "attn", "mlp", "head"] = "resid"
     """What to patch: a block's output, its attention's, its MLP's, or each head's."""
-    reverse: bool = False
+    reverse: Switch = False
     """Run b and patch it from a."""
-    null: bool = False
+    null: bool = True
     """Also patch from side a of an unrelated sentence: the curve that needs no contrast."""
     pair: str | None = None
     """The id of the pair for --at positions; by default each contrast's first."""
@@ -65,7 +65,9 @@ def _sweeps(model: "HookedModel", contrasts: list["Contrast"], settings: Setting
         if nulls and last:
             controls = pd.concat([each.commit_layers(seed=seed) for each in nulls.values()], ignore_index=True)
             commits = commits.join(
-                controls.set_index(["contrast", "threshold"])[["layer", "low", "high", "kl_baseline"]].add_prefix("null_"),
+                controls.set_index(["contrast", "threshold"])[["layer", "low", "high", "kl_baseline"]].add_prefix(
+                    "null_"
+                ),
                 on=["contrast", "threshold"],
             )
         run.write_table("commit_layers", commits)
@@ -96,8 +98,8 @@ def prepare(settings: Settings) -> "Experiment":
     from dialoc.experiments import driver
 
     mapping = settings.at == "positions"
-    if (settings.pair and not mapping) or (mapping and (settings.null or settings.component == "head")):
-        raise DialocError("--pair needs --at positions, which takes neither --null nor --component head.")
+    if (settings.pair and not mapping) or (mapping and settings.component == "head"):
+        raise DialocError("--pair needs --at positions, which does not take --component head.")
     names = settings.contrast
     if settings.at != "last" and names == Settings.contrast:
         log.info("Of the starter sets only d1 aligns word by word, so only d1 is used.")

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from dialoc.errors import DialocError
 from dialoc.experiments import console
-from dialoc.experiments.settings import ContrastSettings
+from dialoc.experiments.settings import ContrastSettings, Switch
 
 if TYPE_CHECKING:
     from dialoc.experiments.driver import Experiment
@@ -19,7 +19,7 @@ class Settings(ContrastSettings):
 
     transfer_to: tuple[str, ...] = ()
     """Also test each contrast's probes on these contrasts, side a for a and b for b."""
-    no_store: bool = False
+    no_store: Switch = False
     """Neither read nor write the activation store."""
 
 

@@ -64,7 +64,9 @@ class ProgressRunner(work.Runner):
             return [rest for indices in plan if (rest := [index for index in indices if index not in done])]
 
         for indices in self.share(label, missing):
-            _keep(folder / f"{stem}-{files.digest(indices)[:16]}.safetensors", compute(indices) | {work.INDICES: indices})
+            _keep(
+                folder / f"{stem}-{files.digest(indices)[:16]}.safetensors", compute(indices) | {work.INDICES: indices}
+            )
         yield from kept()
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from dialoc import files, ranks, work
 from dialoc.errors import DialocError, check_index, check_positive
 from dialoc.experiments import console
-from dialoc.experiments.settings import ContrastSettings
+from dialoc.experiments.settings import ContrastSettings, Switch
 
 if TYPE_CHECKING:
     from dialoc.experiments.driver import Experiment
@@ -48,7 +48,7 @@ class Settings(ContrastSettings):
     """Read this many features of each contrast by difference, and as many by effect size."""
     features: tuple[int, ...] = ()
     """Read these features too."""
-    no_store: bool = False
+    no_store: Switch = False
     """Neither read nor write the activation store."""
 
 

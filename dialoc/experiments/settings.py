@@ -2,9 +2,13 @@
 
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
+
+from tyro.conf import FlagCreatePairsOff
 
 from dialoc.errors import DialocError, check_positive
+
+Switch = Annotated[bool, FlagCreatePairsOff]  # a flag without a --no- twin
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -13,7 +17,7 @@ class ModelSettings:
     """Aliases, hub ids or folders. Several run one after the other, and are then compared."""
     out: Path | None = None
     """The run folder. By default runs/MODEL/EXPERIMENT-HASH."""
-    overwrite: bool = False
+    overwrite: Switch = False
     """Replace the run that the folder holds."""
     limit: int | None = None
     """Use only the first N pairs."""
@@ -27,7 +31,7 @@ class ModelSettings:
     """cpu, cuda, cuda:N or mps."""
     device_map: Literal["auto", "balanced", "sequential"] | None = None
     """Spread a large model over the GPUs, then RAM and disk. It uses nnsight."""
-    remote: bool = False
+    remote: Switch = False
     """Run the model on NDIF, through nnsight. The key comes from NDIF_API_KEY."""
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     """auto computes in float32 at any size. float32 also copies the weights to it. The 16-bit types are not exact."""
@@ -35,7 +39,7 @@ class ModelSettings:
     """Longer sentences are skipped and counted, never truncated."""
     batch_tokens: int | None = None
     """Tokens in one pass; by default 2048 on a CPU and 8192 elsewhere. Lower it to save memory."""
-    trust_remote_code: bool = False
+    trust_remote_code: Switch = False
     """Allow a model to run code of its own."""
 
     def __post_init__(self) -> None:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from dialoc.errors import check_index, check_positive
 from dialoc.experiments import console
-from dialoc.experiments.settings import ContrastSettings
+from dialoc.experiments.settings import ContrastSettings, Switch
 
 if TYPE_CHECKING:
     from dialoc.experiments.driver import Experiment
@@ -27,13 +27,13 @@ class Settings(ContrastSettings):
     """The difference of the means, or a logistic probe's normal."""
     held_out: float = 0.25
     """The share of pairs to measure on. The direction is fitted on the rest."""
-    no_erase: bool = False
+    no_erase: Switch = False
     """Leave out the erasure."""
     max_new_tokens: int = 24
     """Generated after the first three words of each held-out sentence."""
     temperature: float = 0.7
     """0 is greedy."""
-    no_store: bool = False
+    no_store: Switch = False
     """Neither read nor write the activation store."""
 
 

@@ -13,6 +13,7 @@ from tyro.conf import Positional
 from dialoc import ranks, work
 from dialoc.errors import DialocError, first_line
 from dialoc.experiments import console
+from dialoc.experiments.settings import Switch
 
 if TYPE_CHECKING:
     from dialoc.experiments.driver import Job
@@ -28,7 +29,7 @@ class Settings:
     """Runs a grid of models, contrasts and analyses from a TOML file, and writes its report."""
 
     file: Positional[Path]
-    dry_run: bool = False
+    dry_run: Switch = False
     """Check everything and list the work, with its memory. No weights are loaded."""
     out: Path | None = None
     """In place of the file's `out`."""

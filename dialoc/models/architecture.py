@@ -74,7 +74,10 @@ def _reach(config: Any) -> float:
     sizes = [
         value
         for name, value in config.to_dict().items()
-        if type(value) is int and value > 0 and re.search("window|chunk|local|sparse|topk", name) and "layer" not in name
+        if type(value) is int
+        and value > 0
+        and re.search("window|chunk|local|sparse|topk", name)
+        and "layer" not in name
     ]
     return min(sizes, default=math.inf)
 

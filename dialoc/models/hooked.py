@@ -55,7 +55,11 @@ class HookedModel(Engine):
     def tokenize(self, texts: Sequence[str]) -> list[list[int]]: ...
     def tokenize(self, texts: str | Sequence[str]) -> list[int] | list[list[int]]:
         """The token ids of a text, or of each of several. A tokenizer's BOS is kept, and an appended EOS is not."""
-        return tokens.encode(self.tokenizer, [texts])[0] if isinstance(texts, str) else tokens.encode(self.tokenizer, texts)
+        return (
+            tokens.encode(self.tokenizer, [texts])[0]
+            if isinstance(texts, str)
+            else tokens.encode(self.tokenizer, texts)
+        )
 
     @overload
     def logits(self, texts: str) -> Float[Tensor, "position vocab"]: ...  # type: ignore[overload-overlap]

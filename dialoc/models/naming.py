@@ -123,7 +123,9 @@ def _on_hub(name: str) -> tuple[Checkpoint, Path]:
 
     location = ALIASES.get(name.lower(), name)
     if name.lower().startswith(_FIRST_JAIS):
-        raise DialocError(f"{name} runs code of its own that needs functions which transformers 5 removed. Try jais2-8b.")
+        raise DialocError(
+            f"{name} runs code of its own that needs functions which transformers 5 removed. Try jais2-8b."
+        )
     if name.startswith((".", "/", "~")) or location.count("/") > 1:
         raise DialocError(f"There is no model folder {name}.")
     if "/" not in location:

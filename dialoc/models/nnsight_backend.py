@@ -30,7 +30,9 @@ def _moved(value: Any, device: Any) -> Any:
     return value.to(device) if isinstance(value, Tensor) else value
 
 
-def _follow(traced: Any, architecture: Architecture, length: int | None, forward: Pass, found: dict[str, Tensor]) -> None:
+def _follow(
+    traced: Any, architecture: Architecture, length: int | None, forward: Pass, found: dict[str, Tensor]
+) -> None:
     """Visits the hook points inside a trace, which allows only the order of execution."""
     edits = defaultdict(list)
     for name, tap in forward.edits:

@@ -132,7 +132,9 @@ def _with_adapter(source: ModelSource, base: ModelSource) -> Any:
         # A merged weight no longer fits in 16 bits.
         merged = [layer.base_layer.weight for layer in model.modules() if hasattr(layer, "base_layer")]
         growth = sum(weight.nbytes for weight in merged if isinstance(weight, Widened))
-        check_fits(source, growth, "That is for merging its adapter exactly. Try --device-map auto or --dtype bfloat16.")
+        check_fits(
+            source, growth, "That is for merging its adapter exactly. Try --device-map auto or --dtype bfloat16."
+        )
         _untie_if_adapted(model)
         return adapted.merge_and_unload()
 

@@ -98,7 +98,9 @@ def _null_contexts(points: Sequence[DecisionPoint], seed: int) -> dict[int, list
         by_choice[point.token_a, point.token_b].append(point)
     contexts = {}
     for index, point in enumerate(points):
-        others = sorted(other.context_a for other in by_choice[point.token_a, point.token_b] if other.pair != point.pair)
+        others = sorted(
+            other.context_a for other in by_choice[point.token_a, point.token_b] if other.pair != point.pair
+        )
         if others:
             contexts[index] = others[int(files.digest([seed, point.context_a]), 16) % len(others)]
     return contexts
@@ -137,11 +139,15 @@ def decision_sweeps(
     names = [(pairs.contrast[point.pair].id, point.word_a, point.word_b) for point in points]
     real, patched_by_null = m[: len(points)], m[len(points) :, 2:]
     table = pd.DataFrame(names, columns=["pair_id", "word_a", "word_b"]).assign(m_a=real[:, 0], m_b=real[:, 1])
-    sweep = DecisionSweep(contrast.name, table, real[:, 2:], forks.site_table(sites), passed_over, pairs.skipped, method)
+    sweep = DecisionSweep(
+        contrast.name, table, real[:, 2:], forks.site_table(sites), passed_over, pairs.skipped, method
+    )
     if not null_contexts:
         return sweep, None
     # The null's scale is still the gap to the real side b.
-    return sweep, replace(sweep, points=table.loc[list(null_contexts)].reset_index(drop=True), m_patched=patched_by_null)
+    return sweep, replace(
+        sweep, points=table.loc[list(null_contexts)].reset_index(drop=True), m_patched=patched_by_null
+    )
 
 
 def decision_sweep(

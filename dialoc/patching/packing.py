@@ -140,7 +140,9 @@ def arrange(
         return len(rows) * width * (1 + width / (3 * d_model))
 
     counts = {-(-len(groups) // together) for together in (1, 2, 3, 4, 6, 8)}
-    ways = [_fill(groups, n, slack * tokens / n, share) for n in sorted(counts) for slack in (0, 0.8, 0.9, 0.95, 1, 1.05, 2)]
+    ways = [
+        _fill(groups, n, slack * tokens / n, share) for n in sorted(counts) for slack in (0, 0.8, 0.9, 0.95, 1, 1.05, 2)
+    ]
     return [
         (Row(list(row.sentences), [row.sentences.index(cases[index][0]) for index in row.cases]), row.cases)
         for row in min(ways, key=cost)

@@ -41,12 +41,15 @@ class Ablator:
             return z[(batch.layout.real & (batch.layout.positions > 0)).to(z.device)].float().sum(dim=0)
 
         passes = [
-            model.run(batch, {self._final: torch.clone, **dict.fromkeys(self._heads.values(), partial(head_sum, batch))})
+            model.run(
+                batch, {self._final: torch.clone, **dict.fromkeys(self._heads.values(), partial(head_sum, batch))}
+            )
             for _, batch in self._batches
         ]
         tokens = max(1, sum(len(ids) - 1 for ids in pairs.a + pairs.b))
         self.head_means = {
-            layer: torch.stack([found[name] for found in passes]).sum(dim=0) / tokens for layer, name in self._heads.items()
+            layer: torch.stack([found[name] for found in passes]).sum(dim=0) / tokens
+            for layer, name in self._heads.items()
         }
         finals = [found[self._final] for found in passes]
         self._kept = [batch.layout.real for _, batch in self._batches]

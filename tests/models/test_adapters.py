@@ -1,4 +1,5 @@
 import copy
+import hashlib
 import os
 import re
 import subprocess
@@ -59,9 +60,10 @@ def test_an_adapter_loads_from_a_hub(tiny, httpserver, tmp_path):
     torch.save(adapted(tiny, tmp_path / "adapter", target_modules=["q_proj"]), "expected.pt")
     commit = "a" * 40
     for path in (tmp_path / "adapter").iterdir():
+        etag = hashlib.sha256(path.read_bytes()).hexdigest()
         for revision in ("main", commit):
             request = httpserver.expect_request(f"/lab/tuned/resolve/{revision}/{path.name}")
-            request.respond_with_data(path.read_bytes(), headers={"X-Repo-Commit": commit, "ETag": path.name})
+            request.respond_with_data(path.read_bytes(), headers={"X-Repo-Commit": commit, "ETag": etag})
     httpserver.expect_request(re.compile(".*")).respond_with_data("", 404, {"X-Error-Code": "EntryNotFound"})
     script = f"""
 import dialoc, torch

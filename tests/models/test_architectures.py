@@ -37,7 +37,9 @@ close = {"atol": 2e-4, "rtol": 2e-4}
 @pytest.fixture(scope="module")
 def saved(tmp_path_factory):
     root = tmp_path_factory.mktemp("architectures")
-    return lambda name: root / name if (root / name).exists() else save_model(root / name, name, 0, torch.bfloat16, WITH_BOS)
+    return lambda name: (
+        root / name if (root / name).exists() else save_model(root / name, name, 0, torch.bfloat16, WITH_BOS)
+    )
 
 
 def loaded(folder, backend):

@@ -128,8 +128,10 @@ def test_onednn_gives_the_same_logits_and_is_left_out_where_it_fails(architectur
         assert bool(calls) == (operator == "present" and torch.backends.mkl.is_available())
 
 
-def test_tf32_is_off_during_a_pass_and_back_after_it(stored, monkeypatch):
-    monkeypatch.setattr(torch.backends.cuda.matmul, "fp32_precision", "tf32")
+def test_tf32_is_off_during_a_pass_and_back_after_it(stored, request):
+    before = torch.backends.cuda.matmul.fp32_precision
+    request.addfinalizer(lambda: setattr(torch.backends.cuda.matmul, "fp32_precision", before))
+    torch.backends.cuda.matmul.fp32_precision = "tf32"
     model, seen = widened(stored), []
     with model.hooks(("blocks.0.hook_mlp_out", lambda x, hook: seen.append(torch.backends.cuda.matmul.fp32_precision))):
         model.logits(TEXT)

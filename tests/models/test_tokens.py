@@ -12,7 +12,8 @@ from tests.support import plain_model, tokenizer
 @pytest.mark.parametrize("start", ["", "<|endoftext|> "])
 def test_an_appended_eos_is_no_part_of_a_text(start, d1):
     plain, appending = (
-        dialoc.HookedModel(plain_model(), tokenizer(f"{start}$A{end}"), backend="nnsight") for end in ("", " <|endoftext|>")
+        dialoc.HookedModel(plain_model(), tokenizer(f"{start}$A{end}"), backend="nnsight")
+        for end in ("", " <|endoftext|>")
     )
     assert appending.tokenizer("Hei")["input_ids"] == [*plain.tokenize("Hei"), 0]
     assert appending.tokenize(["Hei<|endoftext|>", ""]) == [[*plain.tokenize("Hei"), 0], [0] if start else []]

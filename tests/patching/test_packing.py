@@ -50,7 +50,9 @@ def starters():
 
 
 @pytest.mark.parametrize(("budget", "extra"), [(10_000, 0), (700, 1)])
-def test_the_default_job_runs_each_sentence_once_and_one_more_for_each_further_pass(budget, extra, starters, monkeypatch):
+def test_the_default_job_runs_each_sentence_once_and_one_more_for_each_further_pass(
+    budget, extra, starters, monkeypatch
+):
     passes = []
     monkeypatch.setattr(forks, "forked", lambda rows, *a, **k: passes.append(rows) or forked(rows, *a, **k))
     monkeypatch.setattr(twins()[0], "batch_tokens", budget)
@@ -74,7 +76,9 @@ def test_company_order_and_batch_size_change_no_sweep_and_no_null(options, start
 def test_shared_nulls_equal_plain_reruns(starters):
     model, plain = twins()
     partners = null_partners(map(tuple, model.tokenize(starters[0].texts_a)), 0)
-    pairs = [dialoc.Pair(text, tokenizer().decode(partners[tuple(model.tokenize(text))])) for text in starters[0].texts_a]
+    pairs = [
+        dialoc.Pair(text, tokenizer().decode(partners[tuple(model.tokenize(text))])) for text in starters[0].texts_a
+    ]
     null = layer_sweeps(model, starters, null=True)[1][2]
     np.testing.assert_allclose(null.transfer, plain_transfer(plain, pairs), atol=1e-3)
 
