@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 import transformers
 
-from dialoc.experiments.study_file import read_study
 from dialoc.models import naming
+from dialoc.running.study_file import read_study
 from tests.support import CONFIGS, downloaded, tokenizer
 
 ROOT = Path(__file__).parents[1]

@@ -10,7 +10,8 @@ from scipy.stats import binom, median_abs_deviation
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from dialoc.contrasts.pairs import Contrast
-from dialoc.contrasts.typography import KEPT, REMOVABLE, normalise_text, words
+from dialoc.contrasts.text import normalise_text, words
+from dialoc.contrasts.typography import KEPT, REMOVABLE
 from dialoc.errors import DialocError
 
 _SIGNIFICANT = 0.01

@@ -7,7 +7,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
-from dialoc.contrasts.typography import normalise_text
+from dialoc.contrasts.text import normalise_text
 
 
 class VarietyClassifier:

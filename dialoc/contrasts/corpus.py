@@ -1,34 +1,20 @@
 """A parallel corpus: a column of sentences for each variety."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from dialoc import files
 from dialoc.contrasts.pairs import Contrast, Pair
-from dialoc.contrasts.typography import normalise_text
+from dialoc.contrasts.sharing import linked_groups
 from dialoc.contrasts.varieties import Group, Variety, groups, variety
 from dialoc.errors import DialocError, check_positive, unknown
 
 _PAPER_SPLIT = 1000
 _FEWEST_DOCUMENTS = 20
-
-
-def linked_groups(rows: Sequence[Iterable[str]], documents: Sequence[str] = ()) -> list[int]:
-    """A number for each row. Rows that share a sentence or a document, even through other rows, share it."""
-    nodes: dict[Hashable, int] = {}
-    edges = [(row, row) for row in range(len(rows))]
-    for row, texts in enumerate(rows):
-        keys: list[Hashable] = [normalise_text(text).casefold() for text in texts if text.strip()]
-        keys += [("document", documents[row])] if documents and documents[row] else []
-        edges += [(row, nodes.setdefault(key, row)) for key in keys]
-    graph = coo_array((np.ones(len(edges)), tuple(zip(*edges, strict=True))), shape=(len(rows), len(rows)))
-    return connected_components(graph, directed=False)[1].tolist()
 
 
 def independent_groups(*datasets: "Contrast | Corpus") -> list[int]:
@@ -46,11 +32,6 @@ def independent_groups(*datasets: "Contrast | Corpus") -> list[int]:
     by_document = linked_groups(rows, documents)
     enough = len(set(by_document[-len(datasets[-1]) :])) >= _FEWEST_DOCUMENTS
     return by_document if enough or not any(documents) else linked_groups(rows)
-
-
-def sentence_key(text: str) -> str:
-    """Recognises a sentence later, without keeping its text."""
-    return files.digest(normalise_text(text).casefold())[:12]
 
 
 @dataclass(frozen=True, repr=False)

@@ -1,12 +1,14 @@
 """Holding pairs out, by sentence, across contrasts that may share sentences."""
 
 from collections.abc import Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
-from dialoc.contrasts.corpus import linked_groups
-from dialoc.contrasts.pairs import Contrast
+from dialoc.contrasts.sharing import linked_groups
 from dialoc.errors import DialocError
+
+Contrast = TypeVar("Contrast", bound=Any)  # not imported: a contrast splits itself through this module
 
 
 def hold_out(contrasts: Sequence[Contrast], share: float, seed: int = 0) -> list[tuple[Contrast, Contrast]]:

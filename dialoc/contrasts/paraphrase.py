@@ -16,7 +16,7 @@ from dialoc.contrasts.journal import answered
 from dialoc.contrasts.pairs import Contrast, Pair
 from dialoc.contrasts.provenance import extended
 from dialoc.contrasts.sentences import Sentences, as_sentences
-from dialoc.contrasts.typography import words
+from dialoc.contrasts.text import words
 from dialoc.contrasts.varieties import variety
 from dialoc.errors import DialocError
 

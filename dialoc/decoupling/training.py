@@ -13,7 +13,7 @@ from torch import Tensor
 from transformers import PrinterCallback, Trainer, TrainingArguments
 
 from dialoc import files, ranks, work
-from dialoc.contrasts.corpus import sentence_key
+from dialoc.contrasts.sharing import sentence_key
 from dialoc.decoupling.monitor import STATE_FILE, Monitor, Progress, not_finite
 from dialoc.decoupling.packing import Scorer, pack
 from dialoc.decoupling.penalty import Penalty

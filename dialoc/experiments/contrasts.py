@@ -1,196 +1,17 @@
 """`dialoc contrasts {build,import,audit}`"""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from tyro.conf import Positional
 
 from dialoc import contrasts, files, work
-from dialoc.contrasts.pairs import check_output
-from dialoc.errors import DialocError, check_positive
-from dialoc.experiments import console
-from dialoc.experiments.menu import choose
-from dialoc.experiments.settings import Switch
-
-
-def _check_free(path: Path, overwrite: bool) -> None:
-    if path.exists() and not overwrite:
-        raise DialocError(f"{path} exists. Choose another name, or pass --overwrite.")
-
-
-@dataclass(frozen=True, kw_only=True)
-class Output:
-    out: Path
-    """The .jsonl file to write. Its sources, versions, seed and licence go beside it, in FILE.meta.json."""
-    overwrite: Switch = False
-    """Replace the file if it exists."""
-    limit: int | None = None
-    """Take only the first N sentences or pairs."""
-    licence: str | None = None
-    """The licence to record, for text of your own."""
-    normalise: Switch = False
-    """Remove typography that could give the side away, and record that."""
-
-    def build(self) -> "contrasts.Contrast":
-        raise NotImplementedError
-
-    def run(self) -> None:
-        check_output(self.out)
-        check_positive(limit=self.limit)
-        _check_free(self.out, self.overwrite)
-        contrast = self.build()[: self.limit]
-        if self.licence:
-            contrast = replace(contrast, provenance={**contrast.provenance, "licence": self.licence})
-        contrast = contrasts.normalise(contrast) if self.normalise else contrast
-        unusable = sum(bool(pair.defect) for pair in contrast)
-        if unusable == len(contrast):
-            raise DialocError(f"No usable pair: all {unusable} are empty or identical on both sides.")
-        contrast.save(self.out)
-        skipped = f" Analyses will skip {unusable:,} that are empty or identical on both sides." * bool(unusable)
-        console.out.print(f"Wrote {len(contrast):,} pairs to {self.out}.{skipped}")
-
-
-@dataclass(frozen=True, kw_only=True)
-class Import(Output):
-    """Turns a CSV, TSV, xlsx, JSON or JSONL file into a contrast file."""
-
-    file: Positional[Path]
-    columns: tuple[str, str] | None = None
-    """The columns of sides a and b. Not needed for text_a and text_b, or for just two columns of text."""
-    sheet: str | None = None
-    """The sheet of a workbook that has several tables."""
-    header: Literal["auto", "yes", "no"] = "auto"
-    """Whether the first row names the columns. Without a header they are 1, 2, ..."""
-    quotes: Literal["auto", "csv", "literal"] = "auto"
-    """Whether quotes wrap cells, as spreadsheets write them, or are plain text."""
-
-    def build(self) -> "contrasts.Contrast":
-        header = {"auto": None, "yes": True, "no": False}[self.header]
-        return contrasts.load_contrast(
-            self.file, columns=self.columns, sheet=self.sheet, header=header, quotes=self.quotes
-        )
-
-
-@dataclass(frozen=True, kw_only=True)
-class FromSentences(Output):
-    sentences: Path | None = None
-    """A text file with a sentence a line."""
-    wikipedia: str | None = None
-    """Or lead sentences from this language's Wikipedia, such as no or nn: 200, or --limit."""
-    seed: int = 0
-    """Seeds the choice of articles, and any sampling."""
-
-    def source(self) -> "contrasts.Sentences":
-        if self.wikipedia and not self.sentences:
-            return contrasts.wikipedia_sentences(self.wikipedia, self.limit or 200, seed=self.seed)
-        if self.sentences and not self.wikipedia:
-            sentences = contrasts.read_sentences(self.sentences)
-            return replace(sentences, texts=sentences.texts[: self.limit])
-        raise DialocError("Give either --sentences FILE or --wikipedia LANGUAGE.")
-
-
-@dataclass(frozen=True, kw_only=True)
-class Apertium(FromSentences):
-    """Pairs each sentence with its rule-based translation: minimal pairs of two varieties."""
-
-    pair: str
-    """An Apertium mode, such as nob-nno. `apertium -l` lists them."""
-    server: str | None = None
-    """An APy server, such as https://apertium.org/apy, in place of the local program."""
-
-    def build(self) -> "contrasts.Contrast":
-        return contrasts.build_apertium(self.source(), self.pair, server=self.server)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Paraphrase(FromSentences):
-    """Pairs each sentence with a chat model's paraphrase in the same language."""
-
-    language: str
-    """The sentences' language, as a code that dialoc knows or a name for the prompt."""
-    model: str
-    """The model's name at --server; without one, a local alias, hub id or folder."""
-    server: str | None = None
-    """An OpenAI-compatible address, such as http://localhost:11434/v1."""
-    key_variable: str = "OPENAI_API_KEY"
-    """The environment variable that holds the server's key."""
-    temperature: float = 0.7
-    max_new_tokens: int = 256
-
-    def build(self) -> "contrasts.Contrast":
-        sentences = self.source()
-        sampling: dict[str, Any] = {"temperature": self.temperature, "max_new_tokens": self.max_new_tokens}
-        if self.server:
-            chat: Any = contrasts.ChatEndpoint(self.server, self.model, self.key_variable, **sampling)
-        else:
-            from dialoc.models import LocalChat
-
-            chat = LocalChat(self.model, **sampling)
-        return contrasts.build_paraphrases(sentences, chat, language=self.language, seed=self.seed)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Parallel(Output):
-    """Takes two varieties of a parallel corpus."""
-
-    varieties: tuple[str, str]
-    """Sides a and b: variety codes, or with --dataset the column names."""
-    corpus: str | None = None
-    """flores, flores-plus, ntrex, tatoeba, frmt, madar, a variety group, or a table's file."""
-    corpus_path: Path | None = None
-    """Your own copy of that corpus, in place of a download."""
-    files: tuple[Path, Path] | None = None
-    """Or two line-aligned text files."""
-    dataset: str | None = None
-    """Or a data set on the Hugging Face hub."""
-    config: str | None = None
-    """That data set's configuration."""
-    split: str | None = None
-    """One of the publisher's splits, such as dev."""
-    part: Literal["all", "train", "test"] = "all"
-    """One side of a seeded split that shares no sentence or document."""
-    seed: int = 0
-    """Seeds that split."""
-
-    def build(self) -> "contrasts.Contrast":
-        if sum(map(bool, (self.corpus, self.files, self.dataset))) != 1:
-            raise DialocError("Give one of --corpus, --files and --dataset.")
-        if self.varieties[0] == self.varieties[1]:
-            raise DialocError("--varieties takes two different names.")
-        if self.files:
-            corpus = contrasts.read_aligned(dict(zip(self.varieties, self.files, strict=True)))
-        elif self.dataset:
-            limit = self.limit if self.part == "all" else None
-            corpus = contrasts.load_hub_corpus(
-                self.dataset, self.varieties, config=self.config, split=self.split or "train", limit=limit
-            )
-        else:
-            corpus = contrasts.load_corpus(str(self.corpus), self.varieties, path=self.corpus_path, split=self.split)
-        if self.part != "all":
-            corpus = corpus.split(seed=self.seed)[self.part == "test"]
-            corpus = replace(corpus, provenance={**corpus.provenance, "part": self.part, "seed": self.seed})
-        return corpus.contrast(*corpus.columns)
-
-
-@dataclass(frozen=True, kw_only=True)
-class WikipediaSentences:
-    """Writes Wikipedia lead sentences to a text file, a sentence a line."""
-
-    wikipedia: str
-    """The language, such as no or nn."""
-    out: Path
-    overwrite: Switch = False
-    limit: int = 200
-    """How many sentences."""
-    words: tuple[int, int] = (8, 30)
-    """The fewest and the most words in a sentence."""
-    seed: int = 0
-
-    def run(self) -> None:
-        _check_free(self.out, self.overwrite)
-        contrasts.wikipedia_sentences(self.wikipedia, self.limit, seed=self.seed, words=self.words).save(self.out)
-        console.out.print(f"Wrote {self.limit:,} sentences to {self.out}.")
+from dialoc.errors import DialocError
+from dialoc.running import command, console
+from dialoc.running.builds import BUILDERS, Import, check_free
+from dialoc.running.menu import choose
+from dialoc.running.settings import Switch
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -207,7 +28,7 @@ class Audit:
         if not self.contrast:
             raise DialocError("Name a contrast to audit.")
         if self.out:
-            _check_free(self.out, self.overwrite)
+            check_free(self.out, self.overwrite)
         audits = {name: contrasts.audit(contrasts.load_contrast(name)) for name in self.contrast}
         for name, audit in audits.items():
             console.out.print("\n  ".join(audit.findings()))
@@ -222,16 +43,8 @@ class Audit:
             files.write_json(self.out, {"format_version": 1, "contrasts": found})
 
 
-BUILDERS = {
-    "apertium": Apertium,
-    "paraphrase": Paraphrase,
-    "parallel": Parallel,
-    "sentences": WikipediaSentences,
-}
-
-
 def _run(settings: Any) -> None:
-    from dialoc.experiments.progress import ProgressRunner
+    from dialoc.running.progress import ProgressRunner
 
     with work.using(ProgressRunner()):
         settings.run()
@@ -243,9 +56,9 @@ def main(arguments: list[str] | None = None) -> None:
     name, rest = choose("dialoc contrasts", purposes, arguments)
     if name == "build":
         kind, rest = choose("dialoc contrasts build", {k: str(v.__doc__) for k, v in BUILDERS.items()}, rest)
-        console.execute(f"contrasts build {kind}", BUILDERS[kind], _run, rest)
+        command.execute(f"contrasts build {kind}", BUILDERS[kind], _run, rest)
     else:
-        console.execute(f"contrasts {name}", commands[name], _run, rest)
+        command.execute(f"contrasts {name}", commands[name], _run, rest)
 
 
 if __name__ == "__main__":

@@ -1,22 +1,24 @@
 """`dialoc decoupling`"""
 
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from itertools import product
 from typing import TYPE_CHECKING, Any, Literal
 
 from dialoc import files
 from dialoc.errors import DialocError, check_choice
-from dialoc.experiments import console, translation
-from dialoc.experiments.settings import Switch
+from dialoc.running import translation
+from dialoc.running.analysis import Analysis, Experiment
+from dialoc.running.command import run_analysis
+from dialoc.running.context import Context, release_model
+from dialoc.running.settings import Switch
 
 if TYPE_CHECKING:
     from dialoc.decoupling import Task
     from dialoc.decoupling.recipe import Recipe
-    from dialoc.experiments.driver import Experiment
-    from dialoc.models.sources import ModelSource
-    from dialoc.results import Run
 
 _GEOMETRY_ROWS = 100
+_TRAINING_TABLES = ("steps", "refreshes", "tracking", "validation")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,56 +100,49 @@ def _comparisons(recipes: dict[str, "Recipe"]) -> list[tuple[str, str]]:
     return pairs
 
 
-def _analyse(settings: Settings, task: "Task", source: "ModelSource", run: "Run") -> None:
+def _analyse(settings: Settings, task: "Task", context: Context) -> None:
     import pandas as pd
 
     from dialoc import probes
     from dialoc.activations import capture
     from dialoc.decoupling.training import train_source
-    from dialoc.experiments import driver
     from dialoc.models.sources import resolve
 
-    judge = translation.judge_for(task, source, settings, run)
+    judge = translation.judge_for(task, settings, context)
     task, recipes = judge.task, _recipes(settings)
     results = [({"system": "copy", "arm": "copy"}, judge.copying())]
-    tables: dict[str, list[pd.DataFrame]] = {
-        name: [] for name in ("steps", "refreshes", "tracking", "validation", "distances")
-    }
+    tables: dict[str, list[pd.DataFrame]] = {name: [] for name in (*_TRAINING_TABLES, "distances")}
 
-    def measure(measured: "ModelSource", labels: dict[str, Any]) -> None:
-        model = driver.model_for(measured, settings)
+    def measure(measured: Any, labels: dict[str, Any]) -> None:
+        model = context.model(measured)
         results.append((labels, judge.translating(model, key=measured.revision)))
         if len(task.test) > 1:
             rows = replace(task.test, columns={name: task.test.columns[name] for name in task.varieties})
-            acts = capture(
-                model, rows[:_GEOMETRY_ROWS], protocol=settings.protocol, store=False, max_tokens=settings.max_tokens
-            )
-            tables["distances"].append(
-                probes.geometry(acts).distances.assign(system=labels["system"], seed=labels.get("seed"))
-            )
+            acts = capture(model, rows[:_GEOMETRY_ROWS], store=False, **settings.pick("protocol", "max_tokens"))
+            distances = probes.geometry(acts).distances
+            tables["distances"].append(distances.assign(system=labels["system"], seed=labels.get("seed")))
 
-    measure(source, {"system": "untuned", "arm": "untuned"})
+    measure(context.source, {"system": "untuned", "arm": "untuned"})
     for seed, (name, recipe) in product(dict.fromkeys(settings.seeds), recipes.items()):
-        folder = run.claim(name) / f"seed-{seed}"
-        driver.release_model()
-        progress = train_source(source, task, replace(recipe, seed=seed), folder)
-        for table in ("steps", "refreshes", "tracking", "validation"):
+        folder = context.run.claim(name) / f"seed-{seed}"
+        release_model()
+        progress = train_source(context.source, task, replace(recipe, seed=seed), folder)
+        for table in _TRAINING_TABLES:
             tables[table].append(pd.DataFrame(getattr(progress, table)).assign(system=name, seed=seed))
         labels = {"system": name, "arm": recipe.arm, "seed": seed, "penalty_weight": recipe.penalty_weight}
         labels["refresh_every"] = recipe.refresh_every if recipe.arm in ("online", "random") else None
         labels["validation_loss"] = min(row["validation_loss"] for row in progress.validation)
-        options = {"device": source.device, "dtype": source.dtype, "trust_remote_code": source.trust_remote_code}
-        measure(resolve(str(folder.absolute() / "model"), **options), labels)  # type: ignore[arg-type]
+        options = settings.pick("device", "dtype", "trust_remote_code")
+        measure(resolve(str(folder.absolute() / "model"), **options), labels)
     for name, frames in tables.items():
         if any(map(len, frames)):
             table = pd.concat(frames, ignore_index=True).astype({"seed": "Int64"})
-            run.write_table(name, table[["system", "seed", *table.columns.drop(["system", "seed"])]])
-    translation.write_scores(run, settings, judge, results, _comparisons(recipes))
+            context.run.write_table(name, table[["system", "seed", *table.columns.drop(["system", "seed"])]])
+    translation.write_scores(context, settings, judge, results, _comparisons(recipes))
 
 
-def prepare(settings: Settings) -> "Experiment":
+def prepare(settings: Settings) -> Experiment:
     from dialoc import ranks
-    from dialoc.experiments import driver
     from dialoc.models.torch_hooks import watchable
 
     for recipe, seed in product(_recipes(settings).values(), settings.seeds):
@@ -160,24 +155,21 @@ def prepare(settings: Settings) -> "Experiment":
         raise DialocError("Trainer uses the first visible GPU. Choose one with CUDA_VISIBLE_DEVICES.")
     task, data = translation.read_task(settings)
 
-    def check(source: "ModelSource") -> None:
+    def check(context: Context) -> None:
         for name in settings.points:
-            check_choice("hook point", name, watchable(source.n_layers))
-        if source.base and settings.lora_rank:
-            raise DialocError(
-                f"{source.name} is itself an adapter, so a new one could not be loaded on it. Train all weights."
-            )
+            check_choice("hook point", name, watchable(context.source.n_layers))
+        if context.source.base and settings.lora_rank:
+            raise DialocError("The model is itself an adapter, so a new one would not load on it. Train all weights.")
 
     # The number of processes multiplies the examples in a step, so it is part of what the run is.
     data["processes"] = {"sha256": files.digest(ranks.count()), "rows": ranks.count(), "provenance": {}}
-    return driver.Experiment(
-        "decoupling", settings, data, lambda source, run: _analyse(settings, task, source, run), check
-    )
+    return Experiment("decoupling", settings, data, partial(_analyse, settings, task), check)
 
 
-def main(arguments: list[str] | None = None) -> None:
-    console.execute_experiment("decoupling", Settings, prepare, arguments)
-
+ANALYSIS = Analysis(
+    "decoupling", "fine-tune with and without subspace decoupling, and say whether it helps", Settings, prepare
+)
+main = partial(run_analysis, ANALYSIS)
 
 if __name__ == "__main__":
     main()

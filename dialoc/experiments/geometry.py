@@ -1,18 +1,17 @@
 """`dialoc geometry`"""
 
+import math
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from dialoc import files
 from dialoc.errors import DialocError, check_index
-from dialoc.experiments import console
-from dialoc.experiments.settings import CorpusSettings, Switch
-
-if TYPE_CHECKING:
-    from dialoc.experiments.driver import Experiment
-    from dialoc.models.sources import ModelSource
-    from dialoc.results import Run
+from dialoc.running import inputs
+from dialoc.running.analysis import Analysis, Experiment
+from dialoc.running.command import run_analysis
+from dialoc.running.context import Context
+from dialoc.running.settings import CorpusSettings, Switch
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,11 +32,10 @@ class Settings(CorpusSettings):
     """Neither read nor write the activation store."""
 
 
-def prepare(settings: Settings) -> "Experiment":
+def prepare(settings: Settings) -> Experiment:
     from dialoc.contrasts import load_corpus
     from dialoc.contrasts.scores import read_scores
     from dialoc.contrasts.varieties import groups
-    from dialoc.experiments import driver
 
     corpus = load_corpus(settings.corpus, settings.varieties, path=settings.corpus_path)[: settings.limit]
     if settings.corpus in groups() and not settings.varieties:  # a pivot such as English is no variety of the group
@@ -48,51 +46,43 @@ def prepare(settings: Settings) -> "Experiment":
         raise DialocError("--probe-tokens must be 0, or at least 10.")
     if settings.sentence is not None:
         check_index("sentence", settings.sentence, len(corpus))
-    data = driver.described(corpus)
+    data = inputs.described(corpus)
     scores = read_scores(settings.scores, corpus, anchor) if settings.scores else {}
     if settings.scores:
         if len(scores.keys() - {anchor}) < 3:
             raise DialocError(f"{settings.scores} must score at least 3 varieties of the corpus besides {anchor}.")
         data["scores"] = {"sha256": files.digest(scores), "rows": len(scores), "provenance": {}}
 
-    def analyse(source: "ModelSource", run: "Run") -> None:
+    def analyse(context: Context) -> None:
         from dialoc import probes
         from dialoc.activations import capture
 
         # One more from each sentence makes up for the first tokens and outliers among them.
-        each = settings.probe_tokens and -(-settings.probe_tokens // len(corpus)) + 1
-        acts = capture(
-            driver.model_for(source, settings),
-            corpus,
-            protocol=settings.protocol,
-            tokens=each,
-            seed=settings.seed,
-            store=not settings.no_store,
-            max_tokens=settings.max_tokens,
-        )
-        run.record |= {"anchor": anchor, "skipped": {corpus.name: acts.skipped}}
+        tokens = math.ceil(settings.probe_tokens / len(corpus)) + 1 if settings.probe_tokens else 0
+        options = settings.pick("protocol", "seed", "max_tokens")
+        acts = capture(context.model(), corpus, tokens=tokens, store=not settings.no_store, **options)
+        context.run.record |= {"anchor": anchor, "skipped": {corpus.name: acts.skipped}}
         row = settings.sentence
         if row is not None:
             if reason := acts.skipped.get(corpus.ids[row]):
                 raise DialocError(f"--sentence {row} is skipped: it is {reason}.")
             row -= sum(row_id in acts.skipped for row_id in corpus.ids[:row])
         measured = probes.geometry(acts, anchor=anchor, sentence=row, seed=settings.seed)
-        run.write_table("distances", measured.distances)
-        run.write_table("trajectories", measured.trajectories)
-        run.write_table("norms", acts.to_frame())
+        context.run.write_table("distances", measured.distances)
+        context.run.write_table("trajectories", measured.trajectories)
+        context.run.write_table("norms", acts.to_frame())
         if scores:
-            run.write_table("correlations", measured.correlations(scores))
+            context.run.write_table("correlations", measured.correlations(scores))
         if settings.probe_tokens:
             coded = probes.codelengths(acts, anchor=anchor, most_tokens=settings.probe_tokens, seed=settings.seed)
-            run.write_table("codelengths", coded.table)
-            run.write_table("angles", coded.angles)
+            context.run.write_table("codelengths", coded.table)
+            context.run.write_table("angles", coded.angles)
 
-    return driver.Experiment("geometry", settings, data, analyse)
+    return Experiment("geometry", settings, data, analyse)
 
 
-def main(arguments: list[str] | None = None) -> None:
-    console.execute_experiment("geometry", Settings, prepare, arguments)
-
+ANALYSIS = Analysis("geometry", "distances, codelengths and angles in a many-way corpus", Settings, prepare)
+main = partial(run_analysis, ANALYSIS)
 
 if __name__ == "__main__":
     main()

@@ -1,17 +1,16 @@
 """`dialoc heads`"""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import product
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Literal
 
 from dialoc.errors import DialocError, check_index, check_positive
-from dialoc.experiments import console
-from dialoc.experiments.settings import ContrastSettings
-
-if TYPE_CHECKING:
-    from dialoc.experiments.driver import Experiment
-    from dialoc.models.sources import ModelSource
-    from dialoc.results import Run
+from dialoc.running import inputs
+from dialoc.running.analysis import Analysis, Experiment
+from dialoc.running.command import run_analysis
+from dialoc.running.context import Context
+from dialoc.running.settings import ContrastSettings
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,9 +32,8 @@ class Settings(ContrastSettings):
     """Only these heads of each layer, with --method exact."""
 
 
-def prepare(settings: Settings) -> "Experiment":
+def prepare(settings: Settings) -> Experiment:
     from dialoc.contrasts.holdout import hold_out
-    from dialoc.experiments import driver
 
     paper = settings.protocol == "paper"
     method = settings.method or ("exact" if paper else "screen")
@@ -47,25 +45,23 @@ def prepare(settings: Settings) -> "Experiment":
         raise DialocError("The screen needs gradients, which --remote does not give. Use --method exact.")
     if settings.heads and method == "screen":
         raise DialocError("--heads needs --method exact.")
-    contrasts = driver.read_contrasts(settings.contrast, settings.limit)
-    driver.check_enough(contrasts, 5 * halves, f"--method {method}, with its 5 folds,")
+    contrasts = inputs.read_contrasts(settings.contrast, settings.limit)
+    inputs.check_enough(contrasts, 5 * halves, f"--method {method}, with its 5 folds,")
 
-    def check(source: "ModelSource") -> None:
+    def check(context: Context) -> None:
         for layer in settings.layers:
-            check_index("layer", layer, source.n_layers)
+            check_index("layer", layer, context.source.n_layers)
         for head in settings.heads:
-            check_index("head", head, source.config.get_text_config().num_attention_heads)
+            check_index("head", head, context.source.config.get_text_config().num_attention_heads)
 
-    def analyse(source: "ModelSource", run: "Run") -> None:
+    def analyse(context: Context) -> None:
         import pandas as pd
 
         from dialoc.probes import heads
 
-        model = driver.model_for(source, settings)
+        model = context.model()
         layers = settings.layers or model.layers_with("head")
-        options: dict[str, Any] = {
-            name: getattr(settings, name) for name in ("protocol", "ablation", "seed", "max_tokens")
-        }
+        options = settings.pick("protocol", "ablation", "seed", "max_tokens")
         if method == "screen":
             effects = [
                 heads.screen_heads(model, first, held_out=second, top=settings.top, layers=layers, **options)
@@ -74,19 +70,18 @@ def prepare(settings: Settings) -> "Experiment":
         else:
             chosen = list(product(layers, settings.heads or range(model.n_heads)))
             effects = [heads.ablate_heads(model, contrast, heads=chosen, **options) for contrast in contrasts]
-        run.record["skipped"] = {each.contrast: each.skipped for each in effects}
-        run.write_table("heads", pd.concat([each.to_frame() for each in effects]))
+        context.run.record["skipped"] = {each.contrast: each.skipped for each in effects}
+        context.run.write_table("heads", *(each.to_frame() for each in effects))
         clean = [(each.contrast, each.clean_accuracy, each.clean_margin, each.pairs) for each in effects]
-        run.write_table("clean", pd.DataFrame(clean, columns=["contrast", "accuracy", "margin", "pairs"]))
+        context.run.write_table("clean", pd.DataFrame(clean, columns=["contrast", "accuracy", "margin", "pairs"]))
         if len(effects) > 1:
-            run.write_table("overlap", heads.head_overlap(effects))
+            context.run.write_table("overlap", heads.head_overlap(effects))
 
-    return driver.Experiment("heads", settings, driver.described(*contrasts), analyse, check)
+    return Experiment("heads", settings, inputs.described(*contrasts), analyse, check)
 
 
-def main(arguments: list[str] | None = None) -> None:
-    console.execute_experiment("heads", Settings, prepare, arguments)
-
+ANALYSIS = Analysis("heads", "find the attention heads that carry a contrast", Settings, prepare)
+main = partial(run_analysis, ANALYSIS)
 
 if __name__ == "__main__":
     main()

@@ -1,16 +1,15 @@
 """`dialoc probes`"""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import Any
 
 from dialoc.errors import DialocError
-from dialoc.experiments import console
-from dialoc.experiments.settings import ContrastSettings, Switch
-
-if TYPE_CHECKING:
-    from dialoc.experiments.driver import Experiment
-    from dialoc.models.sources import ModelSource
-    from dialoc.results import Run
+from dialoc.running import inputs
+from dialoc.running.analysis import Analysis, Experiment
+from dialoc.running.command import run_analysis
+from dialoc.running.context import Context
+from dialoc.running.settings import ContrastSettings, Switch
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,14 +22,12 @@ class Settings(ContrastSettings):
     """Neither read nor write the activation store."""
 
 
-def prepare(settings: Settings) -> "Experiment":
-    from dialoc.experiments import driver
-
+def prepare(settings: Settings) -> Experiment:
     if settings.remote and settings.protocol == "paper":
         raise DialocError("The paper's logit lens reads the unembedding's weights, which --remote does not load.")
-    every = driver.read_contrasts(list(dict.fromkeys(settings.contrast + settings.transfer_to)), settings.limit)
+    every = inputs.read_contrasts(list(dict.fromkeys(settings.contrast + settings.transfer_to)), settings.limit)
     by_name = dict(zip(dict.fromkeys(settings.contrast + settings.transfer_to), every, strict=True))
-    driver.check_enough(every, 5, "A probe with 5 folds")
+    inputs.check_enough(every, 5, "A probe with 5 folds")
     transfers = [
         (x, y) for x in dict.fromkeys(settings.contrast) for y in dict.fromkeys(settings.transfer_to) if x != y
     ]
@@ -39,41 +36,27 @@ def prepare(settings: Settings) -> "Experiment":
         if first.lang_a == second.lang_b != first.lang_b == second.lang_a:
             raise DialocError(f"{x} and {y} have their sides in opposite order. Import one with --columns B A.")
 
-    def analyse(source: "ModelSource", run: "Run") -> None:
-        import pandas as pd
-
+    def analyse(context: Context) -> None:
         from dialoc import probes
         from dialoc.activations import capture
 
-        model, seed = driver.model_for(source, settings), settings.seed
-        acts = {
-            name: capture(
-                model, data, protocol=settings.protocol, store=not settings.no_store, max_tokens=settings.max_tokens
-            )
-            for name, data in by_name.items()
-        }
+        model, run, seed = context.model(), context.run, settings.seed
+        options = settings.pick("protocol", "max_tokens") | {"store": not settings.no_store}
+        acts = {name: capture(model, contrast, **options) for name, contrast in by_name.items()}
         run.record["skipped"] = {own.data.name: own.skipped for own in acts.values()}
-        curves = []
-        for own in [acts[name] for name in dict.fromkeys(settings.contrast)]:
-            curves += [
-                probes.cosine(own, seed=seed),
-                probes.cka(own, seed=seed),
-                probes.logit_lens(model, own, seed=seed),
-            ]
-            curves.append(probes.linear_probe(own, seed=seed))
-        run.write_table("probes", pd.concat([each.to_frame() for each in curves]))
-        run.write_table("norms", pd.concat([own.to_frame().assign(contrast=own.data.name) for own in acts.values()]))
+        measures: list[Any] = [probes.cosine, probes.cka, partial(probes.logit_lens, model), probes.linear_probe]
+        curves = [measure(acts[name], seed=seed) for name in dict.fromkeys(settings.contrast) for measure in measures]
+        run.write_table("probes", *(each.to_frame() for each in curves))
+        run.write_table("norms", *(own.to_frame().assign(contrast=own.data.name) for own in acts.values()))
         if transfers:
-            run.write_table(
-                "transfer", pd.concat([probes.transfer(acts[x], acts[y], seed=seed).to_frame() for x, y in transfers])
-            )
+            tested = [probes.transfer(acts[x], acts[y], seed=seed) for x, y in transfers]
+            run.write_table("transfer", *(each.to_frame() for each in tested))
 
-    return driver.Experiment("probes", settings, driver.described(*every), analyse)
+    return Experiment("probes", settings, inputs.described(*every), analyse)
 
 
-def main(arguments: list[str] | None = None) -> None:
-    console.execute_experiment("probes", Settings, prepare, arguments)
-
+ANALYSIS = Analysis("probes", "cosine, CKA, logit lens and linear probes, beside their controls", Settings, prepare)
+main = partial(run_analysis, ANALYSIS)
 
 if __name__ == "__main__":
     main()

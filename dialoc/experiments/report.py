@@ -1,12 +1,13 @@
 """`dialoc report`"""
 
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from tyro.conf import Positional
 
 from dialoc.errors import DialocError
-from dialoc.experiments import console
+from dialoc.running import command, console
 
 
 @dataclass(frozen=True)
@@ -32,9 +33,7 @@ def run(settings: Settings) -> None:
     console.out.print(f"Report: {settings.out}")
 
 
-def main(arguments: list[str] | None = None) -> None:
-    console.execute("report", Settings, run, arguments)
-
+main = partial(command.execute, "report", Settings, run)
 
 if __name__ == "__main__":
     main()

@@ -1,18 +1,18 @@
 """`dialoc sae`"""
 
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import product
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Literal
 
 from dialoc import files, ranks, work
 from dialoc.errors import DialocError, check_index, check_positive
-from dialoc.experiments import console
-from dialoc.experiments.settings import ContrastSettings, Switch
-
-if TYPE_CHECKING:
-    from dialoc.experiments.driver import Experiment
-    from dialoc.models.sources import ModelSource
-    from dialoc.results import Run
+from dialoc.running import inputs
+from dialoc.running.analysis import Analysis, Experiment
+from dialoc.running.command import run_analysis
+from dialoc.running.context import Context
+from dialoc.running.settings import ContrastSettings, Switch
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,22 +52,21 @@ class Settings(ContrastSettings):
     """Neither read nor write the activation store."""
 
 
-def _point(settings: Settings, source: "ModelSource") -> str:
+def _point(settings: Settings, context: Context) -> str:
     from dialoc.models.points import point
 
-    layer = round(0.73 * (source.n_layers - 1)) if settings.layer is None else settings.layer
-    check_index("layer", layer, source.n_layers)
+    layer = round(0.73 * (context.source.n_layers - 1)) if settings.layer is None else settings.layer
+    check_index("layer", layer, context.source.n_layers)
     return settings.point or point(layer)
 
 
-def prepare(settings: Settings) -> "Experiment":
+def prepare(settings: Settings) -> Experiment:
     from dialoc import sae as saes
     from dialoc.activations.store import fingerprint
     from dialoc.contrasts import read_sentences
-    from dialoc.contrasts.corpus import sentence_key
     from dialoc.contrasts.holdout import hold_out
-    from dialoc.experiments import driver
-    from dialoc.experiments.progress import ProgressRunner
+    from dialoc.contrasts.sharing import sentence_key
+    from dialoc.running.progress import ProgressRunner
     from dialoc.sae.loading import check_width
     from dialoc.sae.training import trained_on
 
@@ -78,10 +77,10 @@ def prepare(settings: Settings) -> "Experiment":
         settings, architecture=settings.architecture or ("relu" if settings.protocol == "paper" else "topk")
     )
     names = ("architecture", "width", "k", "epochs", "learning_rate", "batch_size", "pooling", "seed")
-    recipe = saes.Recipe(**{name: getattr(settings, name) for name in names})
-    contrasts = driver.read_contrasts(settings.contrast, settings.limit)
-    driver.check_enough(contrasts, 5, "An SAE's analysis")
-    splits, data = hold_out(contrasts, settings.held_out, settings.seed), driver.described(*contrasts)
+    recipe = saes.Recipe(**settings.pick(*names))
+    contrasts = inputs.read_contrasts(settings.contrast, settings.limit)
+    inputs.check_enough(contrasts, 5, "An SAE's analysis")
+    splits, data = hold_out(contrasts, settings.held_out, settings.seed), inputs.described(*contrasts)
     training, held_out = (
         [text for split in splits for p in split[n] if not p.defect for text in (p.text_a, p.text_b)] for n in (0, 1)
     )
@@ -91,11 +90,7 @@ def prepare(settings: Settings) -> "Experiment":
     for path in settings.text:
         extra = read_sentences(path)
         training += [text for text in extra.texts if sentence_key(text) not in reserved]
-        data[str(path)] = {
-            "sha256": files.digest(extra.texts),
-            "rows": len(extra.texts),
-            "provenance": dict(extra.provenance),
-        }
+        data[str(path)] = {"sha256": files.digest(extra.texts), "rows": len(extra.texts)}
     given = saes.load(settings.sae) if settings.sae else None
     if given is not None:
         seen = trained_on(Path(str(settings.sae)))
@@ -107,8 +102,8 @@ def prepare(settings: Settings) -> "Experiment":
             raise DialocError(f"{settings.sae} was trained on all of these sentences, so its quality cannot be judged.")
         data["sae"] = {"sha256": fingerprint(given.state_dict()).hex(), "rows": given.cfg.d_sae, "provenance": {}}
 
-    def check(source: "ModelSource") -> None:
-        point, d_model = _point(settings, source), source.config.get_text_config().hidden_size
+    def check(context: Context) -> None:
+        point, d_model = _point(settings, context), context.source.config.get_text_config().hidden_size
         if given is not None:
             own = given.cfg.metadata.hook_name
             if (settings.point or settings.layer is not None) and point != own:
@@ -118,59 +113,47 @@ def prepare(settings: Settings) -> "Experiment":
         for feature in settings.features:
             check_index("feature", feature, given.cfg.d_sae if given is not None else settings.width or 8 * d_model)
 
-    def analyse(source: "ModelSource", run: "Run") -> None:
-        import pandas as pd
-
+    def analyse(context: Context) -> None:
         from dialoc.models.pairs import report_skipped
 
-        model = driver.model_for(source, settings)
-        limit, texts = min(settings.max_tokens, model.max_positions or settings.max_tokens), [*training, *held_out]
-        long = {
-            text: f"over {limit} tokens"
-            for text, ids in zip(texts, model.tokenize(texts), strict=True)
-            if len(ids) > limit
-        }
+        model, run, store = context.model(), context.run, not settings.no_store
+        limit = min(settings.max_tokens, model.max_positions or settings.max_tokens)
+        long = {text: f"over {limit} tokens" for text in [*training, *held_out] if len(model.tokenize(text)) > limit}
         fitting, testing = ([text for text in part if text not in long] for part in (training, held_out))
         report_skipped("The SAE's text", long, len(fitting) + len(testing) if testing else 0)
-        store: dict[str, Any] = {"store": not settings.no_store}
-        sae = (
-            given.to(model.device)
-            if given is not None
-            else saes.train(model, fitting, _point(settings, source), run.claim("sae"), recipe, **store)
-        )
+        if given is None:
+            sae = saes.train(model, fitting, _point(settings, context), run.claim("sae"), recipe, store=store)
+        else:
+            sae = given.to(model.device)
         run.record["point"] = sae.cfg.metadata.hook_name
-        run.write_table(
-            "quality", saes.quality(model, sae, testing, trained_on=fitting, seed=settings.seed, **store).to_frame()
-        )
-        store["max_tokens"] = settings.max_tokens
-        results = [saes.differences(model, sae, contrast, seed=settings.seed, **store) for contrast in contrasts]
-        run.record["skipped"] = {each.contrast: each.skipped for each in results} | {
-            "text": {t[:80]: why for t, why in long.items()}
-        }
-        run.write_table("features", pd.concat([each.to_frame() for each in results]))
-        run.write_table("differences", pd.concat([each.summary() for each in results]))
+        quality = saes.quality(model, sae, testing, trained_on=fitting, seed=settings.seed, store=store)
+        run.write_table("quality", quality.to_frame())
+
+        options = settings.pick("max_tokens") | {"store": store}
+        results = [saes.differences(model, sae, contrast, seed=settings.seed, **options) for contrast in contrasts]
+        run.record["skipped"] = {each.contrast: each.skipped for each in results}
+        run.record["skipped"]["text"] = {text[:80]: why for text, why in long.items()}
+        run.write_table("features", *(each.to_frame() for each in results))
+        run.write_table("differences", *(each.summary() for each in results))
         run.write_table("overlap", saes.feature_overlap(results, top=settings.top))
-        chosen = [
-            n
-            for each in results
-            for by in ("effect_size", "difference")
-            for n in each.table[by].abs().nlargest(settings.read).index
-        ]
-        readings = saes.read_features(model, sae, contrasts, [*settings.features, *chosen], **store)
+
+        features = list(settings.features)
+        for each, measure in product(results, ("effect_size", "difference")):
+            features += list(each.table[measure].abs().nlargest(settings.read).index)
+        readings = saes.read_features(model, sae, contrasts, features, **options)
         for name in ("tokens", "sentences", "sides"):
             run.write_table(f"feature_{name}", getattr(readings, name))
 
-    def analyse_alone(source: "ModelSource", run: "Run") -> None:
+    def analyse_alone(context: Context) -> None:
         """One process is enough for an SAE of this size."""
         with work.using(ProgressRunner()):
-            ranks.from_first(lambda: analyse(source, run))
+            ranks.from_first(lambda: analyse(context))
 
-    return driver.Experiment("sae", settings, data, analyse_alone, check)
+    return Experiment("sae", settings, data, analyse_alone, check)
 
 
-def main(arguments: list[str] | None = None) -> None:
-    console.execute_experiment("sae", Settings, prepare, arguments)
-
+ANALYSIS = Analysis("sae", "train a sparse autoencoder, and read the features that mark a side", Settings, prepare)
+main = partial(run_analysis, ANALYSIS)
 
 if __name__ == "__main__":
     main()

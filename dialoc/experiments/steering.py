@@ -1,16 +1,15 @@
 """`dialoc steering`"""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from functools import partial
+from typing import Literal
 
 from dialoc.errors import check_index, check_positive
-from dialoc.experiments import console
-from dialoc.experiments.settings import ContrastSettings, Switch
-
-if TYPE_CHECKING:
-    from dialoc.experiments.driver import Experiment
-    from dialoc.models.sources import ModelSource
-    from dialoc.results import Run
+from dialoc.running import inputs
+from dialoc.running.analysis import Analysis, Experiment
+from dialoc.running.command import run_analysis
+from dialoc.running.context import Context
+from dialoc.running.settings import ContrastSettings, Switch
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,46 +36,38 @@ class Settings(ContrastSettings):
     """Neither read nor write the activation store."""
 
 
-def prepare(settings: Settings) -> "Experiment":
+def prepare(settings: Settings) -> Experiment:
     from dialoc.contrasts.holdout import hold_out
-    from dialoc.experiments import driver
 
     check_positive(max_new_tokens=settings.max_new_tokens)
-    contrasts = driver.read_contrasts(settings.contrast, settings.limit)
+    contrasts = inputs.read_contrasts(settings.contrast, settings.limit)
     splits = hold_out(contrasts, settings.held_out, settings.seed)
-    driver.check_enough([part for split in splits for part in split], 5, "Each side of the --held-out split")
+    inputs.check_enough([part for split in splits for part in split], 5, "Each side of the --held-out split")
 
-    def check(source: "ModelSource") -> None:
+    def check(context: Context) -> None:
         for layer in settings.layers:
-            check_index("layer", layer, source.n_layers)
+            check_index("layer", layer, context.source.n_layers)
 
-    def analyse(source: "ModelSource", run: "Run") -> None:
-        import pandas as pd
-
+    def analyse(context: Context) -> None:
         from dialoc import steering
 
-        model = driver.model_for(source, settings)
         names = ("layers", "strengths", "method", "protocol", "max_new_tokens", "temperature", "seed", "max_tokens")
-        options: dict[str, Any] = {name: getattr(settings, name) for name in names} | {"erase": not settings.no_erase}
-        results = {
-            train.name: steering.sweep(model, train, test, store=not settings.no_store, **options)
-            for train, test in splits
-        }
+        options = settings.pick(*names) | {"erase": not settings.no_erase, "store": not settings.no_store}
+        results = {train.name: steering.sweep(context.model(), train, test, **options) for train, test in splits}
+        run = context.run
         run.record["skipped"] = {name: result.skipped for name, result in results.items()}
         run.record["reference_rates"] = {name: result.reference_rates for name, result in results.items()}
-        for table, part in {"steering": "table", "samples": "samples"}.items():
-            frames = {name: getattr(result, part) for name, result in results.items()}
-            run.write_table(table, pd.concat(frames, names=["contrast"]).reset_index("contrast"))
+        run.write_labelled("steering", "contrast", {name: result.table for name, result in results.items()})
+        run.write_labelled("samples", "contrast", {name: result.samples for name, result in results.items()})
         for name, result in results.items():
             for layer, direction in result.directions.items():
                 direction.save(run.claim("directions") / f"{name}-layer-{layer}.safetensors")
 
-    return driver.Experiment("steering", settings, driver.described(*contrasts), analyse, check)
+    return Experiment("steering", settings, inputs.described(*contrasts), analyse, check)
 
 
-def main(arguments: list[str] | None = None) -> None:
-    console.execute_experiment("steering", Settings, prepare, arguments)
-
+ANALYSIS = Analysis("steering", "steer toward a variety, or erase it, and measure the cost", Settings, prepare)
+main = partial(run_analysis, ANALYSIS)
 
 if __name__ == "__main__":
     main()

@@ -2,12 +2,13 @@
 
 import shutil
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 from tyro.conf import Positional
 
 from dialoc.errors import check_choice
-from dialoc.experiments import console
+from dialoc.running import command, console
 
 
 @dataclass(frozen=True)
@@ -44,9 +45,7 @@ def run(settings: Settings) -> None:
     console.out.print(f"{size} in {store.root()}")
 
 
-def main(arguments: list[str] | None = None) -> None:
-    console.execute("store", Settings, run, arguments)
-
+main = partial(command.execute, "store", Settings, run)
 
 if __name__ == "__main__":
     main()

@@ -68,7 +68,7 @@ def _fusable(model: Any, blocks: Sequence[Any]) -> list[Any]:
 
 
 def _fused_attention(bridge: Any, config: Any, *args: Any, **kwargs: Any) -> Any:
-    """The bridge spells attention out, for its hooks on scores and patterns. That takes a sixth of a small model's time."""
+    """The bridge spells attention out for its hooks inside it, which takes a sixth of a small model's time."""
     module = bridge.original_component
     eager, module.config = module.config, config
     try:

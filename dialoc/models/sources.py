@@ -53,7 +53,7 @@ class ModelSource:
 
     @property
     def base(self) -> "ModelSource | None":
-        return self.checkpoint.base and replace(self, checkpoint=self.checkpoint.base)
+        return replace(self, checkpoint=self.checkpoint.base) if self.checkpoint.base else None
 
     @property
     def n_layers(self) -> int:

@@ -10,7 +10,7 @@ from typing import Any
 import regex
 
 from dialoc.contrasts import Contrast
-from dialoc.contrasts.typography import WORD
+from dialoc.contrasts.text import WORD
 from dialoc.models.tokens import encode_with_offsets
 
 _WORD_OR_MARK = regex.compile(rf"{WORD.pattern}|\S")

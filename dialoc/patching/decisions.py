@@ -1,8 +1,10 @@
 """Patching where the text must choose between two forms of a word, such as `ikke` and `ikkje`."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,8 +20,10 @@ from dialoc.patching import forks
 from dialoc.patching.alignment import DecisionPoint, decision_points
 from dialoc.patching.curves import THRESHOLDS, commit_table
 
+log = logging.getLogger(__name__)
+
 EVERY_WORD = "(all)"
-NO_NULL = "no choice between two words comes up in two sentences"
+_NO_NULL = "no choice between two words comes up in two sentences"
 
 
 def _resample_sentences(points: pd.DataFrame, seed: int) -> np.ndarray:
@@ -106,15 +110,8 @@ def _null_contexts(points: Sequence[DecisionPoint], seed: int) -> dict[int, list
     return contexts
 
 
-def decision_sweeps(
-    model: HookedModel,
-    contrast: Contrast,
-    *,
-    component: str = "resid",
-    reverse: bool = False,
-    null: bool = False,
-    seed: int = 0,
-    max_tokens: int = MAX_TOKENS,
+def _with_null(
+    model: HookedModel, contrast: Contrast, component: str, reverse: bool, null: bool, seed: int, max_tokens: int
 ) -> tuple[DecisionSweep, DecisionSweep | None]:
     """The sweep, and with `null` its null if it has one. The two share their work."""
     pairs = tokenize_pairs(model, contrast.swapped() if reverse else contrast, max_tokens)
@@ -174,9 +171,21 @@ def decision_sweep(
         seed: Chooses that other sentence.
         max_tokens: Longer pairs are skipped and counted.
     """
-    sweep, control = decision_sweeps(
-        model, contrast, component=component, reverse=reverse, null=null, seed=seed, max_tokens=max_tokens
-    )
+    sweep, control = _with_null(model, contrast, component, reverse, null, seed, max_tokens)
     if null and control is None:
-        raise DialocError(f"{contrast.name} has no null: {NO_NULL}.")
+        raise DialocError(f"{contrast.name} has no null: {_NO_NULL}.")
     return control or sweep
+
+
+def decision_sweeps(
+    model: HookedModel, contrasts: Sequence[Contrast], *, null: bool, **options: Any
+) -> tuple[dict[str, DecisionSweep], dict[str, DecisionSweep]]:
+    """By name: the contrasts' sweeps, and with `null` the nulls of those that have one."""
+    sweeps, nulls = {}, {}
+    for contrast in contrasts:
+        sweeps[contrast.name], control = _with_null(model, contrast, null=null, **options)
+        if control:
+            nulls[contrast.name] = control
+        elif null:
+            log.warning("%s has no null: %s.", contrast.name, _NO_NULL)
+    return sweeps, nulls

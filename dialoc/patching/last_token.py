@@ -12,8 +12,8 @@ from jaxtyping import Float
 from torch import Tensor
 
 from dialoc import files, stats
-from dialoc.contrasts.corpus import linked_groups
 from dialoc.contrasts.pairs import Contrast
+from dialoc.contrasts.sharing import linked_groups
 from dialoc.errors import DialocError
 from dialoc.models.hooked import HookedModel
 from dialoc.models.pairs import MAX_TOKENS, TokenPairs, report_skipped, tokenize_pairs
@@ -134,7 +134,7 @@ def _measure(model: HookedModel, requests: Sequence[_Request], component: str) -
     """Runs the distinct cases of all requests together."""
     sites = forks.sites_of(model, component)
     cases = sorted({case for request in requests for case in request.cases.values()})
-    kl, method = forks.sweep(model, cases, sites, kl_to_source, "Patching") if cases else ([], "forks")
+    kl, method = forks.sweep(model, cases, sites, kl_to_source, "Patching") if cases else (np.empty(0), "forks")
     by_case = dict(zip(cases, kl, strict=True))
     return lambda request: request.result(by_case, forks.site_table(sites), method)
 
@@ -173,16 +173,16 @@ def layer_sweeps(
     null: bool = False,
     seed: int = 0,
     max_tokens: int = MAX_TOKENS,
-) -> tuple[list[LayerSweep], list[LayerSweep]]:
+) -> tuple[dict[str, LayerSweep], dict[str, LayerSweep]]:
     """Several contrasts at once, sharing their work: their sweeps, and with `null` the nulls of those that have one."""
     tokenized = [tokenize_pairs(model, each.swapped() if reverse else each, max_tokens) for each in contrasts]
     real = [_request(pairs, False, seed) for pairs in tokenized]
     controls = [_request(pairs, True, seed) for pairs in tokenized if null]
     result_of = _measure(model, real + controls, component)
-    sweeps, nulls = [result_of(request) for request in real], []
+    sweeps, nulls = {request.name: result_of(request) for request in real}, {}
     for request in controls:
         try:
-            nulls.append(result_of(request))
+            nulls[request.pairs.contrast.name] = result_of(request)
         except DialocError as error:
             log.warning("%s The run goes on without that null.", error)
     return sweeps, nulls

@@ -10,7 +10,7 @@ from sklearn.feature_extraction.text import CountVectorizer
 from dialoc import stats, work
 from dialoc.activations.capturing import EMBEDDINGS, Activations
 from dialoc.contrasts.corpus import independent_groups
-from dialoc.contrasts.typography import words
+from dialoc.contrasts.text import words
 from dialoc.direction import Direction
 from dialoc.errors import DialocError, check_choice
 from dialoc.probes.curves import Curves, Estimate, check_sample

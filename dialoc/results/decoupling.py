@@ -81,22 +81,12 @@ def _draw_tracking(run: Run) -> None:
     for name, columns in figures.items():
         with drawing.panels(run, name, "Through training: the mean over seeds", 2, height=3.2) as panels:
             for axes, (column, label) in zip(panels, columns.items(), strict=True):
-                shown = (
-                    tracking
-                    if angled or column != "codelength"
-                    else tracking[tracking["variety"] == run.record["dominant"]]
-                )
+                shown = tracking
+                if column == "codelength" and not angled:
+                    shown = tracking[tracking["variety"] == run.record["dominant"]]
                 for (system, variety), rows in _seed_means(shown, ["system", "variety"], "step", column):
-                    drawing.curve(
-                        axes,
-                        rows,
-                        "step",
-                        "value",
-                        band=False,
-                        color=colour[variety],
-                        linestyle=dash[system],
-                        marker=".",
-                    )
+                    style = {"color": colour[variety], "linestyle": dash[system], "marker": "."}
+                    drawing.curve(axes, rows, "step", "value", band=False, **style)
                 axes.set(xlabel="Step", ylabel=label)
             both = tracking.dropna(subset=["angle", "chrf"])
             if name == "angles" and both[["angle", "chrf", "step"]].nunique().min() > 2:

@@ -50,27 +50,12 @@ def draw(run: Run) -> None:
                 name for name in readable[readable["contrast"] == contrast]["words"].unique() if name != _EVERY_WORD
             ]
             for name, colour in drawing.colours(frequent[:_WORD_PAIRS_DRAWN]).items():
-                drawing.curve(
-                    axes,
-                    rows[rows["words"] == name],
-                    "layer",
-                    "value",
-                    band=False,
-                    color=colour,
-                    linewidth=0.9,
-                    label=name,
-                )
+                own = rows[rows["words"] == name]
+                drawing.curve(axes, own, "layer", "value", band=False, color=colour, linewidth=0.9, label=name)
             drawing.curve(axes, _overall(rows), "layer", "value", color="black", label="all, with 95% interval")
             if len(null):
-                drawing.curve(
-                    axes,
-                    null[null["contrast"] == contrast],
-                    "layer",
-                    "value",
-                    color=drawing.GREY,
-                    linestyle=":",
-                    label="null",
-                )
+                own = null[null["contrast"] == contrast]
+                drawing.curve(axes, own, "layer", "value", color=drawing.GREY, linestyle=":", label="null")
             axes.set(xlabel="Patched layer", ylabel="Transfer")
             axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.18), ncols=2)
 

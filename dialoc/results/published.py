@@ -35,12 +35,8 @@ def _patching(run: Run) -> Iterator[Row]:
             for threshold, layer in zip((0.5, 0.9), values[theirs], strict=True):
                 own = commits.loc[name, threshold]
                 published = f"layer {layer}, depth {layer / (values['layers'] - 1):.2f}"
-                yield (
-                    f"{name} ({theirs}), {threshold:.0%}",
-                    f"layer {own.layer:.0f}, depth {own.depth:.2f}",
-                    published,
-                    model,
-                )
+                measured = f"layer {own.layer:.0f}, depth {own.depth:.2f}"
+                yield f"{name} ({theirs}), {threshold:.0%}", measured, published, model
 
 
 def _probes(run: Run) -> Iterator[Row]:
@@ -49,29 +45,18 @@ def _probes(run: Run) -> Iterator[Row]:
     for (name, metric), values in run.table("probes").groupby(["contrast", "metric"], sort=False)["value"]:
         theirs = _paper_contrasts(run).get(name)
         if published := _DIA_LOC["probes"].get(metric, {}).get(theirs):
-            yield (
-                f"{name} ({theirs}), {metric} over layers",
-                f"{values.min():.2f} to {values.max():.2f}",
-                published,
-                _QWEN,
-            )
+            measured = f"{values.min():.2f} to {values.max():.2f}"
+            yield f"{name} ({theirs}), {metric} over layers", measured, published, _QWEN
 
 
 def _heads(run: Run) -> Iterator[Row]:
     if (run.settings["protocol"], run.settings["ablation"]) != ("paper", "zero"):
         return
-    drops, clean = (
-        run.table("heads").groupby("contrast")["delta_accuracy"].min(),
-        run.table("clean").set_index("contrast"),
-    )
+    drops = run.table("heads").groupby("contrast")["delta_accuracy"].min()
+    clean = run.table("clean").set_index("contrast")["accuracy"]
     for name, theirs in _paper_contrasts(run).items():
         if published := _DIA_LOC["heads"].get(theirs):
-            yield (
-                f"{name} ({theirs}), clean accuracy",
-                f"{clean['accuracy'][name]:.3f}",
-                str(published["clean_accuracy"]),
-                _QWEN,
-            )
+            yield f"{name} ({theirs}), clean accuracy", f"{clean[name]:.3f}", str(published["clean_accuracy"]), _QWEN
             yield f"{name} ({theirs}), largest drop", f"{drops[name]:.3f}", str(published["largest_drop"]), _QWEN
 
 
@@ -90,12 +75,8 @@ def _decoupling(run: Run) -> Iterator[Row]:
     for (source, target, system), chrf in scores:
         direction = f"{names[source]} → {names[target]}"
         if system in ("baseline", "online") and (published := _ALIGNMENT["decoupling"].get(direction)):
-            yield (
-                f"{direction}, {system} chrF++",
-                f"{chrf.mean():.1f}",
-                str(published[system == "online"]),
-                "Gemma 3 1B",
-            )
+            theirs = str(published[system == "online"])
+            yield f"{direction}, {system} chrF++", f"{chrf.mean():.1f}", theirs, "Gemma 3 1B"
 
 
 def beside_published(run: Run) -> tuple[str, pd.DataFrame] | None:

@@ -3,7 +3,7 @@
 import logging
 import re
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -79,8 +79,12 @@ class Run:
             self.save()
         return self.path / name
 
-    def write_table(self, name: str, frame: pd.DataFrame) -> None:
-        frame = frame.infer_objects()
+    def write_labelled(self, name: str, column: str, frames: Mapping[str, pd.DataFrame]) -> None:
+        """One table of several, each with its label in `column`."""
+        self.write_table(name, pd.concat(frames, names=[column]).reset_index(column))
+
+    def write_table(self, name: str, *frames: pd.DataFrame) -> None:
+        frame = pd.concat(frames, ignore_index=True).infer_objects()
         numeric = set(frame.select_dtypes(["number", "bool"]))
         for column in frame.columns.difference(list(numeric)):
             text = frame[column].fillna("").astype(str)
@@ -95,7 +99,7 @@ class Follower(Run):
     def save(self) -> None:
         pass
 
-    def write_table(self, name: str, frame: pd.DataFrame) -> None:
+    def write_table(self, name: str, *frames: pd.DataFrame) -> None:
         pass
 
 

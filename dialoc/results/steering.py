@@ -24,18 +24,9 @@ def draw(run: Run) -> None:
         for panels, (contrast, rows) in zip(grid, contrasts, strict=True):
             for axes, (measure, label) in zip(panels, _MEASURES.items(), strict=True):
                 for (kind, layer), own in rows[rows["direction"].isin(dash)].groupby(["direction", "layer"]):
-                    line = measure_of(
-                        pd.concat([rows[rows["direction"] == "none"], own]).sort_values("strength"), measure
-                    )
-                    drawing.curve(
-                        axes,
-                        line,
-                        "strength",
-                        "value",
-                        color=colour[f"layer {layer}"],
-                        linestyle=dash[kind],
-                        marker=".",
-                    )
+                    line = pd.concat([rows[rows["direction"] == "none"], own]).sort_values("strength")
+                    style = {"color": colour[f"layer {layer}"], "linestyle": dash[kind], "marker": "."}
+                    drawing.curve(axes, measure_of(line, measure), "strength", "value", **style)
                 axes.set(title=contrast, xlabel="Strength", ylabel=label)
         drawing.legend(grid[0, 0], colour, {"fitted direction": "-", "random, same norm": ":"})
 

@@ -21,7 +21,7 @@ from torch import Tensor
 from dialoc import files, work
 from dialoc.activations.store import fingerprint
 from dialoc.activations.stream import TokenStream
-from dialoc.contrasts.corpus import sentence_key
+from dialoc.contrasts.sharing import sentence_key
 from dialoc.errors import DialocError, check_choice, check_positive
 from dialoc.models import HookedModel
 from dialoc.sae.architectures import PaperSAE, untrained

@@ -15,8 +15,8 @@ from dialoc.activations import Activations, capture
 from dialoc.activations.capturing import Protocol
 from dialoc.contrasts import Contrast
 from dialoc.contrasts.classifier import VarietyClassifier
-from dialoc.contrasts.corpus import linked_groups
-from dialoc.contrasts.typography import words
+from dialoc.contrasts.sharing import linked_groups
+from dialoc.contrasts.text import words
 from dialoc.direction import Direction
 from dialoc.errors import DialocError, check_index
 from dialoc.models.hooked import Hook, HookedModel

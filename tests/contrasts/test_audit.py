@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 
 from dialoc import load_contrast, load_corpus
 from dialoc.contrasts import audit, normalise
-from dialoc.contrasts.typography import REMOVABLE, normalise_text, words
+from dialoc.contrasts.text import normalise_text, words
+from dialoc.contrasts.typography import REMOVABLE
 from tests.support import command, data
 
 

@@ -46,7 +46,7 @@ def test_geometry(tiny, other_tiny, d1):
 
 
 def test_bad_input_is_refused_before_any_weights_load(tiny, capsys, monkeypatch):
-    monkeypatch.setattr("dialoc.experiments.driver.model_for", None)
+    monkeypatch.setattr("dialoc.running.driver.model_for", None)
     for arguments, message in [
         (["probes", "--limit", 4], "at least 5 pairs"),
         (["heads", "--layers", 4], "Layer 4 is out of range"),

@@ -8,9 +8,9 @@ import pandas as pd
 import pytest
 
 from dialoc.__main__ import COMMANDS
-from dialoc.experiments import driver
 from dialoc.patching import forks
 from dialoc.results import load_run
+from dialoc.running import driver
 from tests.support import command, plain_transfer, refused, save_model, twins
 
 

@@ -4,10 +4,10 @@ from pathlib import Path
 import pytest
 
 from dialoc.experiments import study
-from dialoc.experiments.study_file import read_study
 from dialoc.models import loading
 from dialoc.results.runs import find_runs
 from dialoc.results.views import ANALYSES
+from dialoc.running.study_file import read_study
 from tests.support import command, refused
 
 SHIPPED = Path(__file__).parents[2] / "experiments"

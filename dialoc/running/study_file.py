@@ -3,7 +3,6 @@
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from importlib import import_module
 from pathlib import Path
 from typing import Any, get_origin
 
@@ -11,8 +10,8 @@ from pydantic import TypeAdapter, ValidationError
 
 from dialoc import files
 from dialoc.errors import DialocError, check_choice
-from dialoc.experiments.contrasts import BUILDERS, Import
-from dialoc.results.views import ANALYSES
+from dialoc.registry import analyses
+from dialoc.running.builds import BUILDERS, Import
 
 FORMAT_VERSION = 1
 _OWN_KEYS = ("format_version", "title", "out", "build")
@@ -65,7 +64,7 @@ def _settings(kind: Any, table: Mapping[str, Any], place: str, barred: tuple[str
 
 
 def _parse(data: dict[str, Any], path: Path, overrides: Mapping[str, Any]) -> Study:
-    kinds = {name: import_module(f"dialoc.experiments.{name}").Settings for name in ANALYSES}
+    kinds = {name: analysis.settings for name, analysis in analyses().items()}
     keys = {name: {field.name for field in fields(kind)} - set(_SET_BY_THE_STUDY) for name, kind in kinds.items()}
     for key in data:
         check_choice("key", key, [*_OWN_KEYS, *kinds, *sorted(set().union(*keys.values()))])
@@ -81,7 +80,7 @@ def _parse(data: dict[str, Any], path: Path, overrides: Mapping[str, Any]) -> St
             entries.append(Entry(label, name, _settings(kinds[name], before | table | after, label, _SET_BY_THE_STUDY)))
     if not entries:
         raise DialocError(
-            f"There is nothing to run. Add a table such as [patching]; the others are {', '.join(ANALYSES[1:])}."
+            f"There is nothing to run. Add a table such as [patching]; the others are {', '.join(list(kinds)[1:])}."
         )
     if unused := [key for key in shared if not any(key in keys[entry.experiment] for entry in entries)]:
         raise DialocError(f"No analysis in this study takes the key {unused[0]!r}.")

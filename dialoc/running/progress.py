@@ -12,7 +12,7 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 
 from dialoc import files, ranks, work
-from dialoc.experiments.console import notices
+from dialoc.running.console import notices
 from dialoc.work import Step, T
 
 _SECONDS_BETWEEN_LOG_LINES = 20

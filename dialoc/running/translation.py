@@ -8,13 +8,12 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from dialoc import files
 from dialoc.errors import DialocError
-from dialoc.experiments.settings import CorpusSettings
+from dialoc.running.context import Context
+from dialoc.running.settings import CorpusSettings
 
 if TYPE_CHECKING:
     from dialoc.decoupling import Evaluation, Task
     from dialoc.decoupling.evaluation import Judge
-    from dialoc.models.sources import ModelSource
-    from dialoc.results import Run
 
 log = logging.getLogger(__name__)
 _FEW_TEST_PAIRS = 30
@@ -41,33 +40,38 @@ class TaskSettings(CorpusSettings):
 def read_task(settings: TaskSettings) -> tuple["Task", dict[str, Any]]:
     from dialoc.contrasts import load_corpus
     from dialoc.decoupling import Task
-    from dialoc.experiments.driver import described
+    from dialoc.running.inputs import described
 
     if settings.comet not in ("auto", "off") and not shutil.which(settings.comet):
         raise DialocError(f"--comet {settings.comet}: there is no such program.")
     corpus = load_corpus(settings.corpus, settings.varieties, path=settings.corpus_path).first(settings.limit)
-    options = {name: getattr(settings, name) for name in ("dominant", "pivot", "train_pairs", "test_pairs", "seed")}
+    options = settings.pick("dominant", "pivot", "train_pairs", "test_pairs", "seed")
     task = Task.of(corpus, **options)
     task = replace(task, test=task.validation) if settings.evaluate_on == "validation" else task
     prompts = [task.dominant, *(task.prompt(route, "") for route in task.routes)]  # DIALOC_VARIETIES can change them
     return task, described(corpus) | {"prompts": {"sha256": files.digest(prompts), "rows": len(task.routes)}}
 
 
-def judge_for(task: "Task", source: "ModelSource", settings: TaskSettings, run: "Run") -> "Judge":
+def judge_for(task: "Task", settings: TaskSettings, context: Context) -> "Judge":
     from dialoc.decoupling.evaluation import Judge
 
-    positions = getattr(source.config.get_text_config(), "max_position_embeddings", None)
-    task, skipped = task.usable(source.tokenizer(), min(settings.max_tokens, positions or settings.max_tokens))
+    positions = getattr(context.source.config.get_text_config(), "max_position_embeddings", None)
+    task, skipped = task.usable(context.source.tokenizer(), min(settings.max_tokens, positions or settings.max_tokens))
     pairs = {part: len(getattr(task, part)) for part in ("train", "validation", "test")}
     names = {column: task.train.variety(column).name for column in task.train.columns}
-    run.record |= {"skipped": {task.train.name: skipped}, "pairs": pairs, "dominant": task.dominant, "names": names}
+    context.run.record |= {
+        "skipped": {task.train.name: skipped},
+        "pairs": pairs,
+        "dominant": task.dominant,
+        "names": names,
+    }
     if len(task.test) < _FEW_TEST_PAIRS:
         log.warning("The scores rest on only %d test pairs, so their intervals are unreliable.", len(task.test))
     return Judge(task, settings.seed)
 
 
 def write_scores(
-    run: "Run",
+    context: Context,
     settings: TaskSettings,
     judge: "Judge",
     results: Sequence[tuple[dict[str, Any], "Evaluation"]],
@@ -99,8 +103,8 @@ def write_scores(
             )
         except DialocError as error:
             log.warning("There are no COMET scores. %s", error)
-    run.record["chrf_signature"] = chrf.signature()
-    run.write_table("scores", scores[leading + [name for name in scores if name not in leading]])
+    context.run.record["chrf_signature"] = chrf.signature()
+    context.run.write_table("scores", scores[leading + [name for name in scores if name not in leading]])
     shown = ["system", "seed", *results[0][1].outputs, *(["comet"] if "comet" in outputs else [])]
-    run.write_table("outputs", outputs[shown])
-    run.write_table("tests", significance.compare_systems(outputs, compared, judge.weights, settings.seed))
+    context.run.write_table("outputs", outputs[shown])
+    context.run.write_table("tests", significance.compare_systems(outputs, compared, judge.weights, settings.seed))

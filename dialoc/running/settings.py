@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from tyro.conf import FlagCreatePairsOff
 
@@ -49,6 +49,10 @@ class ModelSettings:
         for field in fields(self):
             if getattr(self, field.name) == () and field.default != ():
                 raise DialocError(f"--{field.name.replace('_', '-')} needs at least one value.")
+
+    def pick(self, *names: str) -> dict[str, Any]:
+        """Some settings, as the keyword arguments of a library call."""
+        return {name: getattr(self, name) for name in names}
 
 
 @dataclass(frozen=True, kw_only=True)

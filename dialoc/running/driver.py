@@ -1,101 +1,31 @@
 """What every experiment does around its analysis: check, find the run folder, load the model, record."""
 
-import gc
 import json
 import logging
 import platform
 import shlex
 import time
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, fields
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dialoc import files, ranks, work
-from dialoc.contrasts import Contrast, Corpus, audit, load_contrast
-from dialoc.errors import DialocError
-from dialoc.experiments import compare, console
-from dialoc.experiments.progress import ProgressRunner
-from dialoc.experiments.settings import ModelSettings
 from dialoc.results import runs
 from dialoc.results.compare import INCIDENTAL
 from dialoc.results.runs import Run
 from dialoc.results.views import view_of
+from dialoc.running import comparing, console
+from dialoc.running.analysis import Experiment
+from dialoc.running.context import Context, release_model
+from dialoc.running.progress import ProgressRunner
 
 if TYPE_CHECKING:
-    from dialoc.models import HookedModel
     from dialoc.models.sources import ModelSource
 
-_AUDITED_ROWS = 1000
 _LIBRARIES = ("dialoc", "torch", "transformers", "transformer-lens", "nnsight", "numpy", "scikit-learn")
-
-
-@dataclass(frozen=True)
-class Experiment:
-    """A command with its inputs read and checked, before any weights are loaded."""
-
-    name: str
-    settings: ModelSettings
-    data: Mapping[str, Mapping[str, Any]]  # by name: `sha256`, `rows` and `provenance`
-    analyse: Callable[["ModelSource", Run], None]
-    check: Callable[["ModelSource"], None] = field(default=lambda source: None)
-
-
-def read_contrasts(names: Sequence[str], limit: int | None) -> list[Contrast]:
-    contrasts = [load_contrast(name)[:limit] for name in names]
-    for name, count in Counter(contrast.name for contrast in contrasts).items():
-        if count > 1:
-            raise DialocError(f"{count} contrasts are named {name!r}. Rename a file: its stem is the name.")
-    for contrast in contrasts:
-        if all(pair.defect for pair in contrast):
-            reasons = " or ".join(sorted({str(pair.defect) for pair in contrast}))
-            raise DialocError(f"{contrast.name} has no usable pair: all {len(contrast)} are {reasons}.")
-    return contrasts
-
-
-def check_enough(contrasts: Sequence[Contrast], fewest: int, purpose: str) -> None:
-    for contrast in contrasts:
-        if (usable := sum(not pair.defect for pair in contrast)) < fewest:
-            raise DialocError(f"{purpose} needs at least {fewest} pairs, and {contrast.name} has {usable}.")
-
-
-def described(*datasets: Contrast | Corpus) -> dict[str, dict[str, Any]]:
-    """What a run records of its data: its hash and provenance, and the audit of its first rows."""
-    found = {}
-    for data in datasets:
-        found[data.name] = {"sha256": data.digest(), "rows": len(data), "provenance": dict(data.provenance)}
-        if isinstance(data, Contrast):
-            found[data.name]["languages"], contrasts = [data[0].lang_a, data[0].lang_b], [data]
-        else:
-            contrasts = [data.contrast(data.dominant, name) for name in data.columns if name != data.dominant]
-        found[data.name]["audit"] = [line for each in contrasts for line in audit(each[:_AUDITED_ROWS]).findings()]
-    return found
-
-
-_in_memory: dict[tuple[Any, ...], "HookedModel"] = {}
-
-
-def release_model() -> None:
-    import torch
-
-    _in_memory.clear()
-    gc.collect()
-    torch.cuda.empty_cache()
-
-
-def model_for(source: "ModelSource", settings: ModelSettings) -> "HookedModel":
-    """Loads the model, unless it is the one in memory. There is never more than one."""
-    from dialoc.models.loading import open_source
-
-    place = (source.device, source.device_map, source.remote)
-    key = (source.location, source.revision, source.dtype, place, settings.backend, settings.batch_tokens)
-    if key not in _in_memory:
-        release_model()
-        _in_memory[key] = open_source(source, settings.backend, settings.batch_tokens)
-    return _in_memory[key]
 
 
 @dataclass(frozen=True)
@@ -116,15 +46,13 @@ def plan(experiment: Experiment, root: Path = Path("runs")) -> list[Job]:
 
     settings, jobs = experiment.settings, []
     ranks.use_device(settings.device)
-    options = {
-        name: getattr(settings, name) for name in ("device", "dtype", "trust_remote_code", "device_map", "remote")
-    }
+    options = settings.pick("device", "dtype", "trust_remote_code", "device_map", "remote")
     sources = [resolve(name, **options) for name in dict.fromkeys(settings.model)]
     decisive = {name: value for name, value in asdict(settings).items() if name not in INCIDENTAL}
     hashes = [[name, data["sha256"]] for name, data in experiment.data.items()]
     decisive["contrasts"] = len(getattr(settings, "contrast", ()))  # the rest of the data has other roles
     for name, source in zip(dict.fromkeys(settings.model), sources, strict=True):
-        experiment.check(source)
+        experiment.check(Context(settings, source))
         key = files.digest([experiment.name, decisive, hashes, source.revision, source.dtype])
         if settings.out is None:
             path = Path(root, source.name, f"{experiment.name}-{key[:8]}")
@@ -188,8 +116,10 @@ def carry_out(job: Job) -> Run:
     import torch
 
     def analyse(run: Run) -> None:
+        context = Context(job.experiment.settings, job.source)
+        context.run = run
         with work.using(ProgressRunner(run.partial)), torch.no_grad():
-            job.experiment.analyse(job.source, run)
+            job.experiment.analyse(context)
         ranks.wait()
 
     # Looked up anew: a study may list one run twice.
@@ -219,10 +149,10 @@ def run_experiment(experiment: Experiment) -> list[Run]:
     try:
         for job in plan(experiment):
             finished.append(carry_out(job))
-            compare.show(finished[-1])
+            comparing.show(finished[-1])
     finally:
         release_model()
     if len(finished) > 1 and ranks.own() == 0:
         out = experiment.settings.out and experiment.settings.out / "comparison"
-        compare.show(compare.compare_runs(finished, out, overwrite=True))
+        comparing.show(comparing.compare_runs(finished, out, overwrite=True))
     return finished

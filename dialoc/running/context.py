@@ -1,0 +1,42 @@
+"""What an analysis works with: a model, of which one at a time is in memory, and a run folder."""
+
+import gc
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from dialoc.running.settings import ModelSettings
+
+if TYPE_CHECKING:
+    from dialoc.models import HookedModel
+    from dialoc.models.sources import ModelSource
+    from dialoc.results import Run
+
+_in_memory: dict[tuple[Any, ...], "HookedModel"] = {}
+
+
+def release_model() -> None:
+    if _in_memory:
+        import torch
+
+        _in_memory.clear()
+        gc.collect()
+        torch.cuda.empty_cache()
+
+
+@dataclass
+class Context:
+    settings: ModelSettings
+    source: "ModelSource"  # all that is known of the model without its weights
+    run: "Run" = field(init=False)  # set once the checks have passed
+
+    def model(self, source: "ModelSource | None" = None) -> "HookedModel":
+        """Loads the run's model, or another `source`, unless it is the one in memory."""
+        from dialoc.models.loading import open_source
+
+        source, settings = source or self.source, self.settings
+        place = (source.device, source.device_map, source.remote)
+        key = (source.location, source.revision, source.dtype, place, settings.backend, settings.batch_tokens)
+        if key not in _in_memory:
+            release_model()
+            _in_memory[key] = open_source(source, settings.backend, settings.batch_tokens)
+        return _in_memory[key]
