@@ -13,6 +13,7 @@ from transformers import AutoModelForCausalLM, Qwen2Config
 
 from dialoc import HookedModel
 from dialoc.models.loading import load_weights
+from dialoc.models.products import cpu_name
 from dialoc.models.sources import resolve
 
 QWEN_SHAPE = "qwen2.5-1.5b-shape"
@@ -59,13 +60,18 @@ class Peak:
 
 
 @contextmanager
-def peak_memory():
-    """The most that the whole process holds in RAM during the block, sampled every 10 ms."""
+def peak_memory(private: bool = False):
+    """The most that the whole process holds in RAM during the block, sampled every 10 ms.
+
+    `private` leaves out mapped files, which the system can drop at any time. On Linux that is RssAnon.
+    """
     peak, done, process = Peak(), threading.Event(), psutil.Process()
 
     def watch():
         while not done.wait(0.01):
-            peak.gib = max(peak.gib, process.memory_info().rss / 2**30)
+            held = process.memory_info()
+            mapped = getattr(held, "shared", 0) if private else 0
+            peak.gib = max(peak.gib, (held.rss - mapped) / 2**30)
 
     watcher = threading.Thread(target=watch)
     watcher.start()
@@ -77,4 +83,6 @@ def peak_memory():
 
 
 def describe(model) -> str:
-    return f"{model.device} ({platform.machine()}, {torch.get_num_threads()} threads), torch {torch.__version__}"
+    cpu = f"{cpu_name() or platform.machine()}, {torch.get_num_threads()} threads"
+    hardware = torch.cuda.get_device_name(model.device) if model.device.type == "cuda" else cpu
+    return f"{model.device} ({hardware}), torch {torch.__version__}"

@@ -6,11 +6,16 @@ from functools import partial
 import numpy as np
 import torch
 import tyro
-from common import describe, hooked_twin, peak_memory, stock_model, timed
+from common import QWEN_SHAPE, describe, hooked_twin, peak_memory, stock_model, timed
+from release import FIRST_RELEASE, released
 
 import dialoc
 from dialoc import patching
 from dialoc.models.layout import padded, plan_batches
+from dialoc.models.sources import resolve
+from dialoc.patching.last_token import layer_sweeps
+
+_FLOOR_TOKENS = 1024  # in one pass on a CPU
 
 
 @dataclass
@@ -25,6 +30,10 @@ class Settings:
     """Also time the TransformerLens and nnsight idioms, and dialoc on nnsight."""
     memory_pairs: int = 0
     """Also measure peak memory on this many pairs, repeating the contrast as needed."""
+    rounds: int = 3
+    """The quick methods take turns this many times, and the median counts."""
+    release: str | None = FIRST_RELEASE
+    """Also time the command's default job, three starter sets with their nulls, beside this commit's."""
     device: str = "auto"
 
 
@@ -34,9 +43,9 @@ def transfer(logits_a, logits_b, patched):
     return (1 - kl[1:] / kl[0]).numpy()
 
 
-def rerun(model, a, b):
+def rerun(model, a, b, layers=None):
     """The paper's method: the stock model, one sentence a pass, one pass a layer."""
-    blocks, kept = model.model.layers, []
+    blocks, kept = [model.model.layers[layer] for layer in layers or range(len(model.model.layers))], []
     handles = [block.register_forward_hook(lambda _, __, out: kept.append(out[0, -1])) for block in blocks]
     logits_b = model(b).logits[0, -1]
     for handle in handles:
@@ -88,6 +97,22 @@ def floor(model, sides, budget):
             model(batch.ids.to(model.device), logits_to_keep=1, use_cache=False)
 
 
+def default_job(model, settings: Settings) -> None:
+    names = ["d1", "d2", "d3"]
+    contrasts = [dialoc.load_contrast(name)[:50] for name in names]
+    ours, theirs = [], []
+    with released(settings.release, resolve(settings.model).location, settings.device) as sweep:
+        for _ in range(settings.rounds):
+            seconds, (sweeps, _) = timed(partial(layer_sweeps, null=True), model, contrasts)
+            ours.append(seconds)
+            seconds, expected = sweep(names, 50, True)
+            theirs.append(seconds)
+    gap = max(np.abs(sweeps[name].transfer - own).max() for name, own in zip(names, expected, strict=True))
+    ratios = ", ".join(f"{old / new:.2f}" for old, new in zip(theirs, ours, strict=True))
+    print(f"The default job with its nulls: {np.median(ours):.1f} s, against {np.median(theirs):.1f} s in", end=" ")
+    print(f"{settings.release}: {np.median(theirs) / np.median(ours):.2f}x (by round: {ratios}); largest gap {gap:.0e}")
+
+
 def main(settings: Settings) -> None:
     stock, tokenizer = stock_model(settings.model, settings.device)
     model = hooked_twin(stock, tokenizer)
@@ -95,7 +120,7 @@ def main(settings: Settings) -> None:
     contrast = whole[: settings.pairs]
     floor(stock, [model.tokenize(contrast.texts_a[:2])], model.batch_tokens)  # warm-up
     with peak_memory() as peak:
-        ours, sweep = timed(patching.layer_sweep, model, contrast)
+        sweep = patching.layer_sweep(model, contrast)
     weights = sum(parameter.nbytes for parameter in stock.parameters()) / 2**30
     print(f"{settings.model}, float32, {len(sweep.contrast)} pairs of {contrast.name}; {describe(stock)}")
     print(f"Peak memory {peak.gib:.2f} GiB, of which weights {weights:.2f} GiB")
@@ -119,8 +144,15 @@ def main(settings: Settings) -> None:
         seconds, curves = timed(lambda: [method(target, a, b) for a, b in pairs])
         return seconds * len(by_length) / len(sample), np.abs(np.stack(curves) - sweep.transfer[sample]).max()
 
+    budget = _FLOOR_TOKENS if stock.device.type == "cpu" else model.batch_tokens
+    turns = [
+        (timed(patching.layer_sweep, model, contrast)[0], timed(floor, stock, sides, budget)[0])
+        for _ in range(settings.rounds)
+    ]
+    print("dialoc against the floor, by round:", ", ".join(f"{ours / least:.2f}" for ours, least in turns))
+    ours, least = np.median(turns, axis=0)
     rows = {"dialoc (lens)": (ours, None), "rerun for each layer": scaled(rerun, stock)}
-    rows["floor: two clean passes"] = (timed(floor, stock, sides, model.batch_tokens)[0], None)
+    rows["floor: two clean passes"] = (least, None)
     if settings.idioms:
         rows["TransformerLens idiom"] = scaled(lens_idiom, model.native)
         traced = hooked_twin(stock, tokenizer, "nnsight")
@@ -131,6 +163,8 @@ def main(settings: Settings) -> None:
     for name, (seconds, gap) in rows.items():
         speed, cost = rows["rerun for each layer"][0] / seconds, seconds / rows["floor: two clean passes"][0]
         print(f"{name:26}{seconds:9.1f}{speed:9.1f}{cost:9.2f}  {'' if gap is None else f'{gap:.0e}'}")
+    if settings.release and settings.model != QWEN_SHAPE:
+        default_job(model, settings)
 
 
 if __name__ == "__main__":

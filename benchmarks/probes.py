@@ -12,6 +12,7 @@ from common import describe, hooked_twin, stock_model, timed
 import dialoc
 from dialoc import probes
 from dialoc.probes.folds import make_folds, out_of_fold, side_labels
+from dialoc.protocols import CONTROLLED
 
 
 @dataclass
@@ -47,7 +48,7 @@ def plain_head(model, sentences, layer):
     with model.model.layers[layer].self_attn.o_proj.register_forward_pre_hook(zero):
         pooled = plain_means(model, sentences, [-1])
     pairs = len(sentences) // 2
-    out_of_fold(pooled, side_labels(pairs), make_folds(range(pairs), "controlled", 0, ""), standardise=True)
+    out_of_fold(pooled, side_labels(pairs), make_folds(range(pairs), CONTROLLED, 0, ""), standardise=True)
 
 
 def all_probes(model, acts):

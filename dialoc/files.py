@@ -6,7 +6,7 @@ import os
 import re
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -73,6 +73,12 @@ def check_format(path: Path, found: object, newest: int) -> None:
         raise DialocError(f"{path} has format {found}, newer than this dialoc reads ({newest}). Upgrade dialoc.")
 
 
+def write_remedy(path: object) -> str:
+    if Path(str(path)).is_relative_to(cache_folder("")):
+        return "Point DIALOC_CACHE at a folder that can be written and has room."
+    return "What was there is kept. When the folder can be written and has room, repeat the command."
+
+
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """A temporary path that replaces `path` once the block has ended well."""
@@ -82,9 +88,9 @@ def atomic(path: Path) -> Iterator[Path]:
         yield temporary
         temporary.replace(path)
     except OSError as error:
-        raise DialocError(f"Cannot write {path}: {error.strerror or error}. What was there is kept.") from error
+        raise DialocError(f"Cannot write {path}: {error.strerror or error}. {write_remedy(path)}") from error
     finally:
-        if temporary.exists():
+        with suppress(OSError):
             temporary.unlink()
 
 
@@ -93,8 +99,12 @@ def write_bytes(path: Path, data: bytes) -> None:
         temporary.write_bytes(data)
 
 
+def json_bytes(value: Any) -> bytes:
+    return (json.dumps(value, indent=2, ensure_ascii=False, default=str) + "\n").encode()
+
+
 def write_json(path: Path, value: Any) -> None:
-    write_bytes(path, (json.dumps(value, indent=2, ensure_ascii=False, default=str) + "\n").encode())
+    write_bytes(path, json_bytes(value))
 
 
 def digest(value: Any) -> str:

@@ -16,7 +16,7 @@ class Runner:
     def track(self, label: str, items: Sequence[T]) -> Iterable[T]:
         return items
 
-    def share(self, label: str, find: Callable[[], Sequence[T]]) -> Iterable[T]:
+    def divide(self, label: str, find: Callable[[], Sequence[T]]) -> Iterable[T]:
         return self.track(label, find())
 
     def steps(self, label: str, items: Sequence[T], compute: Callable[[T], Step], key: object) -> Iterator[Step]:
@@ -43,9 +43,9 @@ def track(label: str, items: Sequence[T]) -> Iterable[T]:
     return (_runner.get() or Runner()).track(label, items)
 
 
-def share(label: str, find: Callable[[], Sequence[T]]) -> Iterable[T]:
+def divide(label: str, find: Callable[[], Sequence[T]]) -> Iterable[T]:
     """This process's part of work whose results go to a shared disk. When the loop ends, all of it is done."""
-    return (_runner.get() or Runner()).share(label, find)
+    return (_runner.get() or Runner()).divide(label, find)
 
 
 def steps(label: str, items: Sequence[T], compute: Callable[[T], Step], *, key: object) -> Iterator[Step]:

@@ -94,7 +94,7 @@ class Capturer:
             self.check_room(missing)
             return [[missing[index] for index in indices] for indices in self._model.plan(list(map(len, missing)))]
 
-        todo = work.track(label, missing_batches()) if self._scratch else work.share(label, missing_batches)
+        todo = work.track(label, missing_batches()) if self._scratch else work.divide(label, missing_batches)
         for number, some in enumerate(todo):
             batch = padded(some)
             chosen = [self._positions(sentence) for sentence in some] if self._sample else None

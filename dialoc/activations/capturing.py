@@ -1,41 +1,48 @@
 """Captures a data set's activations, through the store."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
 
 import numpy as np
 import pandas as pd
 import torch
 from jaxtyping import Float, Int
+from matplotlib.axes import Axes
 from torch import Tensor
 
 from dialoc.activations import pooling
 from dialoc.activations.capturer import Capturer, TokenActivations
 from dialoc.contrasts import Contrast, Corpus
-from dialoc.errors import DialocError, check_choice, check_index
+from dialoc.contrasts.reading import Pairs, as_contrast
+from dialoc.errors import DialocError, check_index
 from dialoc.models.hooked import HookedModel
 from dialoc.models.pairs import MAX_TOKENS, tokenize_corpus, tokenize_pairs
 from dialoc.models.points import point, residual_points
+from dialoc.protocols import Protocol, ProtocolName, protocol_of
+from dialoc.results.findings import Finding
+from dialoc.results.notebook import Result
 
-Protocol = Literal["controlled", "paper"]
 EMBEDDINGS = point(0, "resid_pre")
 
 
 @dataclass(frozen=True, eq=False)
-class Activations:
+class Activations(Result):
     """Float32, on the CPU. A side is `a` or `b` of a contrast, or a variety of a corpus."""
 
     data: Contrast | Corpus  # the usable rows
     sides: tuple[str, ...]
     points: tuple[str, ...]
-    protocol: Protocol
+    protocol: ProtocolName
     mean: Float[Tensor, "side sentence point width"]
     last: Float[Tensor, "side sentence point width"]
     token_counts: Int[Tensor, "side sentence"]
     outliers: Int[Tensor, "side sentence point"]  # tokens left out of `mean` for their norm
     skipped: dict[str, str]
     _tokens: Callable[[int, int], TokenActivations] | None = field(default=None, repr=False)
+
+    @property
+    def choices(self) -> Protocol:
+        return protocol_of(self.protocol)
 
     @property
     def layers(self) -> dict[int, int]:
@@ -69,13 +76,21 @@ class Activations:
         }
         return pd.DataFrame({name: values.numpy() for name, values in columns.items()}, index).reset_index()
 
+    def _draw(self, axes: Axes) -> None:
+        for side, rows in self.to_frame().groupby("side", sort=False):
+            axes.plot(rows["mean_norm"].to_numpy(), label=side)
+        axes.set(xlabel="Hook point, in the order captured", ylabel="Norm of a sentence's mean")
+
+    def _findings(self) -> Iterable[Finding]:
+        return ()  # a capture claims nothing
+
 
 def capture(
     model: HookedModel,
-    data: Contrast | Corpus,
+    data: "Pairs | Corpus",
     *,
     points: Sequence[str] | None = None,
-    protocol: Protocol = "controlled",
+    protocol: ProtocolName = "controlled",
     tokens: bool | int = False,
     seed: int = 0,
     store: bool = True,
@@ -87,12 +102,12 @@ def capture(
     times the median norm at that point. `tokens` also keeps single tokens on disk: all, or a seeded number
     from each sentence. The store is bypassed while any hook is active.
     """
-    check_choice("protocol", protocol, ("controlled", "paper"))
-    if isinstance(data, Contrast):
-        pairs = tokenize_pairs(model, data, max_tokens)
-        data, columns, skipped = pairs.contrast, {"a": pairs.a, "b": pairs.b}, pairs.skipped
-    else:
+    trims = protocol_of(protocol).trims_means
+    if isinstance(data, Corpus):
         data, columns, skipped = tokenize_corpus(model, data, max_tokens)
+    else:
+        pairs = tokenize_pairs(model, as_contrast(data), max_tokens)
+        data, columns, skipped = pairs.contrast, {"a": pairs.a, "b": pairs.b}, pairs.skipped
     points = [points] if isinstance(points, str) else points or residual_points(model.n_layers)
     points = tuple(dict.fromkeys(points))
     sentences = [tuple(ids) for column in columns.values() for ids in column]
@@ -105,7 +120,7 @@ def capture(
     for number, sentence in enumerate(sentences):
         entry = capturer.pooled(sentence)
         mean[number], last[number] = entry["mean"], entry["last"]
-        if protocol == "controlled":
+        if trims:
             kept = pooling.ordinary(entry["norms"], medians)
             mean[number] = entry["trimmed"] if torch.equal(kept, entry["kept"]) else capturer.mean_over(sentence, kept)
             outliers[number] = (~kept[:, 1:]).sum(dim=1)

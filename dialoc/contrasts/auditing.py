@@ -1,8 +1,10 @@
 """What is wrong with a contrast, before any model sees it."""
 
+import html
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -10,9 +12,13 @@ from scipy.stats import binom, median_abs_deviation
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from dialoc.contrasts.pairs import Contrast
+from dialoc.contrasts.reading import Pairs, as_contrast
 from dialoc.contrasts.text import normalise_text, words
 from dialoc.contrasts.typography import KEPT, REMOVABLE
 from dialoc.errors import DialocError
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _SIGNIFICANT = 0.01
 _NEIGHBOURS = (-3, -2, -1, 1, 2, 3)
@@ -46,6 +52,20 @@ class Audit:
         for side, rows in self.markers.groupby("side"):
             found.append(f"Words that mark side {side}: {', '.join(rows['word'])}.")
         return found
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draws how many pairs have each problem, and returns the axes.
+
+        Args:
+            ax: The axes to draw on. By default those of a new pyplot figure.
+        """
+        counts = self.problems["problem"].value_counts()
+        counts["have no problem"] = self.sizes["pairs"] - self.problems["row"].nunique()
+        return counts.to_frame().plot.barh(ax=ax, xlabel="Pairs", ylabel="", legend=False)
+
+    def _repr_html_(self) -> str:
+        sentences = "".join(f"<p>{html.escape(sentence)}</p>" for sentence in self.findings())
+        return sentences + self.problems.to_html(index=False, max_rows=10)
 
 
 def _sign_test(only_a: int, only_b: int) -> float:
@@ -116,8 +136,9 @@ def _typography(contrast: Contrast) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["feature", "a", "b", "only_a", "only_b", "p", "gives_away", "removable"])
 
 
-def audit(contrast: Contrast) -> Audit:
+def audit(contrast: Pairs) -> Audit:
     """Finds copies, repeats, likely misaligned rows, and the words and typography that mark a side."""
+    contrast = as_contrast(contrast)
     if not contrast:
         raise DialocError(f"{contrast.name} has no pairs.")
     a, b = ([normalise_text(text) for text in texts] for texts in (contrast.texts_a, contrast.texts_b))

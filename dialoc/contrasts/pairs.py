@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self, overload
@@ -30,6 +30,15 @@ class Pair:
         return "identical on both sides" if self.text_a.strip() == self.text_b.strip() else None
 
 
+def as_pair(texts: Any) -> Pair:
+    if isinstance(texts, Pair):
+        return texts
+    sides = list(texts) if isinstance(texts, Iterable) and not isinstance(texts, str | Mapping | Set) else []
+    if len(sides) != 2 or not all(isinstance(side, str) for side in sides):
+        raise DialocError(f"A pair is two strings, such as ('Jeg vet', 'Eg veit'), and not {texts!r:.60}.")
+    return Pair(*sides)
+
+
 def check_output(path: Path) -> None:
     if path.suffix.lower() != ".jsonl":
         raise DialocError(f"{path}: a contrast is saved as JSON Lines, so its name must end in .jsonl.")
@@ -47,7 +56,10 @@ class Contrast(Sequence[Pair]):
     provenance: Mapping[str, Any] = field(default_factory=dict, compare=False)
 
     def __post_init__(self) -> None:
-        pairs = tuple(pair if pair.id else replace(pair, id=str(n)) for n, pair in enumerate(self.pairs))
+        if isinstance(self.pairs, str | Path):
+            raise DialocError(f"Expected pairs, and got the name {str(self.pairs)!r}. Open it with load_contrast.")
+        given = map(as_pair, self.pairs)
+        pairs = tuple(pair if pair.id else replace(pair, id=str(number)) for number, pair in enumerate(given))
         object.__setattr__(self, "pairs", pairs)
         for pair_id, count in Counter(pair.id for pair in pairs).most_common(1):
             if count > 1:

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 from dialoc.contrasts.grids import Quotes
 from dialoc.contrasts.pairs import Contrast, Pair
@@ -10,8 +11,13 @@ from dialoc.contrasts.provenance import read_provenance
 from dialoc.contrasts.tables import Table, column_key, read_table
 from dialoc.errors import DialocError, unknown
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 log = logging.getLogger(__name__)
 
+Pairs: TypeAlias = "Contrast | Sequence[Pair | Sequence[str]] | pd.DataFrame"
+_UNNAMED = "pairs"
 STARTERS = ("d1", "d2", "d3")
 _SIDES = ("text_a", "text_b")
 _LABELS = ("id", "lang_a", "lang_b", "source", "document")
@@ -36,7 +42,7 @@ def _side_columns(table: Table, columns: Sequence[str] | None) -> list[int]:
         if len(found) != 2:
             raise DialocError(
                 f"{table.path} needs two columns of text, and has {len(found)}. Its columns are: "
-                f"{', '.join(table.names)}. Call two of them text_a and text_b, or choose them with "
+                f"{', '.join(table.names)}. Call two of them text_a and text_b, or for a file choose them with "
                 "`dialoc contrasts import FILE --columns A B`."
             )
         log.info("%s: side a is column %r, side b is %r.", table.path.name, *(table.names[n] for n in found))
@@ -68,6 +74,10 @@ def load_contrast(
     elif not path.suffix and not path.exists():
         raise DialocError(f"{unknown('contrast', str(name_or_file), STARTERS)} Or give the path of a file.")
     table = read_table(path, columns or _SIDES, sheet=sheet, header=header, quotes=quotes)
+    return Contrast(path.stem, _pairs_in(table, columns), read_provenance(path))
+
+
+def _pairs_in(table: Table, columns: Sequence[str] | None = None) -> list[Pair]:
     sides = _side_columns(table, columns)
     labels = {name: [""] * len(table.rows) if table.find(name) in sides else table.labels(name) for name in _LABELS}
     for label, side in zip(("lang_a", "lang_b"), sides, strict=True):
@@ -84,4 +94,16 @@ def load_contrast(
             first = table.places[seen[pair_id]]
             raise DialocError(f"{table.where(row)}: the id {pair_id!r} is also on {table.unit} {first}.")
     rows = zip(*map(table.texts, sides), *labels.values(), strict=True)
-    return Contrast(path.stem, [Pair(*row) for row in rows], read_provenance(path))
+    return [Pair(*row) for row in rows]
+
+
+def as_contrast(pairs: Pairs) -> Contrast:
+    """A DataFrame is read by the rules for a table in a file. An empty cell is an empty text."""
+    if isinstance(pairs, Contrast):
+        return pairs
+    if not hasattr(pairs, "itertuples"):
+        return Contrast(_UNNAMED, cast(Any, pairs))
+    frame: Any = pairs
+    cells = frame.astype(object).where(frame.notna(), "").to_numpy().tolist()
+    table = Table(Path("The DataFrame"), list(map(str, frame.columns)), cells, list(range(len(cells))), "row")
+    return Contrast(_UNNAMED, _pairs_in(table))

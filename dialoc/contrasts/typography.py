@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from dialoc.contrasts.pairs import Contrast
 from dialoc.contrasts.provenance import extended
+from dialoc.contrasts.reading import Pairs, as_contrast
 from dialoc.contrasts.text import APOSTROPHES, DASHES, INVISIBLE, QUOTES, normalise_text
 
 NORMALISATION = "NFC; no double quotes or invisible marks; plain apostrophes, dashes, ellipses and single spaces"
@@ -39,8 +40,9 @@ KEPT: dict[str, Callable[[str], object]] = {
 }
 
 
-def normalise(contrast: Contrast) -> Contrast:
+def normalise(contrast: Pairs) -> Contrast:
     """The contrast without typographic shortcuts, on both sides alike. The step is added to its provenance."""
+    contrast = as_contrast(contrast)
     pairs = [replace(p, text_a=normalise_text(p.text_a), text_b=normalise_text(p.text_b)) for p in contrast]
     changed = sum(new != old for new, old in zip(pairs, contrast, strict=True))
     step = {"normalisation": NORMALISATION, "pairs_changed": changed}

@@ -1,10 +1,11 @@
 """Translating the test split with any model, and scoring the outputs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import pandas as pd
+from matplotlib.axes import Axes
 
 from dialoc import stats, work
 from dialoc.contrasts.classifier import VarietyClassifier
@@ -12,15 +13,24 @@ from dialoc.contrasts.corpus import independent_groups
 from dialoc.decoupling.chrf import corpus_chrf, sentence_statistics
 from dialoc.decoupling.tasks import Route, Task
 from dialoc.models import HookedModel, generation
+from dialoc.results.evaluate import draw_scores, score_findings
+from dialoc.results.findings import Finding
+from dialoc.results.notebook import Result
 
 
 @dataclass(frozen=True)
-class Evaluation:
+class Evaluation(Result):
     outputs: pd.DataFrame  # source, target, pair_id, text, reference, output, cut_off, chrf, in_target
     scores: pd.DataFrame  # source, target, chrf, low, high, target_rate, reference_rate, cut_off
 
     def to_frame(self) -> pd.DataFrame:
         return self.scores
+
+    def _draw(self, axes: Axes) -> None:
+        draw_scores(axes, self.scores.assign(system="chrF++"))
+
+    def _findings(self) -> Iterable[Finding]:
+        return score_findings(self.scores)
 
 
 class Judge:

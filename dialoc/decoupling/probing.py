@@ -19,6 +19,7 @@ from dialoc.models.layout import padded, plan_batches
 from dialoc.models.tokens import encode
 from dialoc.models.torch_hooks import watching
 from dialoc.probes import VariationalProbe, fit_variational_probe, subspace_angles
+from dialoc.protocols import protocol_of
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +61,7 @@ class Prober:
             means = []
             for name in self._points:
                 kept = batch.layout.real
-                if self._recipe.protocol != "paper":
+                if protocol_of(self._recipe.protocol).trims_means:
                     norms = pooling.token_norms(seen[name], kept)
                     kept = pooling.ordinary(norms, norms.nanmedian(dim=1).values)
                 means.append(pooling.masked_mean(seen[name], kept).cpu())
@@ -95,7 +96,9 @@ class Prober:
         task, recipe = self._task, self._recipe
         rows = min(recipe.track_sentences, len(task.train))
         every = self._pooled([(name, row) for name in task.varieties for row in range(rows)])
-        scale = None if recipe.protocol == "paper" else (every.mean(dim=0), every.std(dim=0).clamp_min(1e-6))
+        scale = None
+        if protocol_of(recipe.protocol).standardises:
+            scale = every.mean(dim=0), every.std(dim=0).clamp_min(1e-6)
         # With two varieties, one against the rest is the same problem twice.
         fitted = {
             name: self._fit(name, rows, recipe.seed, scale)

@@ -7,7 +7,7 @@ from pathlib import Path
 from tyro.conf import Positional
 
 from dialoc.errors import DialocError
-from dialoc.running import command
+from dialoc.running import command, console
 from dialoc.running.settings import Switch
 
 
@@ -24,12 +24,13 @@ class Settings:
 
 
 def run(settings: Settings) -> None:
-    from dialoc.results import load_run
-    from dialoc.running.comparing import compare_runs, show
+    from dialoc.results.opening import open_run
+    from dialoc.running.comparing import compare_runs
 
     if not settings.runs:
         raise DialocError("Name the run folders to compare.")
-    show(compare_runs([load_run(path) for path in settings.runs], settings.out, overwrite=settings.overwrite))
+    compared = list(map(open_run, settings.runs))
+    console.show_run(compare_runs(compared, settings.out, overwrite=settings.overwrite))
 
 
 main = partial(command.execute, "compare", Settings, run)

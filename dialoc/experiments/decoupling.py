@@ -5,7 +5,6 @@ from functools import partial
 from itertools import product
 from typing import TYPE_CHECKING, Any, Literal
 
-from dialoc import files
 from dialoc.errors import DialocError, check_choice
 from dialoc.running import translation
 from dialoc.running.analysis import Analysis, Experiment
@@ -24,6 +23,8 @@ _TRAINING_TABLES = ("steps", "refreshes", "tracking", "validation")
 @dataclass(frozen=True, kw_only=True)
 class Settings(translation.TaskSettings):
     """Fine-tunes with and without online subspace decoupling, and says whether it helps."""
+
+    cost_only = translation.TaskSettings.cost_only | {"gradient_checkpointing", "save_every"}
 
     model: tuple[str, ...] = ("gemma3-1b",)
     """Aliases, hub ids or folders."""
@@ -143,7 +144,6 @@ def _analyse(settings: Settings, task: "Task", context: Context) -> None:
 
 def prepare(settings: Settings) -> Experiment:
     from dialoc import ranks
-    from dialoc.models.torch_hooks import watchable
 
     for recipe, seed in product(_recipes(settings).values(), settings.seeds):
         replace(recipe, seed=seed)  # a recipe checks itself
@@ -153,21 +153,32 @@ def prepare(settings: Settings) -> Experiment:
         raise DialocError("Weights in float16 cannot be trained. Use --precision float16, which keeps them in float32.")
     if settings.device.startswith("cuda:") and settings.device != "cuda:0" and ranks.count() == 1:
         raise DialocError("Trainer uses the first visible GPU. Choose one with CUDA_VISIBLE_DEVICES.")
-    task, data = translation.read_task(settings)
+    task, corpus, inputs = translation.read_task(settings)
 
     def check(context: Context) -> None:
+        from dialoc.models.torch_hooks import watchable
+
         for name in settings.points:
             check_choice("hook point", name, watchable(context.source.n_layers))
         if context.source.base and settings.lora_rank:
             raise DialocError("The model is itself an adapter, so a new one would not load on it. Train all weights.")
 
     # The number of processes multiplies the examples in a step, so it is part of what the run is.
-    data["processes"] = {"sha256": files.digest(ranks.count()), "rows": ranks.count(), "provenance": {}}
-    return Experiment("decoupling", settings, data, partial(_analyse, settings, task), check)
+    inputs["processes"] = ranks.count()
+    if settings.precision == "auto" and settings.device != "auto":  # the device then chooses the precision
+        inputs["kind of device"] = settings.device.partition(":")[0]
+    copies = 1 if settings.lora_rank else 4  # the weights, their gradients and Adam's two moments
+    return Experiment(settings, [corpus], partial(_analyse, settings, task), check, inputs, copies)
 
 
 ANALYSIS = Analysis(
-    "decoupling", "fine-tune with and without subspace decoupling, and say whether it helps", Settings, prepare
+    name="decoupling",
+    purpose="fine-tune with and without subspace decoupling, and say whether it helps",
+    settings=Settings,
+    prepare=prepare,
+    view="dialoc.results.decoupling",
+    method_version=2,
+    trains=True,
 )
 main = partial(run_analysis, ANALYSIS)
 

@@ -18,14 +18,17 @@ class Settings(translation.TaskSettings):
     For a fine-tuned model, give the corpus flags and --seed that it was trained with, so that the split is the same.
     """
 
+    def unused(self) -> set[str]:
+        return {"protocol"}
+
 
 def prepare(settings: Settings) -> Experiment:
-    from dialoc.contrasts.sharing import sentence_key
-    from dialoc.decoupling.monitor import STATE_FILE, Progress
-
-    task, data = translation.read_task(settings)
+    task, corpus, inputs = translation.read_task(settings)
 
     def check(context: Context) -> None:
+        from dialoc.contrasts.sharing import sentence_key
+        from dialoc.decoupling.monitor import STATE_FILE, Progress
+
         folder = Path(context.source.location)
         if folder.name != "model" or not (folder.parent / STATE_FILE).exists():
             return
@@ -43,10 +46,17 @@ def prepare(settings: Settings) -> Experiment:
         results = [({"system": name, "arm": name}, each) for name, each in systems.items()]
         translation.write_scores(context, settings, judge, results, [("model", "copy")])
 
-    return Experiment("evaluate", settings, data, analyse, check)
+    return Experiment(settings, [corpus], analyse, check, inputs)
 
 
-ANALYSIS = Analysis("evaluate", "score any model's translations between varieties", Settings, prepare)
+ANALYSIS = Analysis(
+    name="evaluate",
+    purpose="score any model's translations between varieties",
+    settings=Settings,
+    prepare=prepare,
+    view="dialoc.results.evaluate",
+    method_version=2,
+)
 main = partial(run_analysis, ANALYSIS)
 
 if __name__ == "__main__":

@@ -4,22 +4,24 @@ import math
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
-from dialoc import files
 from dialoc.errors import DialocError, check_index
 from dialoc.running import inputs
 from dialoc.running.analysis import Analysis, Experiment
 from dialoc.running.command import run_analysis
 from dialoc.running.context import Context
-from dialoc.running.settings import CorpusSettings, Switch
+from dialoc.running.settings import CorpusSettings, Switch, Usable
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings(CorpusSettings):
     """Measures how far each variety of a parallel corpus lies from an anchor, and how compactly it is encoded."""
 
-    limit: int | None = 200
-    """Use only the first N rows."""
+    by_content = CorpusSettings.by_content | {"scores"}
+
+    limit: int | None = Usable(200)
+    """Use only the first N rows. The default counts only those that are filled in."""
     anchor: str | None = None
     """The variety to measure from; by default the dominant one, or else the first."""
     scores: Path | None = None
@@ -37,21 +39,20 @@ def prepare(settings: Settings) -> Experiment:
     from dialoc.contrasts.scores import read_scores
     from dialoc.contrasts.varieties import groups
 
-    corpus = load_corpus(settings.corpus, settings.varieties, path=settings.corpus_path)[: settings.limit]
+    corpus = load_corpus(settings.corpus, settings.varieties, path=settings.corpus_path)
     if settings.corpus in groups() and not settings.varieties:  # a pivot such as English is no variety of the group
         pivot = groups()[settings.corpus].pivot
         corpus = replace(corpus, columns={name: texts for name, texts in corpus.columns.items() if name != pivot})
+    filled = (all(map(str.strip, row)) for row in zip(*corpus.columns.values(), strict=True))
+    corpus = corpus[: inputs.rows_to_take(settings.limit, filled)]
     anchor = corpus.column(settings.anchor) if settings.anchor else corpus.dominant
     if settings.probe_tokens and settings.probe_tokens < 10:
         raise DialocError("--probe-tokens must be 0, or at least 10.")
     if settings.sentence is not None:
         check_index("sentence", settings.sentence, len(corpus))
-    data = inputs.described(corpus)
     scores = read_scores(settings.scores, corpus, anchor) if settings.scores else {}
-    if settings.scores:
-        if len(scores.keys() - {anchor}) < 3:
-            raise DialocError(f"{settings.scores} must score at least 3 varieties of the corpus besides {anchor}.")
-        data["scores"] = {"sha256": files.digest(scores), "rows": len(scores), "provenance": {}}
+    if settings.scores and len(scores.keys() - {anchor}) < 3:
+        raise DialocError(f"{settings.scores} must score at least 3 varieties of the corpus besides {anchor}.")
 
     def analyse(context: Context) -> None:
         from dialoc import probes
@@ -78,10 +79,20 @@ def prepare(settings: Settings) -> Experiment:
             context.run.write_table("codelengths", coded.table)
             context.run.write_table("angles", coded.angles)
 
-    return Experiment("geometry", settings, data, analyse)
+    others: dict[str, Any] = {"scores": scores} if scores else {}
+    if anchor != next(iter(corpus.columns)):  # DIALOC_VARIETIES can change which variety is dominant
+        others["anchor"] = anchor
+    return Experiment(settings, [corpus], analyse, inputs=others)
 
 
-ANALYSIS = Analysis("geometry", "distances, codelengths and angles in a many-way corpus", Settings, prepare)
+ANALYSIS = Analysis(
+    name="geometry",
+    purpose="distances, codelengths and angles in a many-way corpus",
+    settings=Settings,
+    prepare=prepare,
+    view="dialoc.results.geometry",
+    method_version=2,
+)
 main = partial(run_analysis, ANALYSIS)
 
 if __name__ == "__main__":

@@ -6,11 +6,12 @@ from itertools import product
 from typing import Literal
 
 from dialoc.errors import DialocError, check_index, check_positive
+from dialoc.protocols import protocol_of
 from dialoc.running import inputs
 from dialoc.running.analysis import Analysis, Experiment
 from dialoc.running.command import run_analysis
 from dialoc.running.context import Context
-from dialoc.running.settings import ContrastSettings
+from dialoc.running.settings import ContrastSettings, Usable
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,7 +22,7 @@ class Settings(ContrastSettings):
     """screen (the default) ranks all heads by gradient and ablates the best on held-out pairs. exact (the default
     of --protocol paper) ablates every head."""
     limit: int | None = None
-    """Use only the first N pairs: by default 30, or 60 for the screen, which holds half of them out."""
+    """Use only the first N pairs: by default 30 usable ones, or 60 for the screen, which holds half of them out."""
     ablation: Literal["zero", "mean"] | None = None
     """By default the mean, or zero under --protocol paper."""
     top: int = 15
@@ -31,15 +32,17 @@ class Settings(ContrastSettings):
     heads: tuple[int, ...] = ()
     """Only these heads of each layer, with --method exact."""
 
+    def unused(self) -> set[str]:
+        return {"top"} if self.method == "exact" else set()
+
 
 def prepare(settings: Settings) -> Experiment:
     from dialoc.contrasts.holdout import hold_out
 
-    paper = settings.protocol == "paper"
-    method = settings.method or ("exact" if paper else "screen")
+    protocol = protocol_of(settings.protocol)
+    method, ablation = settings.method or protocol.head_method, settings.ablation or protocol.ablation
     halves = 2 if method == "screen" else 1
-    ablation = settings.ablation or ("zero" if paper else "mean")
-    settings = replace(settings, method=method, limit=settings.limit or 30 * halves, ablation=ablation)
+    settings = replace(settings, method=method, limit=settings.limit or Usable(30 * halves), ablation=ablation)
     check_positive(top=settings.top)
     if settings.remote and method == "screen":
         raise DialocError("The screen needs gradients, which --remote does not give. Use --method exact.")
@@ -55,8 +58,6 @@ def prepare(settings: Settings) -> Experiment:
             check_index("head", head, context.source.config.get_text_config().num_attention_heads)
 
     def analyse(context: Context) -> None:
-        import pandas as pd
-
         from dialoc.probes import heads
 
         model = context.model()
@@ -72,15 +73,21 @@ def prepare(settings: Settings) -> Experiment:
             effects = [heads.ablate_heads(model, contrast, heads=chosen, **options) for contrast in contrasts]
         context.run.record["skipped"] = {each.contrast: each.skipped for each in effects}
         context.run.write_table("heads", *(each.to_frame() for each in effects))
-        clean = [(each.contrast, each.clean_accuracy, each.clean_margin, each.pairs) for each in effects]
-        context.run.write_table("clean", pd.DataFrame(clean, columns=["contrast", "accuracy", "margin", "pairs"]))
+        context.run.write_table("clean", *(each.clean_frame() for each in effects))
         if len(effects) > 1:
             context.run.write_table("overlap", heads.head_overlap(effects))
 
-    return Experiment("heads", settings, inputs.described(*contrasts), analyse, check)
+    return Experiment(settings, contrasts, analyse, check)
 
 
-ANALYSIS = Analysis("heads", "find the attention heads that carry a contrast", Settings, prepare)
+ANALYSIS = Analysis(
+    name="heads",
+    purpose="find the attention heads that carry a contrast",
+    settings=Settings,
+    prepare=prepare,
+    view="dialoc.results.heads",
+    method_version=2,
+)
 main = partial(run_analysis, ANALYSIS)
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """`dialoc patching`"""
 
 import logging
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
@@ -11,7 +12,7 @@ from dialoc.running import inputs
 from dialoc.running.analysis import Analysis, Experiment
 from dialoc.running.command import run_analysis
 from dialoc.running.context import Context
-from dialoc.running.settings import ContrastSettings, Switch
+from dialoc.running.settings import ContrastSettings, Switch, Usable
 
 log = logging.getLogger(__name__)
 
@@ -20,8 +21,10 @@ log = logging.getLogger(__name__)
 class Settings(ContrastSettings):
     """Finds the layer at which a model commits to one side of a contrast, by activation patching."""
 
-    limit: int | None = 50
-    """Use only the first N pairs of each contrast."""
+    by_content = ContrastSettings.by_content | {"pair"}
+
+    limit: int | None = Usable(50)
+    """Use only the first N pairs of each contrast. The default counts only those that can be used."""
     at: Literal["last", "decision", "positions"] = "last"
     """The last token, as in the paper; each choice between two forms of a word; or every token of one pair."""
     component: Literal["resid", "attn", "mlp", "head"] = "resid"
@@ -32,6 +35,9 @@ class Settings(ContrastSettings):
     """Also patch from side a of an unrelated sentence: the curve that needs no contrast."""
     pair: str | None = None
     """The id of the pair for --at positions; by default each contrast's first."""
+
+    def unused(self) -> set[str]:
+        return {"protocol", "null", "seed"} if self.at == "positions" else {"protocol"}
 
 
 def _sweeps(contrasts: list[Contrast], settings: Settings, context: Context) -> None:
@@ -89,10 +95,25 @@ def prepare(settings: Settings) -> Experiment:
     contrasts = inputs.read_contrasts(names, None if mapping else settings.limit)
     contrasts = [_one_pair(contrast, settings.pair) for contrast in contrasts] if mapping else contrasts
     analysis = _position_maps if mapping else _sweeps
-    return Experiment("patching", settings, inputs.described(*contrasts), partial(analysis, contrasts, settings))
+    return Experiment(settings, contrasts, partial(analysis, contrasts, settings))
 
 
-ANALYSIS = Analysis("patching", "find the layer at which a model commits to one side of a contrast", Settings, prepare)
+def _view(settings: Mapping[str, Any]) -> str:
+    if settings["at"] == "positions":
+        return "dialoc.results.patching_map"
+    whole_layers = (settings["at"], settings["component"]) == ("last", "resid")
+    return "dialoc.results.patching" if whole_layers else "dialoc.results.patching_sites"
+
+
+ANALYSIS = Analysis(
+    name="patching",
+    purpose="find the layer at which a model commits to one side of a contrast",
+    settings=Settings,
+    prepare=prepare,
+    view=_view,
+    method_version=2,
+    changed_defaults=("null",),
+)
 main = partial(run_analysis, ANALYSIS)
 
 if __name__ == "__main__":

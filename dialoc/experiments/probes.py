@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from dialoc.errors import DialocError
+from dialoc.protocols import protocol_of
 from dialoc.running import inputs
 from dialoc.running.analysis import Analysis, Experiment
 from dialoc.running.command import run_analysis
@@ -16,6 +17,8 @@ from dialoc.running.settings import ContrastSettings, Switch
 class Settings(ContrastSettings):
     """Runs DIA-LOC's P1 to P4 (cosine, CKA, logit lens and linear probe), each beside its controls."""
 
+    by_content = ContrastSettings.by_content | {"transfer_to"}
+
     transfer_to: tuple[str, ...] = ()
     """Also test each contrast's probes on these contrasts, side a for a and b for b."""
     no_store: Switch = False
@@ -23,10 +26,11 @@ class Settings(ContrastSettings):
 
 
 def prepare(settings: Settings) -> Experiment:
-    if settings.remote and settings.protocol == "paper":
+    if settings.remote and not protocol_of(settings.protocol).real_readout:
         raise DialocError("The paper's logit lens reads the unembedding's weights, which --remote does not load.")
-    every = inputs.read_contrasts(list(dict.fromkeys(settings.contrast + settings.transfer_to)), settings.limit)
-    by_name = dict(zip(dict.fromkeys(settings.contrast + settings.transfer_to), every, strict=True))
+    names = list(dict.fromkeys(settings.contrast + settings.transfer_to))
+    every = inputs.read_contrasts(names, settings.limit)
+    by_name = dict(zip(names, every, strict=True))
     inputs.check_enough(every, 5, "A probe with 5 folds")
     transfers = [
         (x, y) for x in dict.fromkeys(settings.contrast) for y in dict.fromkeys(settings.transfer_to) if x != y
@@ -41,7 +45,7 @@ def prepare(settings: Settings) -> Experiment:
         from dialoc.activations import capture
 
         model, run, seed = context.model(), context.run, settings.seed
-        options = settings.pick("protocol", "max_tokens") | {"store": not settings.no_store}
+        options = settings.pick("protocol", "max_tokens", store=not settings.no_store)
         acts = {name: capture(model, contrast, **options) for name, contrast in by_name.items()}
         run.record["skipped"] = {own.data.name: own.skipped for own in acts.values()}
         measures: list[Any] = [probes.cosine, probes.cka, partial(probes.logit_lens, model), probes.linear_probe]
@@ -52,10 +56,18 @@ def prepare(settings: Settings) -> Experiment:
             tested = [probes.transfer(acts[x], acts[y], seed=seed) for x, y in transfers]
             run.write_table("transfer", *(each.to_frame() for each in tested))
 
-    return Experiment("probes", settings, inputs.described(*every), analyse)
+    roles = [[by_name[name].name for name in dict.fromkeys(part)] for part in (settings.contrast, settings.transfer_to)]
+    return Experiment(settings, every, analyse, inputs={"transfers": roles} if settings.transfer_to else {})
 
 
-ANALYSIS = Analysis("probes", "cosine, CKA, logit lens and linear probes, beside their controls", Settings, prepare)
+ANALYSIS = Analysis(
+    name="probes",
+    purpose="cosine, CKA, logit lens and linear probes, beside their controls",
+    settings=Settings,
+    prepare=prepare,
+    view="dialoc.results.probes",
+    method_version=2,
+)
 main = partial(run_analysis, ANALYSIS)
 
 if __name__ == "__main__":

@@ -24,12 +24,13 @@ class Settings:
 
 
 def run(settings: Settings) -> None:
+    from dialoc.results.opening import find_runs
     from dialoc.results.report import write_report
-    from dialoc.results.runs import find_runs
 
     if not settings.runs:
         raise DialocError("Name the run folders to report on.")
-    write_report(find_runs(settings.runs), settings.out, title=settings.title, latex=settings.latex)
+    runs, failures = find_runs(settings.runs)
+    write_report(runs, settings.out, title=settings.title, failures=failures, latex=settings.latex)
     console.out.print(f"Report: {settings.out}")
 
 

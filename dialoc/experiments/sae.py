@@ -1,23 +1,31 @@
 """`dialoc sae`"""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from itertools import product
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
-from dialoc import files, ranks, work
+from dialoc import ranks, work
+from dialoc.contrasts import Contrast
 from dialoc.errors import DialocError, check_index, check_positive
+from dialoc.models.naming import remembered_digest
+from dialoc.protocols import protocol_of
 from dialoc.running import inputs
 from dialoc.running.analysis import Analysis, Experiment
 from dialoc.running.command import run_analysis
 from dialoc.running.context import Context
 from dialoc.running.settings import ContrastSettings, Switch
 
+_RECIPE = ("architecture", "width", "k", "epochs", "learning_rate", "batch_size", "pooling")
+
 
 @dataclass(frozen=True, kw_only=True)
 class Settings(ContrastSettings):
     """Trains a sparse autoencoder, checks that it is worth reading, and finds the features that mark a side."""
+
+    by_content = ContrastSettings.by_content | {"sae", "text"}
 
     layer: int | None = None
     """Train on this block's output; by default about 70% deep."""
@@ -51,6 +59,12 @@ class Settings(ContrastSettings):
     no_store: Switch = False
     """Neither read nor write the activation store."""
 
+    def unused(self) -> set[str]:
+        """The protocol only chooses the default architecture."""
+        if self.sae:
+            return {"protocol", "layer", "point", *_RECIPE}
+        return {"protocol", "k"} if self.architecture == "relu" else {"protocol"}
+
 
 def _point(settings: Settings, context: Context) -> str:
     from dialoc.models.points import point
@@ -60,49 +74,75 @@ def _point(settings: Settings, context: Context) -> str:
     return settings.point or point(layer)
 
 
-def prepare(settings: Settings) -> Experiment:
-    from dialoc import sae as saes
-    from dialoc.activations.store import fingerprint
-    from dialoc.contrasts import read_sentences
+def _recipe(settings: Settings) -> Any:
+    from dialoc.sae import Recipe
+
+    return Recipe(**settings.pick(*_RECIPE, "seed"))
+
+
+def _split_texts(contrasts: list[Contrast], extra: list[str], settings: Settings) -> tuple[list[str], list[str]]:
+    """The sentences to train on, and those to judge the SAE on."""
     from dialoc.contrasts.holdout import hold_out
     from dialoc.contrasts.sharing import sentence_key
-    from dialoc.running.progress import ProgressRunner
-    from dialoc.sae.loading import check_width
-    from dialoc.sae.training import trained_on
+
+    def texts_of(parts: Iterable[Contrast]) -> list[str]:
+        return [text for part in parts for pair in part if not pair.defect for text in (pair.text_a, pair.text_b)]
+
+    training, held_out = map(texts_of, zip(*hold_out(contrasts, settings.held_out, settings.seed), strict=True))
+    if not (training and held_out):
+        raise DialocError("These pairs share too many sentences or documents to hold some out. Raise --limit.")
+    reserved = set(map(sentence_key, held_out))
+    training += [text for text in extra if sentence_key(text) not in reserved]
+    if settings.sae:
+        from dialoc.sae.training import trained_on
+
+        if seen := trained_on(Path(settings.sae)):  # its own training has decided what is held out
+            texts = [*training, *held_out]
+            held_out = [text for text in texts if sentence_key(text) not in seen]
+            training = [text for text in texts if sentence_key(text) in seen]
+    if not held_out:
+        raise DialocError(f"{settings.sae} was trained on all of these sentences, so its quality cannot be judged.")
+    return training, held_out
+
+
+def _content_of(name: str) -> Any:
+    """What stands for an SAE in a run's identity. One on the hub has to be fetched for that."""
+    if Path(name).is_dir():
+        parts = [path for path in Path(name).iterdir() if path.suffix in (".json", ".safetensors")]
+        return {path.name: remembered_digest(path) for path in parts}
+    from dialoc.activations.store import fingerprint
+    from dialoc.sae import load
+
+    return [name, fingerprint(load(name).state_dict()).hex()]
+
+
+def prepare(settings: Settings) -> Experiment:
+    from dialoc.contrasts import read_sentences
 
     if settings.point and settings.layer is not None:
         raise DialocError("Give --layer or --point, not both.")
     check_positive(top=settings.top, read=settings.read)
-    settings = replace(
-        settings, architecture=settings.architecture or ("relu" if settings.protocol == "paper" else "topk")
-    )
-    names = ("architecture", "width", "k", "epochs", "learning_rate", "batch_size", "pooling", "seed")
-    recipe = saes.Recipe(**settings.pick(*names))
+    settings = replace(settings, architecture=settings.architecture or protocol_of(settings.protocol).sae_architecture)
     contrasts = inputs.read_contrasts(settings.contrast, settings.limit)
     inputs.check_enough(contrasts, 5, "An SAE's analysis")
-    splits, data = hold_out(contrasts, settings.held_out, settings.seed), inputs.described(*contrasts)
-    training, held_out = (
-        [text for split in splits for p in split[n] if not p.defect for text in (p.text_a, p.text_b)] for n in (0, 1)
-    )
-    if not (training and held_out):
-        raise DialocError("These pairs share too many sentences or documents to hold some out. Raise --limit.")
-    reserved = {sentence_key(text) for text in held_out}
-    for path in settings.text:
-        extra = read_sentences(path)
-        training += [text for text in extra.texts if sentence_key(text) not in reserved]
-        data[str(path)] = {"sha256": files.digest(extra.texts), "rows": len(extra.texts)}
-    given = saes.load(settings.sae) if settings.sae else None
-    if given is not None:
-        seen = trained_on(Path(str(settings.sae)))
-        if seen:  # its own training has decided what is held out
-            texts = [*training, *held_out]
-            held_out = [text for text in texts if sentence_key(text) not in seen]
-            training = [text for text in texts if sentence_key(text) in seen]
-        if not held_out:
-            raise DialocError(f"{settings.sae} was trained on all of these sentences, so its quality cannot be judged.")
-        data["sae"] = {"sha256": fingerprint(given.state_dict()).hex(), "rows": given.cfg.d_sae, "provenance": {}}
+    more_text = [read_sentences(path).texts for path in settings.text]
+    others = {f"text {number}": texts for number, texts in enumerate(more_text, 1)}
+    if settings.sae:
+        others["sae"] = _content_of(settings.sae)
+
+    @cache
+    def loaded() -> tuple[Any, list[str], list[str]]:
+        """The SAE that was given, if any, and the texts."""
+        from dialoc.sae import load
+
+        given = load(settings.sae) if settings.sae else None
+        return given, *_split_texts(contrasts, [text for texts in more_text for text in texts], settings)
 
     def check(context: Context) -> None:
+        from dialoc.sae.loading import check_width
+
+        _recipe(settings)  # a recipe checks itself
+        given, _, _ = loaded()
         point, d_model = _point(settings, context), context.source.config.get_text_config().hidden_size
         if given is not None:
             own = given.cfg.metadata.hook_name
@@ -114,22 +154,26 @@ def prepare(settings: Settings) -> Experiment:
             check_index("feature", feature, given.cfg.d_sae if given is not None else settings.width or 8 * d_model)
 
     def analyse(context: Context) -> None:
+        from dialoc import sae as saes
         from dialoc.models.pairs import report_skipped
 
+        given, training, held_out = loaded()
         model, run, store = context.model(), context.run, not settings.no_store
         limit = min(settings.max_tokens, model.max_positions or settings.max_tokens)
         long = {text: f"over {limit} tokens" for text in [*training, *held_out] if len(model.tokenize(text)) > limit}
         fitting, testing = ([text for text in part if text not in long] for part in (training, held_out))
         report_skipped("The SAE's text", long, len(fitting) + len(testing) if testing else 0)
         if given is None:
-            sae = saes.train(model, fitting, _point(settings, context), run.claim("sae"), recipe, store=store)
+            sae = saes.train(
+                model, fitting, _point(settings, context), run.claim("sae"), _recipe(settings), store=store
+            )
         else:
             sae = given.to(model.device)
         run.record["point"] = sae.cfg.metadata.hook_name
         quality = saes.quality(model, sae, testing, trained_on=fitting, seed=settings.seed, store=store)
         run.write_table("quality", quality.to_frame())
 
-        options = settings.pick("max_tokens") | {"store": store}
+        options = settings.pick("max_tokens", store=store)
         results = [saes.differences(model, sae, contrast, seed=settings.seed, **options) for contrast in contrasts]
         run.record["skipped"] = {each.contrast: each.skipped for each in results}
         run.record["skipped"]["text"] = {text[:80]: why for text, why in long.items()}
@@ -146,13 +190,22 @@ def prepare(settings: Settings) -> Experiment:
 
     def analyse_alone(context: Context) -> None:
         """One process is enough for an SAE of this size."""
+        from dialoc.running.progress import ProgressRunner
+
         with work.using(ProgressRunner()):
             ranks.from_first(lambda: analyse(context))
 
-    return Experiment("sae", settings, data, analyse_alone, check)
+    return Experiment(settings, contrasts, analyse_alone, check, others)
 
 
-ANALYSIS = Analysis("sae", "train a sparse autoencoder, and read the features that mark a side", Settings, prepare)
+ANALYSIS = Analysis(
+    name="sae",
+    purpose="train a sparse autoencoder, and read the features that mark a side",
+    settings=Settings,
+    prepare=prepare,
+    view="dialoc.results.sae",
+    method_version=2,
+)
 main = partial(run_analysis, ANALYSIS)
 
 if __name__ == "__main__":

@@ -9,15 +9,15 @@ from dialoc.running import inputs
 from dialoc.running.analysis import Analysis, Experiment
 from dialoc.running.command import run_analysis
 from dialoc.running.context import Context
-from dialoc.running.settings import ContrastSettings, Switch
+from dialoc.running.settings import ContrastSettings, Switch, Usable
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings(ContrastSettings):
     """Steers a model from side a to side b, and erases the distinction, each beside a random control."""
 
-    limit: int | None = 200
-    """Use only the first N pairs."""
+    limit: int | None = Usable(200)
+    """Use only the first N pairs. The default counts only those that can be used."""
     layers: tuple[int, ...] = ()
     """By default at a quarter, a half and three quarters of the depth."""
     strengths: tuple[float, ...] = (0.5, 1.0, 2.0)
@@ -52,7 +52,7 @@ def prepare(settings: Settings) -> Experiment:
         from dialoc import steering
 
         names = ("layers", "strengths", "method", "protocol", "max_new_tokens", "temperature", "seed", "max_tokens")
-        options = settings.pick(*names) | {"erase": not settings.no_erase, "store": not settings.no_store}
+        options = settings.pick(*names, erase=not settings.no_erase, store=not settings.no_store)
         results = {train.name: steering.sweep(context.model(), train, test, **options) for train, test in splits}
         run = context.run
         run.record["skipped"] = {name: result.skipped for name, result in results.items()}
@@ -63,10 +63,17 @@ def prepare(settings: Settings) -> Experiment:
             for layer, direction in result.directions.items():
                 direction.save(run.claim("directions") / f"{name}-layer-{layer}.safetensors")
 
-    return Experiment("steering", settings, inputs.described(*contrasts), analyse, check)
+    return Experiment(settings, contrasts, analyse, check)
 
 
-ANALYSIS = Analysis("steering", "steer toward a variety, or erase it, and measure the cost", Settings, prepare)
+ANALYSIS = Analysis(
+    name="steering",
+    purpose="steer toward a variety, or erase it, and measure the cost",
+    settings=Settings,
+    prepare=prepare,
+    view="dialoc.results.steering",
+    method_version=2,
+)
 main = partial(run_analysis, ANALYSIS)
 
 if __name__ == "__main__":

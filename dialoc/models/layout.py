@@ -51,7 +51,7 @@ class Layout:
         values = {field.name: getattr(self, field.name) for field in fields(self)}
         return {name: value for name, value in values.items() if isinstance(value, Tensor)}
 
-    def __getitem__(self, index: tuple[slice | Tensor, slice] | Tensor) -> Self:
+    def __getitem__(self, index: tuple[slice | Tensor, slice | Tensor] | Tensor) -> Self:
         return replace(self, **{name: value[index] for name, value in self._tensors().items()})  # type: ignore[arg-type]
 
     def to(self, device: torch.device) -> Self:

@@ -89,7 +89,7 @@ def explaining(location: str) -> Iterator[None]:
         raise DialocError(f"Cannot load the model {location}: {_reason(location, error)}.") from error
 
 
-def _remembered_digest(path: Path) -> str:
+def remembered_digest(path: Path) -> str:
     """Hashing gigabytes takes as long as loading them, so a large file's hash is kept until the file changes."""
     status = path.stat()
     if status.st_size < _QUICK_TO_HASH:
@@ -111,7 +111,7 @@ def _in_folder(folder: Path) -> tuple[Checkpoint, Path]:
     configs = [folder / name for name in (ADAPTER_CONFIG, CONFIG) if (folder / name).exists()]
     if not configs:
         raise DialocError(f"{folder} is not a Hugging Face model folder: it has no {CONFIG}.")
-    contents = {path.name: _remembered_digest(path) for path in folder.iterdir() if path.suffix in _WEIGHT_FILES}
+    contents = {path.name: remembered_digest(path) for path in folder.iterdir() if path.suffix in _WEIGHT_FILES}
     folder = folder.resolve()
     short = "-".join(folder.parts[-3:-1]) if folder.name == "model" else folder.name
     return Checkpoint(short, str(folder), files.digest(contents)), configs[0]

@@ -4,10 +4,13 @@ import logging
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from dialoc.contrasts import Contrast, Corpus
 from dialoc.errors import DialocError
-from dialoc.models.hooked import HookedModel
+
+if TYPE_CHECKING:
+    from dialoc.models.hooked import HookedModel
 
 log = logging.getLogger(__name__)
 MAX_TOKENS = 512
@@ -29,7 +32,7 @@ def report_skipped(name: str, skipped: Mapping[str, str], kept: int) -> None:
         log.warning("%s: skipped %d of %d pairs (%s).", name, len(skipped), len(skipped) + kept, reasons)
 
 
-def tokenize_pairs(model: HookedModel, contrast: Contrast, max_tokens: int = MAX_TOKENS) -> TokenPairs:
+def tokenize_pairs(model: "HookedModel", contrast: Contrast, max_tokens: int = MAX_TOKENS) -> TokenPairs:
     limit = min(max_tokens, model.max_positions or max_tokens)
     kept, skipped = [], {}
     for pair, a, b in zip(contrast, model.tokenize(contrast.texts_a), model.tokenize(contrast.texts_b), strict=True):
@@ -45,7 +48,7 @@ def tokenize_pairs(model: HookedModel, contrast: Contrast, max_tokens: int = MAX
 
 
 def tokenize_corpus(
-    model: HookedModel, corpus: Corpus, max_tokens: int = MAX_TOKENS
+    model: "HookedModel", corpus: Corpus, max_tokens: int = MAX_TOKENS
 ) -> tuple[Corpus, dict[str, list[list[int]]], dict[str, str]]:
     """The usable rows, their tokens by variety, and the reasons for the others.
 

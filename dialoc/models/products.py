@@ -31,7 +31,8 @@ def _onednn_works() -> bool:
 
 
 def cpu_name() -> str:
-    return getattr(torch.cpu, "get_capabilities", dict)().get("cpu_name", "")
+    capabilities: Any = getattr(torch.cpu, "get_capabilities", dict)
+    return capabilities().get("cpu_name", "")
 
 
 @cache

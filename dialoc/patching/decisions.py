@@ -2,23 +2,28 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
+from matplotlib.axes import Axes
 from torch import Tensor
 
 from dialoc import files, stats
 from dialoc.contrasts import Contrast
+from dialoc.contrasts.reading import Pairs, as_contrast
 from dialoc.errors import DialocError
 from dialoc.models.hooked import HookedModel
 from dialoc.models.pairs import MAX_TOKENS, tokenize_pairs
 from dialoc.patching import forks
 from dialoc.patching.alignment import DecisionPoint, decision_points
 from dialoc.patching.curves import THRESHOLDS, commit_table
+from dialoc.results.findings import Finding
+from dialoc.results.notebook import Result
+from dialoc.results.patching_sites import decision_findings, draw_sites
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +39,7 @@ def _resample_sentences(points: pd.DataFrame, seed: int) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class DecisionSweep:
+class DecisionSweep(Result):
     """`m` is the logit of b's next token minus that of a's."""
 
     contrast: str
@@ -44,6 +49,8 @@ class DecisionSweep:
     passed_over: dict[str, int]  # differing words that give no decision point, by reason
     skipped: dict[str, str]
     method: str
+    component: str = "resid"
+    is_null: bool = False  # patched from other sentences of side a
 
     def to_frame(self) -> pd.DataFrame:
         points = self.points.reset_index(names="point")
@@ -91,6 +98,18 @@ class DecisionSweep:
         table = commit_table(*self._curve(np.ones(len(self.points), dtype=bool), seed), thresholds)
         return table.assign(contrast=self.contrast)[["contrast", *table]]
 
+    @property
+    def _labelled(self) -> "DecisionSweep":
+        return replace(self, contrast=f"{self.contrast} (null)") if self.is_null else self
+
+    def _draw(self, axes: Axes) -> None:
+        draw_sites(axes, self._labelled.curves(), self._labelled.preferences())
+
+    def _findings(self) -> Iterable[Finding]:
+        own = self._labelled
+        commits = own.commit_layers() if self.component == "resid" else None
+        return decision_findings(own.curves(), own.preferences(), {own.contrast: self.passed_over}, commits)
+
 
 def _null_contexts(points: Sequence[DecisionPoint], seed: int) -> dict[int, list[int]]:
     """For each point that has one, side a's context for the same choice in another sentence.
@@ -137,19 +156,19 @@ def _with_null(
     real, patched_by_null = m[: len(points)], m[len(points) :, 2:]
     table = pd.DataFrame(names, columns=["pair_id", "word_a", "word_b"]).assign(m_a=real[:, 0], m_b=real[:, 1])
     sweep = DecisionSweep(
-        contrast.name, table, real[:, 2:], forks.site_table(sites), passed_over, pairs.skipped, method
+        contrast.name, table, real[:, 2:], forks.site_table(sites), passed_over, pairs.skipped, method, component
     )
     if not null_contexts:
         return sweep, None
     # The null's scale is still the gap to the real side b.
     return sweep, replace(
-        sweep, points=table.loc[list(null_contexts)].reset_index(drop=True), m_patched=patched_by_null
+        sweep, points=table.loc[list(null_contexts)].reset_index(drop=True), m_patched=patched_by_null, is_null=True
     )
 
 
 def decision_sweep(
     model: HookedModel,
-    contrast: Contrast,
+    contrast: Pairs,
     *,
     component: str = "resid",
     reverse: bool = False,
@@ -171,6 +190,7 @@ def decision_sweep(
         seed: Chooses that other sentence.
         max_tokens: Longer pairs are skipped and counted.
     """
+    contrast = as_contrast(contrast)
     sweep, control = _with_null(model, contrast, component, reverse, null, seed, max_tokens)
     if null and control is None:
         raise DialocError(f"{contrast.name} has no null: {_NO_NULL}.")

@@ -4,15 +4,18 @@ import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 from jaxtyping import Float
+from matplotlib.axes import Axes
 from torch import Tensor
 
 from dialoc import files, stats
 from dialoc.contrasts.pairs import Contrast
+from dialoc.contrasts.reading import Pairs, as_contrast
 from dialoc.contrasts.sharing import linked_groups
 from dialoc.errors import DialocError
 from dialoc.models.hooked import HookedModel
@@ -20,6 +23,10 @@ from dialoc.models.pairs import MAX_TOKENS, TokenPairs, report_skipped, tokenize
 from dialoc.patching import forks
 from dialoc.patching.curves import THRESHOLDS, commit_table, first_reaching
 from dialoc.patching.packing import Case, Sentence
+from dialoc.results.findings import Finding
+from dialoc.results.notebook import Result
+from dialoc.results.patching import commit_findings, draw_transfer, mark_thresholds, null_findings
+from dialoc.results.patching_sites import draw_sites, site_findings
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +35,7 @@ _ROWS_IN_CACHE = 2  # of float64 logits
 
 
 @dataclass(frozen=True)
-class LayerSweep:
+class LayerSweep(Result):
     """For each pair and layer, how far patching moved `a`'s next-token distribution to `b`'s."""
 
     contrast: Contrast  # the pairs that were measured
@@ -37,6 +44,8 @@ class LayerSweep:
     sites: pd.DataFrame  # layer, and head for the head component
     skipped: dict[str, str]  # pair id -> reason
     method: str  # "forks" or "rerun"
+    component: str = "resid"
+    is_null: bool = False  # patched from unrelated sentences
 
     @property
     def transfer(self) -> Float[np.ndarray, "pair site"]:
@@ -75,6 +84,23 @@ class LayerSweep:
             table[f"{name}_layer"] = layers.replace(np.inf, np.nan).astype("Int64")
         return table.assign(kl_baseline=self.kl_baseline.mean(), pairs=len(self.contrast))
 
+    @property
+    def _label(self) -> str:
+        return f"{self.contrast.name} (null)" if self.is_null else self.contrast.name
+
+    def _draw(self, axes: Axes) -> None:
+        curves = self.curves().assign(contrast=self._label)
+        if self.component != "resid":
+            draw_sites(axes, curves)
+            return
+        draw_transfer(axes, curves, linestyle=":" if self.is_null else "-")
+        mark_thresholds(axes, min(curves["mean"].min(), axes.get_ylim()[0] + 0.05))
+
+    def _findings(self) -> Iterable[Finding]:
+        if self.component != "resid":
+            return site_findings(self.curves().assign(contrast=self._label))
+        return null_findings(self.commit_layers()) if self.is_null else commit_findings(self.commit_layers())
+
 
 def kl_to_source(_: int, logits: Float[Tensor, "row vocab"], source: Float[Tensor, " vocab"]) -> Tensor:
     """In float64: the KL of two close distributions is a small difference of large sums."""
@@ -109,15 +135,18 @@ class _Request:
     name: str
     pairs: TokenPairs
     cases: dict[str, Case]
+    is_null: bool = False
 
-    def result(self, kl: dict[Case, np.ndarray], sites: pd.DataFrame, method: str) -> LayerSweep:
+    def result(self, kl: dict[Case, np.ndarray], sites: pd.DataFrame, method: str, component: str) -> LayerSweep:
         ids = [pair.id for pair in self.pairs.contrast]
         skipped = {own: "with a final token that no other sentence has" for own in ids if own not in self.cases}
         skipped |= {own: "with no baseline KL" for own, case in self.cases.items() if kl[case][0] < MIN_BASELINE_KL}
         kept = self.pairs.contrast.with_pairs(pair for pair in self.pairs.contrast if pair.id not in skipped)
         report_skipped(self.name, skipped, len(kept))
         values = np.stack([kl[self.cases[pair.id]] for pair in kept])
-        return LayerSweep(kept, values[:, 0], values[:, 2:], sites, self.pairs.skipped | skipped, method)
+        return LayerSweep(
+            kept, values[:, 0], values[:, 2:], sites, self.pairs.skipped | skipped, method, component, self.is_null
+        )
 
 
 def _request(pairs: TokenPairs, null: bool, seed: int) -> _Request:
@@ -127,7 +156,7 @@ def _request(pairs: TokenPairs, null: bool, seed: int) -> _Request:
         return _Request(pairs.contrast.name, pairs, cases)
     partners = null_partners(targets.values(), seed)
     cases = {own: (target, partners[target]) for own, target in targets.items() if target in partners}
-    return _Request(f"{pairs.contrast.name} (null)", pairs, cases)
+    return _Request(f"{pairs.contrast.name} (null)", pairs, cases, is_null=True)
 
 
 def _measure(model: HookedModel, requests: Sequence[_Request], component: str) -> Callable[[_Request], LayerSweep]:
@@ -135,13 +164,13 @@ def _measure(model: HookedModel, requests: Sequence[_Request], component: str) -
     sites = forks.sites_of(model, component)
     cases = sorted({case for request in requests for case in request.cases.values()})
     kl, method = forks.sweep(model, cases, sites, kl_to_source, "Patching") if cases else (np.empty(0), "forks")
-    by_case = dict(zip(cases, kl, strict=True))
-    return lambda request: request.result(by_case, forks.site_table(sites), method)
+    by_case: dict[Case, Any] = dict(zip(cases, kl, strict=True))
+    return lambda request: request.result(by_case, forks.site_table(sites), method, component)
 
 
 def layer_sweep(
     model: HookedModel,
-    contrast: Contrast,
+    contrast: Pairs,
     *,
     component: str = "resid",
     reverse: bool = False,
@@ -160,6 +189,7 @@ def layer_sweep(
         seed: Chooses that other pair.
         max_tokens: Longer pairs are skipped and counted.
     """
+    contrast = as_contrast(contrast)
     request = _request(tokenize_pairs(model, contrast.swapped() if reverse else contrast, max_tokens), null, seed)
     return _measure(model, [request], component)(request)
 

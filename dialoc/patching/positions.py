@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 
@@ -10,20 +10,25 @@ import numpy as np
 import pandas as pd
 import torch
 from jaxtyping import Float
+from matplotlib.axes import Axes
 from torch import Tensor
 
 from dialoc import work
 from dialoc.contrasts import Contrast, Pair
+from dialoc.contrasts.pairs import as_pair
 from dialoc.errors import DialocError, check_choice
 from dialoc.models.hooked import HookedModel
 from dialoc.models.layout import padded, shared_prefix
 from dialoc.models.pairs import MAX_TOKENS, tokenize_pairs
 from dialoc.models.points import point
 from dialoc.patching.last_token import MIN_BASELINE_KL, kl_to_source
+from dialoc.results.findings import Finding
+from dialoc.results.notebook import Result
+from dialoc.results.patching_map import draw_map, map_findings
 
 
 @dataclass(frozen=True)
-class PositionMap:
+class PositionMap(Result):
     tokens: pd.DataFrame  # position, source_position, token, source_token
     transfer: Float[np.ndarray, "layer token"]
     kl_baseline: float
@@ -33,6 +38,12 @@ class PositionMap:
         return layers.merge(self.tokens, how="cross").assign(
             kl_baseline=self.kl_baseline, transfer=self.transfer.ravel()
         )
+
+    def _draw(self, axes: Axes) -> None:
+        draw_map(axes, self.to_frame())
+
+    def _findings(self) -> Iterable[Finding]:
+        return map_findings(self.to_frame().assign(contrast=""))
 
 
 def aligned_tokens(target: Sequence[int], source: Sequence[int]) -> list[tuple[int, int]]:
@@ -46,10 +57,16 @@ def aligned_tokens(target: Sequence[int], source: Sequence[int]) -> list[tuple[i
 
 
 def position_map(
-    model: HookedModel, pair: Pair, *, component: str = "resid", reverse: bool = False, max_tokens: int = MAX_TOKENS
+    model: HookedModel,
+    pair: Pair | tuple[str, str],
+    *,
+    component: str = "resid",
+    reverse: bool = False,
+    max_tokens: int = MAX_TOKENS,
 ) -> PositionMap:
     """The transfer of the final prediction when one token of `a`, at one layer, is taken from `b`."""
     check_choice("component of a position map", component, ("resid", "attn", "mlp"))
+    pair = as_pair(pair)
     contrast = Contrast(f"Pair {pair.id}", [pair])
     pairs = tokenize_pairs(model, contrast.swapped() if reverse else contrast, max_tokens)
     (target,), (source,) = pairs.a, pairs.b

@@ -15,6 +15,7 @@ from dialoc.models import HookedModel
 from dialoc.models.layout import Batch
 from dialoc.models.pairs import TokenPairs
 from dialoc.models.points import point
+from dialoc.protocols import Protocol
 
 
 def _replaced(batch: Batch, z: Tensor, means: Tensor | None) -> Tensor:
@@ -28,7 +29,7 @@ def _replaced(batch: Batch, z: Tensor, means: Tensor | None) -> Tensor:
 class Ablator:
     """Rows are `[a; b]`. The tokens that a mean leaves out are those of the clean run, whatever is ablated."""
 
-    def __init__(self, model: HookedModel, pairs: TokenPairs, protocol: str) -> None:
+    def __init__(self, model: HookedModel, pairs: TokenPairs, protocol: Protocol) -> None:
         self._model = model
         self._rows = 2 * len(pairs.contrast)
         self._batches = model.batches(pairs.a + pairs.b)
@@ -53,7 +54,7 @@ class Ablator:
         }
         finals = [found[self._final] for found in passes]
         self._kept = [batch.layout.real for _, batch in self._batches]
-        if protocol != "paper":
+        if protocol.trims_means:
             norms = list(map(pooling.token_norms, finals, self._kept))
             median = torch.cat([each.flatten() for each in norms]).nanmedian()
             self._kept = [pooling.ordinary(each, median) for each in norms]

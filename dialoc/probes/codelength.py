@@ -1,7 +1,7 @@
 """How compactly each variety is encoded, and at what angle to the others."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
@@ -10,6 +10,7 @@ import pandas as pd
 import scipy.linalg
 import torch
 from jaxtyping import Float
+from matplotlib.axes import Axes
 from scipy.special import log_expit
 from torch import Tensor
 
@@ -19,19 +20,30 @@ from dialoc.errors import DialocError
 from dialoc.probes.curves import check_sample
 from dialoc.probes.folds import fit_logistic
 from dialoc.probes.variational import VariationalProbe, fit_variational_probe
+from dialoc.protocols import Protocol
+from dialoc.results.drawing import colours
+from dialoc.results.findings import Finding
+from dialoc.results.geometry import codelength_findings, draw_compression
+from dialoc.results.notebook import Result
 
 _BLOCK_ENDS = (0.02, 0.04, 0.08, 0.16, 0.32, 0.64, 1.0)
 _STRENGTHS = (1e-4, 1e-3, 1e-2, 1e-1, 1.0)
 
 
 @dataclass(frozen=True)
-class Codelengths:
+class Codelengths(Result):
     table: pd.DataFrame  # variety, labels (real or shuffled), the probe's measures, and the online code's
     angles: pd.DataFrame  # first, second, degrees. A variety against itself is a refit: the noise in an angle
     probes: dict[str, VariationalProbe]
 
     def to_frame(self) -> pd.DataFrame:
         return self.table
+
+    def _draw(self, axes: Axes) -> None:
+        draw_compression(axes, self.table, colours(self.table["variety"]))
+
+    def _findings(self) -> Iterable[Finding]:
+        return codelength_findings(self.table, self.angles)
 
 
 def subspace_angles(first: Float[Tensor, "width ..."], second: Float[Tensor, "width ..."]) -> list[float]:
@@ -76,7 +88,7 @@ class _Tokens:
             found = []
             for sentence in range(len(acts.data)):
                 tokens = acts.tokens(side, sentence)
-                usable = tokens.ordinary.all(dim=1) | (acts.protocol == "paper")
+                usable = tokens.ordinary.all(dim=1) | (not acts.choices.trims_means)
                 found += [(side, sentence, int(token)) for token in usable.nonzero()[:, 0]]
                 values = tokens.values[usable].double()
                 count, total, squares = count + len(values), total + values.sum(0), squares + values.square().sum(0)
@@ -92,11 +104,11 @@ class _Tokens:
             rows = np.flatnonzero((addresses[:, 0] == side) & (addresses[:, 1] == sentence))
             values[rows] = self._acts.tokens(side, sentence).values[addresses[rows, 2]]
         # One scale for all varieties, or their probes' weights would not share a space.
-        return values if self._acts.protocol == "paper" else values.sub_(self._centre).div_(self._scale)
+        return values.sub_(self._centre).div_(self._scale) if self._acts.choices.standardises else values
 
 
 def _fit(
-    tokens: _Tokens, side: int, size: int, paper: bool, seed: int, shuffled: bool
+    tokens: _Tokens, side: int, size: int, protocol: Protocol, seed: int, shuffled: bool
 ) -> tuple[VariationalProbe, float]:
     random = np.random.default_rng([seed, side])
     rest = np.concatenate([each for other, each in enumerate(tokens.addresses) if other != side])
@@ -106,10 +118,12 @@ def _fit(
         labels = random.permutation(labels)
     hidden = tokens.load(addresses)
     probe = fit_variational_probe(
-        hidden, torch.from_numpy(labels), groups=sentences.tolist(), epochs=30 if paper else None, seed=seed
+        hidden, torch.from_numpy(labels), groups=sentences.tolist(), epochs=protocol.probe_epochs, seed=seed
     )
+    if not protocol.online_code:
+        return probe, math.nan
     # The plain mean of the layers, since the probe's own mix has seen every label.
-    return probe, math.nan if paper else online_codelength(hidden.mean(dim=1).numpy(), labels, sentences, seed)
+    return probe, online_codelength(hidden.mean(dim=1).numpy(), labels, sentences, seed)
 
 
 def codelengths(acts: Activations, *, anchor: str | None = None, most_tokens: int = 1000, seed: int = 0) -> Codelengths:
@@ -128,7 +142,7 @@ def codelengths(acts: Activations, *, anchor: str | None = None, most_tokens: in
     ]
     probes, refits, rows = dict[str, VariationalProbe](), dict[str, VariationalProbe](), []
     for side, kind in work.track("Variational probes", fits):
-        probe, online = _fit(tokens, side, size, acts.protocol == "paper", seed + (kind == "refit"), kind == "shuffled")
+        probe, online = _fit(tokens, side, size, acts.choices, seed + (kind == "refit"), kind == "shuffled")
         row = {"variety": acts.sides[side], "labels": kind, **probe.to_frame().iloc[0]}
         rows.append(
             row | {"examples": probe.examples, "online_codelength": online, "online_compression": 2 * size / online}

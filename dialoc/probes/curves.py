@@ -1,20 +1,24 @@
 """A measure by layer, with its interval: what P1 to P4 return."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
+from matplotlib.axes import Axes
 
 from dialoc.activations import Activations
 from dialoc.errors import DialocError
+from dialoc.results.findings import Finding
+from dialoc.results.notebook import Result
+from dialoc.results.probes import draw_main_measure, probe_findings
 
 Estimate = tuple[np.ndarray, np.ndarray, np.ndarray]  # value, low and high
 
 
 @dataclass(frozen=True)
-class Curves:
+class Curves(Result):
     """A measure and its controls. A control that has no layers stands at each layer alike."""
 
     contrast: str
@@ -31,6 +35,12 @@ class Curves:
             columns = {"layer": self.layers, "metric": metric, "value": value, "low": low, "high": high}
             frames.append(pd.DataFrame({"contrast": self.contrast, **columns}))
         return pd.concat(frames, ignore_index=True)
+
+    def _draw(self, axes: Axes) -> None:
+        draw_main_measure(axes, self.to_frame())
+
+    def _findings(self) -> Iterable[Finding]:
+        return probe_findings(self.to_frame())
 
 
 def check_sample(acts: Activations, fewest: int, purpose: str, *, sides: int | None = 2) -> None:

@@ -1,11 +1,13 @@
 """How far each variety lies from an anchor variety, layer by layer (When Alignment Hurts, section 5.2)."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 import torch
+from einops import rearrange
+from matplotlib.axes import Axes
 from scipy.stats import pearsonr
 from sklearn.decomposition import PCA
 
@@ -13,12 +15,15 @@ from dialoc import stats
 from dialoc.activations import Activations
 from dialoc.errors import DialocError, check_choice, check_index
 from dialoc.probes.curves import check_sample
+from dialoc.results.findings import Finding
+from dialoc.results.geometry import distance_findings, draw_distances
+from dialoc.results.notebook import Result
 
 MEASURES = ("l2", "cosine_distance")
 
 
 @dataclass(frozen=True)
-class Geometry:
+class Geometry(Result):
     anchor: str
     distances: pd.DataFrame  # variety, layer, and each measure with _low, _high and _mismatched; identical
     trajectories: pd.DataFrame  # variety, layer, x, y
@@ -40,12 +45,19 @@ class Geometry:
                 )
         return pd.DataFrame(rows, columns=["measure", "layer", "r", "low", "high", "p", "varieties"])
 
+    def _draw(self, axes: Axes) -> None:
+        draw_distances(axes, self.distances)
+
+    def _findings(self) -> Iterable[Finding]:
+        return distance_findings(self.distances, self.anchor)
+
 
 def _trajectories(acts: Activations, sentence: int | None) -> pd.DataFrame:
     points = (acts.mean.mean(dim=1) if sentence is None else acts.mean[:, sentence])[:, list(acts.layers.values())]
-    if acts.protocol != "paper":  # or the axes would show only how all varieties drift together
+    if acts.choices.centres_trajectories:  # or the axes would show only how all varieties drift together
         points = points - points.mean(dim=0)
-    x, y = PCA(2, svd_solver="full").fit_transform(points.flatten(0, 1).double().numpy()).T
+    rows = rearrange(points, "variety layer width -> (variety layer) width").double().numpy()
+    x, y = PCA(2, svd_solver="full").fit_transform(rows).T
     index = pd.MultiIndex.from_product([acts.sides, acts.layers], names=["variety", "layer"])
     return pd.DataFrame({"x": x, "y": y}, index).reset_index()
 

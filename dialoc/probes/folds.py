@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
+from einops import reduce
 from jaxtyping import Float
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
@@ -13,6 +14,7 @@ from sklearn.model_selection import GroupKFold, StratifiedKFold
 from threadpoolctl import ThreadpoolController
 
 from dialoc.errors import DialocError
+from dialoc.protocols import Protocol
 
 FOLDS = 5
 Fold = tuple[np.ndarray, np.ndarray]  # training rows and test rows
@@ -23,12 +25,13 @@ def side_labels(pairs: int) -> np.ndarray:
     return np.repeat([0, 1], pairs)
 
 
-def make_folds(groups: Sequence[int], protocol: str, seed: int, name: str) -> list[Fold]:
+def make_folds(groups: Sequence[int], protocol: Protocol, seed: int, name: str) -> list[Fold]:
     """`groups` has a number for each pair. The paper's folds ignore it, and may part even a pair's sides."""
-    labels, units = side_labels(len(groups)), len(groups if protocol == "paper" else set(groups))
+    labels = side_labels(len(groups))
+    units = len(set(groups)) if protocol.groups_folds else len(groups)
     if units < FOLDS:
         raise DialocError(f"{FOLDS} folds need at least {FOLDS} pairs that share no sentence; {name} has {units}.")
-    if protocol == "paper":
+    if not protocol.groups_folds:
         return list(StratifiedKFold(FOLDS, shuffle=True, random_state=seed).split(labels, labels))
     return list(GroupKFold(FOLDS, shuffle=True, random_state=seed).split(labels, labels, np.tile(groups, 2)))
 
@@ -68,4 +71,5 @@ def out_of_fold(
 
 
 def pair_accuracy(logits: np.ndarray, labels: np.ndarray) -> Float[np.ndarray, " pair"]:
-    return ((logits > 0) == labels).reshape(2, -1).mean(axis=0)
+    correct = ((logits > 0) == labels).astype(float)
+    return reduce(correct, "(side pair) -> pair", "mean", side=2)

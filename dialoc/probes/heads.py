@@ -8,14 +8,15 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 import torch
+from einops import rearrange, reduce
 from jaxtyping import Float
+from matplotlib.axes import Axes
 from scipy.stats import false_discovery_control, hypergeom, ttest_1samp
 from torch import Tensor
 
 from dialoc import stats, work
-from dialoc.activations.capturing import Protocol
-from dialoc.contrasts import Contrast
 from dialoc.contrasts.corpus import independent_groups
+from dialoc.contrasts.reading import Pairs, as_contrast
 from dialoc.errors import DialocError, check_choice, check_index, check_positive
 from dialoc.models import HookedModel
 from dialoc.models.pairs import MAX_TOKENS, TokenPairs, tokenize_pairs
@@ -23,13 +24,17 @@ from dialoc.models.points import point
 from dialoc.probes.ablation import Ablator
 from dialoc.probes.curves import check_varies
 from dialoc.probes.folds import fit_logistic, make_folds, out_of_fold, pair_accuracy, side_labels
+from dialoc.protocols import PAPER, Protocol, ProtocolName, protocol_of
+from dialoc.results.findings import Finding
+from dialoc.results.heads import draw_heads, head_findings
+from dialoc.results.notebook import Result
 
 Ablation = Literal["zero", "mean"]
 Head = tuple[int, int]
 
 
 @dataclass(frozen=True)
-class HeadEffects:
+class HeadEffects(Result):
     """A negative change means that the probe does worse without the head."""
 
     contrast: str
@@ -47,19 +52,31 @@ class HeadEffects:
         ranked = self.table.nsmallest(count, "attribution" if "attribution" in self.table else "delta_margin")
         return list(zip(ranked["layer"], ranked["head"], strict=True))
 
+    def clean_frame(self) -> pd.DataFrame:
+        row = {"contrast": self.contrast, "accuracy": self.clean_accuracy, "margin": self.clean_margin}
+        return pd.DataFrame([row | {"pairs": self.pairs}])
+
+    def _draw(self, axes: Axes) -> None:
+        draw_heads(axes, self.to_frame())
+
+    def _findings(self) -> Iterable[Finding]:
+        return head_findings(self.to_frame(), self.clean_frame())
+
 
 class _Probing:
     """A set of pairs, its clean run, and the probes that are frozen on that run."""
 
     def __init__(self, model: HookedModel, pairs: TokenPairs, protocol: Protocol, seed: int) -> None:
         contrast = self.contrast = pairs.contrast
-        self._key, self._seed, self.scaled = [pairs.a, pairs.b, protocol], seed, protocol != "paper"
+        self._key, self._seed = [pairs.a, pairs.b], seed
+        self.scaled = protocol.standardises
         self._groups = np.array(independent_groups(contrast))
         self._folds = make_folds(self._groups.tolist(), protocol, seed, contrast.name)
         self.labels = side_labels(len(contrast))
         self.ablator = Ablator(model, pairs, protocol)
         clean = self.ablator.clean
-        check_varies(clean.reshape(2, len(contrast), -1), f"{contrast.name}, layer {model.n_layers - 1}")
+        by_side = rearrange(clean, "(side pair) width -> side pair width", side=2)
+        check_varies(by_side, f"{contrast.name}, layer {model.n_layers - 1}")
         # A row's margin is `slopes . row + offsets`: its held-out logit, positive for the right side.
         self.slopes, self._offsets = np.empty(clean.shape), np.empty(len(clean))
         for train, test in self._folds:
@@ -71,7 +88,8 @@ class _Probing:
 
     def _measures(self, pooled: np.ndarray) -> work.Step:
         logits = out_of_fold(pooled, self.labels, self._folds, standardise=self.scaled)
-        margins = ((self.slopes * pooled).sum(axis=1) + self._offsets).reshape(2, -1).mean(axis=0)
+        by_row = (self.slopes * pooled).sum(axis=1) + self._offsets
+        margins = reduce(by_row, "(side pair) -> pair", "mean", side=2)
         return {"accuracy": pair_accuracy(logits, self.labels), "margin": margins}
 
     def exact(self, heads: Iterable[Head], means: dict[int, Tensor] | None, skipped: dict[str, str]) -> HeadEffects:
@@ -106,7 +124,7 @@ class _Probing:
 
 
 def _means(probing: _Probing, ablation: Ablation | None, protocol: Protocol) -> dict[int, Tensor] | None:
-    ablation = ablation or ("zero" if protocol == "paper" else "mean")
+    ablation = ablation or protocol.ablation
     check_choice("ablation", ablation, ("zero", "mean"))
     return probing.ablator.head_means if ablation == "mean" else None
 
@@ -120,10 +138,10 @@ def _heads_of(model: HookedModel, layers: Iterable[int] | None) -> list[Head]:
 
 def ablate_heads(
     model: HookedModel,
-    contrast: Contrast,
+    contrast: Pairs,
     *,
     heads: Iterable[Head] | None = None,
-    protocol: Protocol = "controlled",
+    protocol: ProtocolName = "controlled",
     ablation: Ablation | None = None,
     seed: int = 0,
     max_tokens: int = MAX_TOKENS,
@@ -133,32 +151,34 @@ def ablate_heads(
     `delta_accuracy` refits P4 on the last layer; `delta_margin` uses probes frozen on the clean run, with an
     interval and a false-discovery rate `q`. `ablation` defaults to zero for `paper`, and else to the mean.
     """
-    check_choice("protocol", protocol, ("controlled", "paper"))
+    contrast = as_contrast(contrast)
+    choices = protocol_of(protocol)
     heads = _heads_of(model, None) if heads is None else list(dict.fromkeys(heads))
     check_positive(heads=len(heads))
     for layer, head in heads:
         model.check_point(point(layer, "head"))
         check_index("head", head, model.n_heads)
     pairs = tokenize_pairs(model, contrast, max_tokens)
-    probing = _Probing(model, pairs, protocol, seed)
-    return probing.exact(heads, _means(probing, ablation, protocol), pairs.skipped)
+    probing = _Probing(model, pairs, choices, seed)
+    return probing.exact(heads, _means(probing, ablation, choices), pairs.skipped)
 
 
-def head_means(model: HookedModel, contrast: Contrast) -> Float[Tensor, "layer head d_head"]:
+def head_means(model: HookedModel, contrast: Pairs) -> Float[Tensor, "layer head d_head"]:
     """Each head's mean output over both sides, first tokens aside: the `mean` of `hooks.ablate_head`."""
-    means = Ablator(model, tokenize_pairs(model, contrast), "paper").head_means
+    contrast = as_contrast(contrast)
+    means = Ablator(model, tokenize_pairs(model, contrast), PAPER).head_means
     no_heads = torch.full_like(next(iter(means.values())), torch.nan)
     return torch.stack([means.get(layer, no_heads).cpu() for layer in range(model.n_layers)])
 
 
 def screen_heads(
     model: HookedModel,
-    contrast: Contrast,
+    contrast: Pairs,
     *,
-    held_out: Contrast | None = None,
+    held_out: "Pairs | None" = None,
     top: int = 15,
     layers: Iterable[int] | None = None,
-    protocol: Protocol = "controlled",
+    protocol: ProtocolName = "controlled",
     ablation: Ablation | None = None,
     seed: int = 0,
     max_tokens: int = MAX_TOKENS,
@@ -168,16 +188,18 @@ def screen_heads(
     Without `held_out`, a seeded half of the contrast is held out. The margin there is that of a probe fitted
     on the first half, so nothing about the test has seen the pairs that it runs on.
     """
-    check_choice("protocol", protocol, ("controlled", "paper"))
+    contrast = as_contrast(contrast)
+    choices = protocol_of(protocol)
     check_positive(top=top)
     heads = _heads_of(model, layers)
     if held_out is None:
         contrast, held_out = contrast.split(0.5, seed=seed)
+    held_out = as_contrast(held_out)
     if min(len(contrast), len(held_out)) < 5:
         raise DialocError(f"The screen needs 5 pairs in each half for its folds; {contrast.name} has too few pairs.")
     chosen_on, tested_on = (tokenize_pairs(model, part, max_tokens) for part in (contrast, held_out))
-    choosing, testing = (_Probing(model, pairs, protocol, seed) for pairs in (chosen_on, tested_on))
-    means = _means(choosing, ablation, protocol)
+    choosing, testing = (_Probing(model, pairs, choices, seed) for pairs in (chosen_on, tested_on))
+    means = _means(choosing, ablation, choices)
     estimates = choosing.ablator.attribution(choosing.slopes, means, f"Screening heads on {contrast.name}")
     table = pd.DataFrame(heads, columns=["layer", "head"]).assign(attribution=[estimates[head] for head in heads])
     testing.freeze(slice(None), *fit_logistic(choosing.ablator.clean, choosing.labels, standardise=choosing.scaled))

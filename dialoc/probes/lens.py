@@ -1,5 +1,7 @@
 """P3: do the two sides predict the same next token, read out at each layer?"""
 
+import math
+
 import numpy as np
 import torch
 from jaxtyping import Float
@@ -37,8 +39,8 @@ def logit_lens(model: HookedModel, acts: Activations, *, seed: int = 0) -> Curve
     check_sample(acts, 2, "The logit lens")
     if acts.last.shape[-1] != model.d_model:
         raise DialocError(f"These activations have width {acts.last.shape[-1]}, and the model has {model.d_model}.")
-    read = model.unembed if acts.protocol == "paper" else model.readout
-    chunks = np.array_split(np.arange(len(acts.data)), -(-len(acts.data) // _PAIRS_AT_ONCE))
+    read = model.readout if acts.choices.real_readout else model.unembed
+    chunks = np.array_split(np.arange(len(acts.data)), math.ceil(len(acts.data) / _PAIRS_AT_ONCE))
     by_layer = []
     for index in work.track(f"Logit lens on {acts.data.name}", list(acts.layers.values())):
         last = acts.last[:, :, index]

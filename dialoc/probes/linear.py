@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
+from einops import rearrange
 from sklearn.feature_extraction.text import CountVectorizer
 
 from dialoc import stats, work
@@ -15,10 +16,11 @@ from dialoc.direction import Direction
 from dialoc.errors import DialocError, check_choice
 from dialoc.probes.curves import Curves, Estimate, check_sample
 from dialoc.probes.folds import FOLDS, Fold, fit_logistic, make_folds, out_of_fold, pair_accuracy, side_labels
+from dialoc.protocols import CONTROLLED
 
 
 def _rows(acts: Activations, index: int) -> np.ndarray:
-    return acts.mean[:, :, index].flatten(0, 1).numpy()
+    return rearrange(acts.mean[:, :, index], "side sentence width -> (side sentence) width").numpy()
 
 
 def _swapped_labels(pairs: int, seed: int) -> np.ndarray:
@@ -36,7 +38,7 @@ def _simultaneous(differences: np.ndarray, weights: np.ndarray) -> Estimate:
 
 def _probed(train: Activations, test: Activations, folds: Sequence[Fold], groups: Sequence[int], seed: int) -> Curves:
     name = train.data.name if train is test else f"{train.data.name} -> {test.data.name}"
-    scaled = train.protocol != "paper"
+    scaled = train.choices.standardises
     labels, truth = side_labels(len(train.data)), side_labels(len(test.data))
     swapped = _swapped_labels(len(train.data), seed)
 
@@ -57,7 +59,7 @@ def _probed(train: Activations, test: Activations, folds: Sequence[Fold], groups
     texts = [[*acts.texts[0], *acts.texts[1]] for acts in (train, test)]
     bag = CountVectorizer(analyzer=lambda text: words(text) or [text], binary=True, dtype=np.float64).fit(texts[0])
     correct["accuracy_words"] = accuracy(*map(bag.transform, texts), standardise=False)[:, None]
-    lengths = (acts.token_counts.reshape(-1, 1).numpy() for acts in (train, test))
+    lengths = (rearrange(acts.token_counts, "side sentence -> (side sentence) 1").numpy() for acts in (train, test))
     correct["accuracy_length"] = accuracy(*lengths)[:, None]
     if EMBEDDINGS in train.points and EMBEDDINGS in test.points:
         embedded = (_rows(acts, acts.points.index(EMBEDDINGS)) for acts in (train, test))
@@ -77,7 +79,7 @@ def linear_probe(acts: Activations, *, seed: int = 0) -> Curves:
     the embeddings alone, and the probe's lead over the words."""
     check_sample(acts, FOLDS, f"A probe with {FOLDS} folds")
     groups = independent_groups(acts.data)
-    return _probed(acts, acts, make_folds(groups, acts.protocol, seed, acts.data.name), groups, seed)
+    return _probed(acts, acts, make_folds(groups, acts.choices, seed, acts.data.name), groups, seed)
 
 
 def transfer(train: Activations, test: Activations, *, seed: int = 0) -> Curves:
@@ -93,7 +95,7 @@ def transfer(train: Activations, test: Activations, *, seed: int = 0) -> Curves:
     of_train, of_test = groups[: len(train.data)], groups[len(train.data) :]
     rows_train, rows_test = np.tile(of_train, 2), np.tile(of_test, 2)
     if set(of_train) & set(of_test):
-        tests = [rows for _, rows in make_folds(of_test, "controlled", seed, test.data.name)]
+        tests = [rows for _, rows in make_folds(of_test, CONTROLLED, seed, test.data.name)]
     else:
         tests = [np.arange(len(rows_test))]
     folds = [(np.flatnonzero(~np.isin(rows_train, rows_test[rows])), rows) for rows in tests]
@@ -114,7 +116,9 @@ def direction(acts: Activations, layer: int, *, method: Literal["mean", "probe"]
     a, b = acts.mean[:, :, index].double().mean(dim=1)
     vector = b - a
     if method == "probe":
-        weights, _ = fit_logistic(_rows(acts, index), side_labels(len(acts.data)), standardise=acts.protocol != "paper")
+        weights, _ = fit_logistic(
+            _rows(acts, index), side_labels(len(acts.data)), standardise=acts.choices.standardises
+        )
         unit = torch.nn.functional.normalize(torch.from_numpy(weights).double(), dim=0)
         vector = unit * (vector @ unit)
     return Direction(vector.float(), layer, method, acts.data.name)

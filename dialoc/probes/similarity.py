@@ -66,7 +66,7 @@ def cka(acts: Activations, *, seed: int = 0) -> Curves:
     metrics = {}
     for name, order in {"cka": slice(None), "cka_mismatched": stats.derangement(len(acts.data), seed)}.items():
         by_layer = [
-            linear_cka(acts.mean[0, :, index], acts.mean[1, :, index][order], debiased=acts.protocol != "paper")  # type: ignore[index]
+            linear_cka(acts.mean[0, :, index], acts.mean[1, :, index][order], debiased=acts.choices.debiases_cka)  # type: ignore[index]
             for index in acts.layers.values()
         ]
         value, low, high = np.array(by_layer).T

@@ -4,17 +4,20 @@ The layer has Louizos's group normal-Jeffreys prior, as Voita and Titov use it f
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 import torch
 from jaxtyping import Float, Int
+from matplotlib.axes import Axes
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, softplus
 
 from dialoc.errors import DialocError
+from dialoc.results.findings import Estimate, Finding, finding
+from dialoc.results.notebook import Result
 
 _K1, _K2, _K3 = 0.63576, 1.87320, 1.48695
 _START_LOG_VARIANCE = -9.0
@@ -25,7 +28,7 @@ _SETTLE_WINDOW, _SETTLE_CUTS, _SETTLE_MOST_WINDOWS = 100, 3, 100
 
 
 @dataclass(frozen=True, eq=False)
-class VariationalProbe:
+class VariationalProbe(Result):
     """A fitted probe. Its input is `sum_i mix[i] * h[i]`."""
 
     mix: Float[Tensor, " layer"]
@@ -56,6 +59,14 @@ class VariationalProbe:
     def to_frame(self) -> pd.DataFrame:
         names = ("examples", "codelength", "model_bits", "data_bits", "compression", "accuracy")
         return pd.DataFrame([{name: getattr(self, name) for name in names}])
+
+    def _draw(self, axes: Axes) -> None:
+        axes.bar(range(len(self.mix)), self.mix.tolist())
+        axes.set(xlabel="Hook point, in the order given", ylabel="Weight in the mix")
+
+    def _findings(self) -> Iterable[Finding]:
+        wording = "The probe compresses the labels by {value:.2f}. Without shuffled labels beside it, this is untested."
+        return [finding("", "compresses", wording, Estimate(self.compression))]
 
 
 class _Posterior(nn.Module):

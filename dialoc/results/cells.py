@@ -1,4 +1,8 @@
-"""Tables as text, for the terminal, the report and LaTeX."""
+"""Tables as text, for the terminal, notebooks, the report and LaTeX."""
+
+import base64
+import html
+from collections.abc import Iterable
 
 import pandas as pd
 
@@ -49,3 +53,11 @@ def latex(frame: pd.DataFrame) -> str:
             "",
         ]
     )
+
+
+def notebook_html(sentences: Iterable[str], figures: Iterable[bytes], table: pd.DataFrame) -> str:
+    """The classes keep a notebook from setting the text between two dollar signs as maths."""
+    parts = [f"<p>{html.escape(sentence)}</p>" for sentence in sentences]
+    parts += [f'<img src="data:image/png;base64,{base64.b64encode(png).decode()}">' for png in figures]
+    parts.append(table.to_html(index=False, max_rows=10, show_dimensions="truncate"))
+    return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'

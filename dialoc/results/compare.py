@@ -1,79 +1,75 @@
-"""What makes runs comparable, and the view of a comparison."""
+"""What makes runs comparable."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
-import pandas as pd
-
-from dialoc.errors import DialocError
+from dialoc.errors import DialocError, check_choice
+from dialoc.protocols import protocol_of
+from dialoc.registry import analyses
+from dialoc.results.findings import Estimate, Finding, finding
 from dialoc.results.runs import Run
-
-# Settings that say where things are or how fast they go. The record holds the model and the data by hash.
-INCIDENTAL = frozenset(
-    {
-        "model",
-        "contrast",
-        "out",
-        "overwrite",
-        "device",
-        "dtype",
-        "batch_tokens",
-        "trust_remote_code",
-        "no_store",
-        "device_map",
-        "remote",
-        "corpus",
-        "corpus_path",
-        "scores",
-    }
-)
+from dialoc.results.views import view_of
 
 
 def labelled(runs: Sequence[Run]) -> dict[str, Run]:
     """Runs by model name, with the folder added where a model stands twice."""
     kinds = sorted(
-        {
-            " ".join([run.experiment, *(run.settings[n] for n in ("at", "component") if n in run.settings)])
-            for run in runs
-        }
+        {" ".join([run.experiment, *(run.settings[name] for name in view_of(run).variants)]) for run in runs}
     )
     if len(kinds) > 1 or kinds == ["compare"]:
         raise DialocError(f"Compare runs of one experiment. These are: {', '.join(kinds)}.")
+    check_choice("kind of run", runs[0].experiment, analyses())
     runs = list({run.path.resolve(): run for run in runs}.values())
     names = Counter(run.model_name for run in runs)
     folders = Counter(run.path.name for run in runs)
+
+    def label(run: Run) -> str:
+        folder = run.path.name if folders[run.path.name] == 1 else run.path
+        return run.model_name if names[run.model_name] == 1 else f"{run.model_name} [{folder}]"
+
+    return {label(run): run for run in runs}
+
+
+def _traits(run: Run) -> dict[str, object]:
+    kind = analyses()[run.experiment].settings
+    # The limit is told too, since it explains a difference in the data.
+    untold = (kind.cost_only | kind.by_content) - {"limit"}
     return {
-        run.model_name
-        if names[run.model_name] == 1
-        else f"{run.model_name} [{run.path.name if folders[run.path.name] == 1 else run.path}]": run
-        for run in runs
+        **{f"setting {name}": value for name, value in run.settings.items() if name not in untold},
+        **{f"data {name}": f"{own['rows']} rows, hash {own['sha256'][:8]}" for name, own in run.datasets.items()},
+        **{f"input {role}": f"hash {digest[:8]}" for role, digest in run.other_inputs.items()},
+        **{f"skipped pairs of {name}": sorted(ids) for name, ids in run.record["skipped"].items() if ids},
+        "dtype": run.record["model"]["dtype"],
+        "the version of the method": run.method_version,
     }
+
+
+def _first_tokens(runs: Mapping[str, Run]) -> Iterator[str]:
+    by_start: dict[bool | None, list[str]] = {True: [], False: [], None: []}
+    for label, run in runs.items():
+        if view_of(run).pools and protocol_of(run.settings["protocol"]).trims_means:
+            by_start[run.record["model"].get("adds_bos")].append(label)
+    if by_start[True] and by_start[False]:
+        yield (
+            "The runs differ in what a sentence's mean leaves out. It drops the first token, which is a BOS token in "
+            f"{', '.join(by_start[True])} but the start of the text in {', '.join(by_start[False])}."
+        )
 
 
 def differences(runs: Mapping[str, Run]) -> list[str]:
     """Every way, the model aside, in which the runs were not alike."""
-
-    def traits(run: Run) -> dict[str, object]:
-        settings = {name: value for name, value in run.settings.items() if name not in INCIDENTAL}
-        return {
-            **{f"setting {name}": value for name, value in settings.items()},
-            **{f"data {name}": f"{d['rows']} rows, hash {d['sha256'][:8]}" for name, d in run.record["data"].items()},
-            **{f"skipped pairs of {name}": sorted(ids) for name, ids in run.record["skipped"].items() if ids},
-            "dtype": run.record["model"]["dtype"],
-        }
-
-    by_run = {label: traits(run) for label, run in runs.items()}
+    by_run = {label: _traits(run) for label, run in runs.items()}
     flags = []
     for trait in dict.fromkeys(name for own in by_run.values() for name in own):
         values = {label: str(own.get(trait, "none")) for label, own in by_run.items()}
         if len(set(values.values())) > 1:
-            flags.append(f"The runs differ in {trait}: " + "; ".join(f"{k}: {v:.80}" for k, v in values.items()) + ".")
-    return flags
+            listed = "; ".join(f"{label}: {value:.80}" for label, value in values.items())
+            flags.append(f"The runs differ in {trait}: {listed}.")
+    return [*flags, *_first_tokens(runs)]
 
 
-def summary(run: Run) -> pd.DataFrame:
-    return run.table("summary")
-
-
-def findings(run: Run) -> list[str]:
-    return run.record["differences"] or ["The runs used the same data and settings."]
+def findings(flags: Sequence[str]) -> Iterator[Finding]:
+    for flag in flags:
+        yield finding("", "conditions differ", "{flag}", Estimate(), flag=flag)
+    alike = "" if flags else "The runs used the same data and settings. "
+    yield finding("", "models differ", alike + "Differences between their results are not tested.", Estimate())

@@ -1,16 +1,16 @@
 """Figures 1, 5, 6 and 7 of When Alignment Hurts, the training curves, and the verdict."""
 
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 
-from dialoc.results import drawing, evaluate
-from dialoc.results.evaluate import SIGNIFICANT, compare, summary, with_direction
+from dialoc.results import drawing, evaluate, published
+from dialoc.results.evaluate import with_direction
+from dialoc.results.findings import SIGNIFICANT, Estimate, Finding, finding
 from dialoc.results.geometry import MEASURES
 from dialoc.results.runs import Run
-from dialoc.results.views import with_interval
-
-__all__ = ["compare", "draw", "findings", "summary"]
 
 
 def _draw_gains(run: Run) -> None:
@@ -126,37 +126,47 @@ def draw(run: Run) -> None:
         _draw_distances(run)
 
 
-def verdict(tests: pd.DataFrame) -> str:
-    """From one system's tests in one direction. A gain must hold over `baseline` and `random` alike."""
+def verdict(tests: pd.DataFrame) -> tuple[bool | None, str]:
+    """Whether one system gains in one direction, and in words. A gain must hold over `baseline` and `random` alike."""
     arms = tests["control"].str.partition("-")[0]
     if "baseline" not in set(arms):
-        return "cannot be judged without the baseline arm"
+        return None, "cannot be judged without the baseline arm"
     controls, baseline = tests[arms.isin(["baseline", "random"])], tests[arms == "baseline"].iloc[0]
     if baseline["p_holm"] >= SIGNIFICANT:
-        return "is within noise of the baseline"
+        return False, "is within noise of the baseline"
     if baseline["seeds"] < 2:
-        return "differs from the baseline, but one seed cannot show that this is more than training noise"
-    if baseline["value"] < 0:
-        return "is worse than the baseline"
+        return None, "differs from the baseline, but one seed cannot show that this is more than training noise"
+    if baseline["difference"] < 0:
+        return False, "is worse than the baseline"
     if "random" not in set(arms):
-        return "is above the baseline, but no gain is claimed without the random arm"
-    if ((controls["p_holm"] < SIGNIFICANT) & (controls["value"] > 0)).all():
-        return "gains over both the baseline and a random direction"
-    return "is above the baseline but not above a random direction, so no gain is claimed"
+        return None, "is above the baseline, but no gain is claimed without the random arm"
+    if ((controls["p_holm"] < SIGNIFICANT) & (controls["difference"] > 0)).all():
+        return True, "gains over both the baseline and a random direction"
+    return False, "is above the baseline but not above a random direction, so no gain is claimed"
 
 
-def findings(run: Run) -> list[str]:
-    sentences = []
+def _gains(direction: str, system: str, tests: pd.DataFrame) -> Finding:
+    controls = tests[~tests["control"].isin(["copy", "untuned"])]
+    leads = {row.control: Estimate.of(row, "difference") for _, row in controls.iterrows()}
+    found, words = verdict(tests)
+    wording = "{system} {verdict}" + ("; against baseline, {estimate:.1f} chrF++" if "baseline" in leads else "")
+    lead = leads.pop("baseline", Estimate())
+    others = "".join(f"; against {control}, {own:.1f} chrF++" for control, own in leads.items())
+    details = {"system": system, "verdict": words, "others": others}
+    return finding(direction, "gains", wording + "{others}.", lead, found=found, control=("baseline", 0), **details)
+
+
+def findings(run: Run) -> Iterator[Finding]:
     arm_of = dict(run.table("scores")[["system", "arm"]].to_numpy())
     for direction, tests in evaluate.tests_by_direction(run):
         for system, own in tests.groupby("system", sort=False):
             if arm_of[system] in ("online", "static"):
-                controls = own[~own["control"].isin(["copy", "untuned"])]
-                leads = "".join(
-                    f"; against {row.control}, {with_interval(row, 1)} chrF++" for _, row in controls.iterrows()
-                )
-                sentences.append(f"{direction}: {system} {verdict(own)}{leads}.")
+                yield _gains(direction, system, own)
             if arm_of[system] not in ("untuned", "random"):
-                sentences.append(f"{direction}: {evaluate.against_copying(tests, system)}")
+                yield evaluate.against_copying(direction, tests, system, system)
     share = run.table("steps").query("step == 1")["first_token_share"].mean()
-    return [*sentences, f"At the first step, the first token holds {share:.0%} of the projection."]
+    wording = "At the first step, the first token holds {value:.0%} of the projection. That share is not tested."
+    yield finding("", "first token dominates", wording, Estimate(share))
+
+
+VIEW = replace(evaluate.VIEW, findings=findings, draw=draw, published=published.decoupling)

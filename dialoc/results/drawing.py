@@ -1,5 +1,6 @@
 """The look that all figures share, and saving them."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import cycle
@@ -7,6 +8,7 @@ from typing import Any
 
 import matplotlib
 import pandas as pd
+from matplotlib import rcsetup
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
@@ -20,13 +22,14 @@ from dialoc.results.runs import Run
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#8C510A", "#999999")
 DASHES = ("-", "--", ":", "-.")
 GREY = "#666666"
-_STYLE: dict[Any, Any] = {
+STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # a `$` in a user's name is a dollar sign
     "font.size": 9,
     "axes.titlesize": 10,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.grid": True,
+    "axes.prop_cycle": rcsetup.cycler(color=PALETTE),
     "axes.axisbelow": True,
     "axes.formatter.useoffset": False,
     "grid.color": "#E8E8E8",
@@ -53,7 +56,7 @@ def dashes(names: Iterable[Any]) -> dict[Any, Any]:
 @contextmanager
 def figure(run: Run, name: str, title: str, rows: int = 1, columns: int = 1, **options: Any) -> Iterator[Any]:
     """Yields a [row, column] grid of axes, and saves it in the run folder as PNG and PDF."""
-    with matplotlib.rc_context(_STYLE):
+    with matplotlib.rc_context(STYLE):
         size = options.pop("size", (max(6.0, 3.7 * columns), 2.9 * rows + 0.9))
         canvas = Figure(figsize=size, layout="constrained")
         canvas.suptitle(title, fontweight="bold", wrap=True)
@@ -64,13 +67,22 @@ def figure(run: Run, name: str, title: str, rows: int = 1, columns: int = 1, **o
             canvas.set_layout_engine("none")  # the second format keeps the layout of the first
 
 
-def curve(axes: Axes, rows: pd.DataFrame, x: str, y: str, *, band: bool = True, **style: Any) -> None:
-    """A line, with the interval in `low` and `high` shaded where the table has one."""
+def curve(axes: Axes, rows: pd.DataFrame, x: str, y: str, *, band: bool = True, **style: Any) -> Any:
+    """A line, with the interval in `low` and `high` shaded where the table has one. Returns its colour."""
     (line,) = axes.plot(rows[x], rows[y], **style)
     if band and "low" in rows:
         axes.fill_between(rows[x], rows["low"], rows["high"], color=line.get_color(), alpha=0.14, linewidth=0)
     if pd.api.types.is_integer_dtype(rows[x]):
         axes.xaxis.set_major_locator(MaxNLocator(nbins=7, integer=True))
+    return line.get_color()
+
+
+def layer_and_depth_axes(axes: Axes, n_layers: int) -> None:
+    """Layers below and relative depth above, so that panels of models of unlike depth line up."""
+    last = max(n_layers - 1, 1)
+    axes.set_xlim(0, last)
+    depth = axes.secondary_xaxis("top", functions=(lambda layer: layer / last, lambda share: share * last))  # type: ignore[operator]
+    depth.set_xticks([0, 0.25, 0.5, 0.75, 1], ["0", "25%", "50% deep", "75%", "100%"])
 
 
 def plain_log_ticks(axis: Axis) -> None:
@@ -93,8 +105,9 @@ def legend(axes: Axes, colour_of: dict[Any, Any], dash_of: dict[Any, Any] | None
 
 @contextmanager
 def panels(run: Run, name: str, title: str, count: int, *, height: float = 2.9, **options: Any) -> Iterator[list[Axes]]:
-    """`figure` with `count` panels, three to a row."""
-    columns, rows = min(count, 3), -(-count // 3)
+    """`figure` with `count` panels: three to a row, or four in a square."""
+    columns = 2 if count == 4 else min(count, 3)
+    rows = math.ceil(count / columns)
     with figure(
         run, name, title, rows, columns, size=(max(6.0, 3.8 * columns), height * rows + 0.9), **options
     ) as grid:

@@ -1,15 +1,19 @@
 """Figures and findings of a last-token patching run."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import pandas as pd
 from matplotlib.axes import Axes
 
-from dialoc.results import drawing
+from dialoc.results import drawing, published
+from dialoc.results.findings import Estimate, Finding, finding
 from dialoc.results.runs import Run
-from dialoc.results.views import layer_with_interval, stacked
+from dialoc.results.views import View, stacked, with_intervals
 
+VARIANTS = {"at": "last", "component": "resid"}
 _CURVES = {"mean": "Mean, with 95% interval", "median": "Median", "pooled": "Pooled over pairs"}
+_NULL = "null: an unrelated sentence"
 
 
 def mark_thresholds(axes: Axes, lowest: float) -> None:
@@ -18,76 +22,131 @@ def mark_thresholds(axes: Axes, lowest: float) -> None:
     axes.set_ylim(min(lowest, 0) - 0.05, 1.04)
 
 
+def draw_transfer(
+    axes: Axes, curves: pd.DataFrame, column: str = "mean", colour: Mapping[str, Any] | None = None, **style: Any
+) -> None:
+    """A line for each contrast. A dot marks where its mean first reaches one half."""
+    for name, rows in curves.groupby("contrast", sort=False):
+        own = {"band": column == "mean", "color": (colour or {}).get(name), "label": name} | style
+        drawn = drawing.curve(axes, rows, "layer", column, **own)
+        if own["band"]:
+            reached = rows[rows[column] >= 0.5].head(1)
+            axes.plot(reached["layer"], reached[column], "o", color=drawn, markersize=5)
+    axes.set(xlabel="Patched layer", ylabel="Transfer")
+
+
 def draw(run: Run) -> None:
     curves = run.table("curves")
     null = run.table("null_curves") if "null_curves" in run.tables else curves[:0]
     colour = drawing.colours(curves["contrast"])
-    title = f"Last-token patching in {run.model_name}"
-    with drawing.figure(run, "patching", title, 1, 3, sharey=True) as grid:
-        for axes, (column, label) in zip(grid[0], _CURVES.items(), strict=True):
-            for name, rows in curves.groupby("contrast", sort=False):
-                drawing.curve(axes, rows, "layer", column, band=column == "mean", color=colour[name])
-            for name, rows in null.groupby("contrast", sort=False):
-                drawing.curve(axes, rows, "layer", column, band=False, color=colour[name], linestyle=":")
-            axes.set(title=label, xlabel="Patched layer")
-        mark_thresholds(grid[0, 0], curves[list(_CURVES)].min(axis=None))
-        grid[0, 0].set_ylabel("Transfer")
-        for row in run.table("commit_layers").query("threshold == 0.5").dropna(subset="layer").itertuples():
-            reached = curves[(curves["contrast"] == row.contrast) & (curves["layer"] == row.layer)]
-            grid[0, 0].plot(reached["layer"], reached["mean"], "o", color=colour[row.contrast], markersize=5)
-        drawing.legend(grid[0, 0], colour, {"null: another sentence": ":"} if len(null) else None)
+    with drawing.figure(run, "patching", f"Last-token patching in {run.model_name}", 1, 3, sharey=True) as (panels,):
+        for axes, (column, title) in zip(panels, _CURVES.items(), strict=True):
+            draw_transfer(axes, curves, column, colour)
+            draw_transfer(axes, null, column, colour, band=False, linestyle=":")
+            axes.set_title(title)
+            axes.label_outer()
+        mark_thresholds(panels[0], curves[list(_CURVES)].min(axis=None))
+        drawing.legend(panels[0], colour, {_NULL: ":"} if len(null) else None)
+
+
+def _null_layers(commits: pd.DataFrame) -> list[str]:
+    """The null's layer with its interval; empty for a contrast that has no null."""
+    if "null_layer" not in commits:
+        return [""] * len(commits)
+    # Format 1 has no interval, and a null for every contrast or for none.
+    if "null_low" not in commits:
+        return ["never" if pd.isna(layer) else str(layer) for layer in commits["null_layer"]]
+    nulls = commits.filter(like="null_").rename(columns=lambda name: name.removeprefix("null_"))
+    return pd.Series(with_intervals(nulls, "layer", "layer")).where(nulls["kl_baseline"].notna().array, "").tolist()
 
 
 def summary(run: Run) -> pd.DataFrame:
     commits = run.table("commit_layers")
     table = commits[["contrast", "threshold"]].assign(
-        **{"layer (95% interval)": commits.apply(layer_with_interval, axis=1)},
+        **{"layer (95% interval)": with_intervals(commits, "layer", "layer")},
         depth=commits["depth"],
         median=commits["median_layer"],
         pooled=commits["pooled_layer"],
     )
     if "null_layer" in commits:
-        table["null"] = commits["null_layer"]
+        table["null's layer"] = _null_layers(commits)
     return table.assign(**{"baseline KL": commits["kl_baseline"]}, pairs=commits["pairs"])
 
 
-def findings(run: Run) -> list[str]:
-    sentences = []
-    for _, row in run.table("commit_layers").query("threshold == 0.5").iterrows():
-        null = (
-            f"; an unrelated sentence gets there at layer {row.null_layer}" if pd.notna(row.get("null_layer")) else ""
+def commit_findings(commits: pd.DataFrame, no_null: str = "No null was run") -> Iterator[Finding]:
+    halves = commits.query("threshold == 0.5")
+    for (_, row), null in zip(halves.iterrows(), _null_layers(halves), strict=True):
+        wording = "half of the prediction transfers at layer {estimate:layer}, from a baseline KL of {kl:.2g} nats"
+        if null:
+            wording += "; an unrelated sentence gets there at layer {null}. The difference is not tested."
+        else:
+            wording += f". {no_null}, and any two sentences reach full transfer, so this is untested."
+        control = ("unrelated sentence", row.get("null_layer"))
+        layer = Estimate.of(row, "layer")
+        yield finding(
+            row.contrast, "commits apart from null", wording, layer, control=control, kl=row.kl_baseline, null=null
         )
-        sentences.append(
-            f"{row.contrast}: half of the prediction transfers at layer {layer_with_interval(row)}, "
-            f"from a baseline KL of {row.kl_baseline:.2g} nats{null}."
-        )
+
+
+def null_findings(commits: pd.DataFrame) -> Iterator[Finding]:
+    wording = "an unrelated sentence transfers half of its prediction at layer {estimate:layer}. That is the control."
+    for _, row in commits.query("threshold == 0.5").iterrows():
+        yield finding(row.contrast, "null commits", wording, Estimate.of(row, "layer"))
+
+
+def findings(run: Run) -> Iterator[Finding]:
+    no_null = "No null could be made from its sentences" if run.settings["null"] else "No null was run"
+    yield from commit_findings(run.table("commit_layers"), no_null)
     if "order" in run.tables:
-        order = run.table("order").iloc[0]
-        sentences.append(
-            f"The order at 50% is {order['order']}. It holds strictly in {order['share']:.0%} of resamples."
-        )
-    if "null_curves" not in run.tables:
-        sentences.append("Any two sentences reach full transfer by the last layer; --null draws that control.")
-    return sentences
+        row = run.table("order").iloc[0]
+        wording = "The order at 50% is {order}. It holds strictly in {value:.0%} of resamples, which is no test."
+        yield finding("", "commits in order", wording, Estimate(row["share"]), order=row["order"])
 
 
-def compare_curves(runs: Mapping[str, Run], out: Run, title: str, curves: pd.DataFrame, value: str) -> None:
+def write_comparison(runs: Mapping[str, Run], out: Run, curves: pd.DataFrame) -> None:
     commits = stacked(runs, "commit_layers")
     leading = ["model", "contrast", "threshold", "layer", "depth", "low", "high"]
     out.write_table("curves", curves)
     out.write_table("comparison", commits[leading + [name for name in commits if name not in leading]])
 
     # The table of DIA-LOC, section 4.7.
-    commits["cell"] = commits.apply(layer_with_interval, axis=1)
-    wide = commits.pivot(index=["threshold", "contrast"], columns="model", values=["cell", "depth"])
-    columns = {f"{label} ({run.record['model']['n_layers']}L)": wide["cell", label] for label, run in runs.items()}
-    columns |= {f"depth, {label}": wide["depth", label].astype(float) for label in runs}
-    out.write_table("summary", pd.DataFrame(columns).reset_index())
-
-    lowest = curves[value].min()
-    label = "Transfer, with 95% interval"
-    drawing.by_layer_and_depth(out, curves, value, title, label, lambda axes: mark_thresholds(axes, lowest))
+    columns = {}
+    for label, run in runs.items():
+        own = run.table("commit_layers").set_index(["threshold", "contrast"])
+        layers = run.record["model"]["n_layers"]
+        columns[f"{label} ({layers}L)"] = pd.Series(with_intervals(own, "layer", "layer"), own.index)
+        columns[f"depth, {label}"] = own["depth"]
+        if "null_layer" in own:
+            columns[f"null, {label}"] = pd.Series(_null_layers(own), own.index)
+    out.write_table("summary", pd.DataFrame(columns).sort_index().reset_index())
 
 
 def compare(runs: Mapping[str, Run], out: Run) -> None:
-    compare_curves(runs, out, "Last-token patching across models", stacked(runs, "curves"), "mean")
+    """A panel for each model: with the nulls, one panel would hold too many lines to read."""
+    curves = stacked(runs, "curves")
+    write_comparison(runs, out, curves)
+    with_null = {label: run for label, run in runs.items() if "null_curves" in run.tables}
+    nulls = stacked(with_null, "null_curves") if with_null else curves[:0]
+    if with_null:
+        out.write_table("null_curves", nulls)
+    colour = drawing.colours(curves["contrast"])
+    title = "Last-token patching across models"
+    with drawing.panels(out, "comparison", title, len(runs), sharey=True) as panels:
+        for axes, (label, run) in zip(panels, runs.items(), strict=True):
+            draw_transfer(axes, curves[curves["model"] == label], colour=colour)
+            draw_transfer(axes, nulls[nulls["model"] == label], colour=colour, band=False, linestyle=":")
+            mark_thresholds(axes, curves["mean"].min())
+            drawing.layer_and_depth_axes(axes, run.record["model"]["n_layers"])
+            axes.set(title=label, ylabel="Transfer, with 95% interval")
+        drawing.legend(panels[0], colour, {_NULL: ":"} if with_null else None)
+
+
+VIEW = View(
+    findings=findings,
+    draw=draw,
+    summary=summary,
+    compare=compare,
+    variants=VARIANTS,
+    details=("order",),
+    published=published.patching,
+)

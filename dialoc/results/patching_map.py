@@ -1,12 +1,15 @@
 """The layer-by-position map of one pair."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import pandas as pd
+from matplotlib.axes import Axes
 
 from dialoc.results import drawing
+from dialoc.results.findings import Estimate, Finding, finding
+from dialoc.results.patching import VARIANTS
 from dialoc.results.runs import Run
-from dialoc.results.views import stacked
+from dialoc.results.views import View, stacked
 
 
 def _labelled(table: pd.DataFrame) -> pd.DataFrame:
@@ -14,36 +17,43 @@ def _labelled(table: pd.DataFrame) -> pd.DataFrame:
     return table.assign(label=own.where(own == source, own + " ← " + source))
 
 
+def draw_map(axes: Axes, table: pd.DataFrame) -> None:
+    rows = _labelled(table).assign(token=table["position"].rank(method="dense"))
+    drawing.heat_map(axes, rows, "token", "layer", "transfer", "Transfer")
+    labels = rows[rows["layer"] == 0]["label"]
+    axes.set_xticks(range(1, len(labels) + 1), labels, rotation=90)
+
+
 def draw(run: Run) -> None:
-    pairs = _labelled(run.table("patching")).groupby(["contrast", "pair_id"], sort=False)
+    pairs = run.table("patching").groupby(["contrast", "pair_id"], sort=False)
     size = (max(6, 2 + 0.2 * pairs["position"].nunique().max()), 5 * pairs.ngroups)
-    with drawing.figure(
-        run, "patching", f"Patching single tokens in {run.model_name}", pairs.ngroups, size=size
-    ) as grid:
+    title = f"Patching single tokens in {run.model_name}"
+    with drawing.figure(run, "patching", title, pairs.ngroups, size=size) as grid:
         for (axes,), ((contrast, pair_id), rows) in zip(grid, pairs, strict=True):
-            drawing.heat_map(
-                axes, rows.assign(token=rows["position"].rank(method="dense")), "token", "layer", "transfer", "Transfer"
-            )
-            labels = rows[rows["layer"] == 0]["label"]
-            axes.set_xticks(range(1, len(labels) + 1), labels, rotation=90)
+            draw_map(axes, rows)
             axes.set_title(f"{contrast}, pair {pair_id}")
 
 
-def summary(run: Run) -> pd.DataFrame:
-    """The strongest site before the last token, which always reaches 1."""
-    table = _labelled(run.table("patching"))
+def _strongest(table: pd.DataFrame) -> pd.DataFrame:
+    """Each contrast's strongest site before the last token, which always reaches 1."""
+    table = _labelled(table).dropna(subset="transfer")
     earlier = table["position"] < table.groupby("contrast")["position"].transform("max")
-    best = table.assign(earlier=earlier).sort_values(["earlier", "transfer"]).groupby("contrast").tail(1)
+    return table.assign(earlier=earlier).sort_values(["earlier", "transfer"]).groupby("contrast").tail(1)
+
+
+def summary(run: Run) -> pd.DataFrame:
+    best = _strongest(run.table("patching"))
     return best[["contrast", "pair_id", "layer", "position", "label", "transfer", "kl_baseline"]]
 
 
-def findings(run: Run) -> list[str]:
-    return [
-        f"{row.contrast}, pair {row.pair_id}: before the last token, position {row.position} ({row.label}) transfers "
-        f"most, {row.transfer:.2f} at layer {row.layer}, of a baseline KL of {row.kl_baseline:.2g} nats. "
-        "One pair has no interval."
-        for row in summary(run).itertuples()
-    ]
+def map_findings(table: pd.DataFrame) -> Iterator[Finding]:
+    for row in _strongest(table).itertuples():
+        wording = "in pair {row.pair_id}, " if "pair_id" in table else ""
+        wording += (
+            "position {row.position} ({row.label}) transfers most of those before the last token: {value:.2f} at layer "
+            "{row.layer}, of a baseline KL of {row.kl_baseline:.2g} nats. One pair is too little for a test."
+        )
+        yield finding(row.contrast, "site transfers", wording, Estimate(row.transfer), row=row)
 
 
 def compare(runs: Mapping[str, Run], out: Run) -> None:
@@ -54,3 +64,12 @@ def compare(runs: Mapping[str, Run], out: Run) -> None:
     drawing.by_layer_and_depth(
         out, best, "transfer", "Patching single tokens across models", "The most transfer before the last token"
     )
+
+
+VIEW = View(
+    findings=lambda run: map_findings(run.table("patching")),
+    draw=draw,
+    summary=summary,
+    compare=compare,
+    variants=VARIANTS,
+)

@@ -1,13 +1,16 @@
 """Figures and findings of P1 to P4."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import pandas as pd
+from matplotlib.axes import Axes
 
-from dialoc.results import drawing
+from dialoc.protocols import protocol_of
+from dialoc.results import drawing, published
+from dialoc.results.findings import Estimate, Finding, finding
 from dialoc.results.runs import Run
-from dialoc.results.views import stacked, with_interval
+from dialoc.results.views import View, stacked
 
 _MEASURES = {
     "cosine": "P1: cosine",
@@ -16,6 +19,11 @@ _MEASURES = {
     "jaccard10": "P3: top-10 Jaccard",
     "js": "P3: Jensen-Shannon (nats)",
     "accuracy": "P4: probe accuracy",
+}
+_LIKENESSES = {
+    "cosine": ("alike by cosine", "cosine"),
+    "cka": ("alike by CKA", "CKA"),
+    "js": ("predict alike", "Jensen-Shannon divergence"),
 }
 _ACCURACIES = {
     "accuracy": "probe",
@@ -26,20 +34,33 @@ _ACCURACIES = {
 }
 
 
-def _draw_accuracy(run: Run, table: pd.DataFrame, name: str) -> None:
-    contrasts = table.groupby("contrast", sort=False)
-    colour = drawing.colours(_ACCURACIES.values())
-    title = f"P4: linear probes in {run.model_name}, beside their controls"
-    with drawing.panels(run, name, title, contrasts.ngroups, sharey=True) as panels:
-        for axes, (contrast, rows) in zip(panels, contrasts, strict=True):
-            for metric, label in _ACCURACIES.items():
-                dash = "-" if metric == "accuracy" else "--"
-                drawing.curve(
-                    axes, rows[rows["metric"] == metric], "layer", "value", color=colour[label], linestyle=dash
-                )
-            axes.set(title=contrast, xlabel="Layer")
-        panels[0].set_ylabel("Held-out accuracy, with 95% interval")
-        drawing.legend(panels[0], colour)
+def draw_accuracy(axes: Axes, rows: pd.DataFrame) -> None:
+    """One contrast's probes, beside their controls."""
+    for (metric, label), colour in zip(_ACCURACIES.items(), drawing.PALETTE, strict=False):
+        if len(own := rows[rows["metric"] == metric]):
+            dash = "-" if metric == "accuracy" else "--"
+            drawing.curve(axes, own, "layer", "value", color=colour, linestyle=dash, label=label)
+    axes.set(title=rows["contrast"].iloc[0], xlabel="Layer", ylabel="Held-out accuracy, with 95% interval")
+
+
+def draw_measure(axes: Axes, table: pd.DataFrame, metric: str, colour: Mapping[str, Any] | None = None) -> None:
+    """For each contrast, a measure of its pairs, and dotted that of mismatched sentences."""
+    for contrast, rows in table.groupby("contrast", sort=False):
+        paired, mismatched = (rows[rows["metric"] == name] for name in (metric, f"{metric}_mismatched"))
+        if len(paired):
+            drawn = drawing.curve(axes, paired, "layer", "value", color=(colour or {}).get(contrast), label=contrast)
+            label = f"{contrast}, mismatched"
+            drawing.curve(axes, mismatched, "layer", "value", color=drawn, linestyle=":", label=label)
+    axes.set(title=_MEASURES[metric], xlabel="Layer")
+
+
+def draw_main_measure(axes: Axes, table: pd.DataFrame) -> None:
+    """From the table of one of P1 to P4."""
+    metrics = set(table["metric"])
+    if "accuracy" in metrics:
+        draw_accuracy(axes, table)
+    else:
+        draw_measure(axes, table, next(metric for metric in _LIKENESSES if metric in metrics))
 
 
 def draw(run: Run) -> None:
@@ -49,61 +70,75 @@ def draw(run: Run) -> None:
         title = f"{name.replace('_', ' ').capitalize()} of paired sentences in {run.model_name}"
         with drawing.panels(run, name, title, len(metrics)) as panels:
             for axes, metric in zip(panels, metrics, strict=True):
-                for (contrast, own), rows in table.groupby(["contrast", "metric"], sort=False):
-                    if own.removesuffix("_mismatched") == metric:
-                        dash = "-" if own == metric else ":"
-                        drawing.curve(axes, rows, "layer", "value", color=colour[contrast], linestyle=dash)
-                axes.set(title=_MEASURES[metric], xlabel="Layer")
+                draw_measure(axes, table, metric, colour)
             drawing.legend(panels[0], colour, {"paired": "-", "mismatched": ":"})
-    _draw_accuracy(run, table, "accuracy")
-    if "transfer" in run.tables:
-        _draw_accuracy(run, run.table("transfer"), "transfer")
+    title = f"P4: linear probes in {run.model_name}, beside their controls"
+    for name, source in {"accuracy": "probes", "transfer": "transfer"}.items():
+        if source in run.tables:
+            contrasts = run.table(source).groupby("contrast", sort=False)
+            with drawing.panels(run, name, title, contrasts.ngroups, sharey=True) as panels:
+                for axes, (_, rows) in zip(panels, contrasts, strict=True):
+                    draw_accuracy(axes, rows)
+                    axes.set_ylabel(axes.get_ylabel() if axes is panels[0] else "")
+                drawing.legend(panels[0], drawing.colours(_ACCURACIES.values()))
 
 
-def _best_layers(run: Run) -> list[tuple[str, int, pd.DataFrame]]:
-    """For each contrast, the layer of its most accurate probe, and that layer's rows by metric."""
-    table = pd.concat([run.table(name) for name in ("probes", "transfer") if name in run.tables], ignore_index=True)
-    best = []
+def _quoted_layers(table: pd.DataFrame) -> Iterator[tuple[str, int, pd.DataFrame]]:
+    """For each contrast, the layer of its most accurate probe or else the middle one, and its rows by metric."""
     for contrast, rows in table.groupby("contrast", sort=False):
-        layer = rows["layer"][rows[rows["metric"] == "accuracy"]["value"].idxmax()]
-        best.append((contrast, layer, rows[rows["layer"] == layer].set_index("metric")))
-    return best
+        accuracy = rows[rows["metric"] == "accuracy"].set_index("layer")["value"]
+        layer = accuracy.idxmax() if len(accuracy) else rows["layer"].quantile(0.5, interpolation="lower")
+        yield contrast, int(layer), rows[rows["layer"] == layer].set_index("metric")
+
+
+def _every_probe(run: Run) -> pd.DataFrame:
+    return pd.concat([run.table(name) for name in ("probes", "transfer") if name in run.tables], ignore_index=True)
 
 
 def summary(run: Run) -> pd.DataFrame:
     return pd.DataFrame(
-        {"contrast": contrast, "best layer": layer, "probe (95% interval)": with_interval(rows.loc["accuracy"])}
+        {"contrast": contrast, "best layer": layer, "probe (95% interval)": f"{Estimate.of(rows.loc['accuracy']):.2f}"}
         | {label: rows["value"].get(metric) for metric, label in list(_ACCURACIES.items())[1:]}
-        for contrast, layer, rows in _best_layers(run)
+        for contrast, layer, rows in _quoted_layers(_every_probe(run))
     )
 
 
-def findings(run: Run) -> list[str]:
-    sentences = []
-    for contrast, layer, rows in _best_layers(run):
-        lead, value = rows.loc["accuracy_over_words"], rows["value"]
-        if lead["low"] > 0:
-            verdict = "beats the word baseline"
-        elif lead["high"] < 0:
-            verdict = "does not beat the word baseline, and is worse at every layer"
-        else:
-            verdict = "does not beat the word baseline at any layer"
-        sentences.append(
-            f"{contrast}: the probe {verdict}. At its best, layer {layer}, it scores "
-            f"{with_interval(rows.loc['accuracy'])} against {value['accuracy_words']:.2f} for a bag of words and "
-            f"{value['accuracy_swapped']:.2f} with swapped labels; its lead over the words is {with_interval(lead)}."
-        )
-        if "cosine" in value:
-            sentences.append(
-                f"{contrast}: at that layer, paired sentences have cosine {with_interval(rows.loc['cosine'], 3)} "
-                f"against {value['cosine_mismatched']:.3f} for mismatched ones, and CKA "
-                f"{with_interval(rows.loc['cka'])} against {value['cka_mismatched']:.2f}."
-            )
-    if run.settings["protocol"] == "paper":
-        sentences.append(
-            "The paper's folds can part a pair, which lowers accuracy and puts swapped labels below chance."
-        )
-    return sentences
+def _beats_surface(contrast: str, layer: int, rows: pd.DataFrame, caveat: str) -> Finding:
+    """Losing to the words settles the claim. Beating them does not: another surface control may be stronger."""
+    lead = Estimate.of(rows.loc["accuracy_over_words"])
+    if lead.low > 0:
+        verdict = "beats the word baseline, but is not tested against other surface controls"
+    elif lead.high < 0:
+        verdict = "does not beat the word baseline, and is worse at every layer"
+    else:
+        verdict = "does not beat the word baseline at any layer"
+    wording = (
+        "the probe {verdict}. At its best, layer {layer}, it scores {estimate:.2f} against {control_value:.2f} for a "
+        "bag of words and {swapped:.2f} with swapped labels; its lead over the words is {lead:.2f}.{caveat}"
+    )
+    details = {"verdict": verdict, "layer": layer, "swapped": rows["value"]["accuracy_swapped"], "lead": lead}
+    accuracy, control = Estimate.of(rows.loc["accuracy"]), ("bag of words", rows["value"]["accuracy_words"])
+    found = None if lead.low > 0 else False
+    return finding(contrast, "beats surface", wording, accuracy, found=found, control=control, caveat=caveat, **details)
+
+
+def probe_findings(table: pd.DataFrame, caveat: str = "") -> Iterator[Finding]:
+    wording = (
+        "at layer {layer}, paired sentences have a {name} of {estimate:.3f}, against {control_value:.3f} for "
+        "mismatched ones. The difference is not tested."
+    )
+    for contrast, layer, rows in _quoted_layers(table):
+        if "accuracy" in rows.index:
+            yield _beats_surface(contrast, layer, rows, caveat)
+        for metric in [metric for metric in _LIKENESSES if metric in rows.index]:
+            claim, name = _LIKENESSES[metric]
+            estimate, control = Estimate.of(rows.loc[metric]), ("mismatched", rows["value"][f"{metric}_mismatched"])
+            yield finding(contrast, claim, wording, estimate, control=control, layer=layer, name=name)
+
+
+def findings(run: Run) -> Iterator[Finding]:
+    parted = " The paper's folds can part a pair, which lowers accuracy and puts swapped labels below chance."
+    return probe_findings(_every_probe(run), "" if protocol_of(run.settings["protocol"]).groups_folds else parted)
 
 
 def compare(runs: Mapping[str, Run], out: Run) -> None:
@@ -122,3 +157,6 @@ def compare(runs: Mapping[str, Run], out: Run) -> None:
                 xlabel="Relative depth",
             )
         drawing.legend(panels[0], colour, dash)
+
+
+VIEW = View(findings=findings, draw=draw, summary=summary, compare=compare, pools=True, published=published.probes)

@@ -1,13 +1,15 @@
 """The papers' own figures, beside those of a run that measured the same thing."""
 
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from dialoc.contrasts.varieties import variety
+from dialoc.protocols import PAPER, protocol_of
 from dialoc.results.runs import Run
 
 _PAPERS = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
@@ -15,6 +17,16 @@ _DIA_LOC, _ALIGNMENT = _PAPERS["dia-loc"], _PAPERS["alignment"]
 _PAPER_CODES = {"bm": "nob", "nb": "nob", "nn": "nno", "en": "eng"}
 _QWEN = "Qwen 2.5 1.5B"
 Row = tuple[str, str, str, str]  # the measure, this run's value, the published one, and its model
+
+
+def _beside(paper: dict[str, Any]) -> Callable[[Callable[[Run], Iterator[Row]]], Callable[[Run], Any]]:
+    """Turns rows into what a view gives the report: the paper's title and a table, if anything is comparable."""
+
+    def tabulate(rows_of: Callable[[Run], Iterator[Row]], run: Run) -> tuple[str, pd.DataFrame] | None:
+        table = pd.DataFrame(rows_of(run), columns=["measure", "this run", "published", "published model"])
+        return (paper["title"], table) if len(table) else None
+
+    return lambda rows_of: partial(tabulate, rows_of)
 
 
 def _paper_contrasts(run: Run) -> dict[str, str]:
@@ -26,8 +38,9 @@ def _paper_contrasts(run: Run) -> dict[str, str]:
     return {name: _DIA_LOC["contrasts"][kind] for name, kind in kinds.items() if kind in _DIA_LOC["contrasts"]}
 
 
-def _patching(run: Run) -> Iterator[Row]:
-    if (run.settings["at"], run.settings["component"], run.settings["reverse"]) != ("last", "resid", False):
+@_beside(_DIA_LOC)
+def patching(run: Run) -> Iterator[Row]:
+    if run.settings["reverse"]:
         return
     commits = run.table("commit_layers").set_index(["contrast", "threshold"])
     for name, theirs in _paper_contrasts(run).items():
@@ -39,8 +52,9 @@ def _patching(run: Run) -> Iterator[Row]:
                 yield f"{name} ({theirs}), {threshold:.0%}", measured, published, model
 
 
-def _probes(run: Run) -> Iterator[Row]:
-    if run.settings["protocol"] != "paper":
+@_beside(_DIA_LOC)
+def probes(run: Run) -> Iterator[Row]:
+    if protocol_of(run.settings["protocol"]) is not PAPER:
         return
     for (name, metric), values in run.table("probes").groupby(["contrast", "metric"], sort=False)["value"]:
         theirs = _paper_contrasts(run).get(name)
@@ -49,8 +63,9 @@ def _probes(run: Run) -> Iterator[Row]:
             yield f"{name} ({theirs}), {metric} over layers", measured, published, _QWEN
 
 
-def _heads(run: Run) -> Iterator[Row]:
-    if (run.settings["protocol"], run.settings["ablation"]) != ("paper", "zero"):
+@_beside(_DIA_LOC)
+def heads(run: Run) -> Iterator[Row]:
+    if protocol_of(run.settings["protocol"]) is not PAPER or run.settings["ablation"] != PAPER.ablation:
         return
     drops = run.table("heads").groupby("contrast")["delta_accuracy"].min()
     clean = run.table("clean").set_index("contrast")["accuracy"]
@@ -60,7 +75,8 @@ def _heads(run: Run) -> Iterator[Row]:
             yield f"{name} ({theirs}), largest drop", f"{drops[name]:.3f}", str(published["largest_drop"]), _QWEN
 
 
-def _sae(run: Run) -> Iterator[Row]:
+@_beside(_DIA_LOC)
+def sae(run: Run) -> Iterator[Row]:
     if (run.settings["architecture"], run.settings["top"], run.settings["sae"]) != ("relu", 100, None):
         return
     theirs = _paper_contrasts(run)
@@ -69,7 +85,8 @@ def _sae(run: Run) -> Iterator[Row]:
             yield f"{row.first} and {row.second}, overlap", f"{row.iou:.3f}", str(published), _QWEN
 
 
-def _decoupling(run: Run) -> Iterator[Row]:
+@_beside(_ALIGNMENT)
+def decoupling(run: Run) -> Iterator[Row]:
     names = run.record["names"]
     scores = run.table("scores").groupby(["source", "target", "system"], sort=False)["chrf"]
     for (source, target, system), chrf in scores:
@@ -77,19 +94,3 @@ def _decoupling(run: Run) -> Iterator[Row]:
         if system in ("baseline", "online") and (published := _ALIGNMENT["decoupling"].get(direction)):
             theirs = str(published[system == "online"])
             yield f"{direction}, {system} chrF++", f"{chrf.mean():.1f}", theirs, "Gemma 3 1B"
-
-
-def beside_published(run: Run) -> tuple[str, pd.DataFrame] | None:
-    """The paper's title and the table, if anything is comparable."""
-    finders: dict[str, Any] = {
-        "patching": _patching,
-        "probes": _probes,
-        "heads": _heads,
-        "sae": _sae,
-        "decoupling": _decoupling,
-    }
-    rows = list(finders[run.experiment](run)) if run.experiment in finders else []
-    title = (_ALIGNMENT if run.experiment == "decoupling" else _DIA_LOC)["title"]
-    return (
-        (title, pd.DataFrame(rows, columns=["measure", "this run", "published", "published model"])) if rows else None
-    )

@@ -11,17 +11,13 @@ import pandas as pd
 
 from dialoc import files
 from dialoc.errors import DialocError
+from dialoc.registry import analyses
 from dialoc.results import cells
-from dialoc.results.published import beside_published
 from dialoc.results.runs import Run
-from dialoc.results.views import view_of
+from dialoc.results.views import View, view_of
 
 _SIGNATURE = b'<meta name="generator" content="dialoc">'
-_SAMPLES = 2  # of each system or setting
 _MOST_SAMPLE_ROWS = 60
-_MOST_FEATURES = 20
-# Tables that are short enough to print whole.
-_DETAILS = ("order", "overlap", "tests", "quality", "differences", "codelengths")
 
 
 @dataclass(frozen=True)
@@ -42,74 +38,39 @@ class _Table:
         return cells.latex(self.frame)
 
 
-def _samples(run: Run) -> pd.DataFrame | None:
-    """The first rows of each kind: nothing is picked for its looks."""
-    if "outputs" in run.tables:
-        rows = (
-            run.table("outputs")
-            .query("system != 'copy'")
-            .groupby(["source", "target", "system"], sort=False)
-            .head(_SAMPLES)
-        )
-        return rows.sort_values(["source", "target", "pair_id"])[["system", "text", "output", "reference"]][
-            :_MOST_SAMPLE_ROWS
-        ]
-    if "samples" in run.tables:
-        rows = run.table("samples").query("side == 'a'")
-        rows = rows.groupby(["contrast", "direction", "layer", "strength"], sort=False, dropna=False).head(1)
-        return rows[["contrast", "direction", "layer", "strength", "prompt", "continuation"]][:_MOST_SAMPLE_ROWS]
-    return None
+def _title(run: Run, view: View) -> str:
+    kind = f"Comparison of {run.record['compared']}" if "compared" in run.record else run.experiment.capitalize()
+    variants = [run.settings[name] for name, usual in view.variants.items() if run.settings[name] != usual]
+    if run.settings.get("protocol", "controlled") != "controlled":
+        variants.append(f"{run.settings['protocol']} protocol")
+    return f"{', '.join([view.title or kind, *variants])}: {run.model_name}"
 
 
-def _features(run: Run) -> list[dict[str, Any]]:
-    if "feature_sentences" not in run.tables:
-        return []
-    tokens, sides, found = run.table("feature_tokens"), run.table("feature_sides"), []
-    for feature, rows in list(run.table("feature_sentences").groupby("feature", sort=False))[:_MOST_FEATURES]:
-        rows, own = (
-            rows.assign(shade=rows["activation"] / rows["activation"].max()),
-            tokens[tokens["feature"] == feature],
-        )
-        found.append(
-            {
-                "number": feature,
-                "sides": sides[sides["feature"] == feature].to_dict("records"),
-                "tokens": {kind: list(each["token"]) for kind, each in own.groupby("kind")},
-                "sentences": [sentence.to_dict("records") for _, sentence in rows.groupby("example")],
-            }
-        )
-    return found
-
-
-def _figure(run: Run, name: str) -> str:
-    try:
-        return base64.b64encode((run.path / Path(name).name).read_bytes()).decode()
-    except OSError as error:
-        raise DialocError(f"{run.path} has lost its figure {name}. Repeat the run with --overwrite.") from error
+def _warnings(run: Run, figures: Mapping[str, str]) -> list[str]:
+    warnings, analysis = list(run.record.get("warnings", [])), analyses().get(run.experiment)
+    if analysis and run.method_version < analysis.method_version:
+        warnings.append("This run was made with an older version of the method, and is shown as it was.")
+    lost = [name for name in run.record["files"] if name.endswith(".png") and Path(name).stem not in figures]
+    return warnings + [f"The figure {name} is missing or was changed, and is left out." for name in lost]
 
 
 def _section(number: int, run: Run) -> dict[str, Any]:
     view, stem = view_of(run), f"{number}-{run.experiment}"
-    published, samples = beside_published(run), _samples(run)
-    kind = f"Comparison of {run.record['compared']}" if run.experiment == "compare" else run.experiment.capitalize()
-    variant = [
-        str(run.settings[key])
-        for key, usual in [("at", "last"), ("component", "resid")]
-        if run.settings.get(key, usual) != usual
-    ]
-    variant += ["paper protocol"] * (run.settings.get("protocol") == "paper")
+    published, samples = view.published(run), view.samples(run)
+    figures = {name: base64.b64encode(png).decode() for name, png in run.figures.items()}
     return {
         "anchor": f"run-{number}",
-        "title": f"{'SAE' if kind == 'Sae' else ', '.join([kind, *variant])}: {run.model_name}",
-        "findings": view.findings(run),
+        "title": _title(run, view),
+        "findings": run.findings().to_dict("records"),
+        "warnings": _warnings(run, figures),
         "record": run.record,
-        "summary": _Table(f"{stem}-summary", view.summary(run)),
-        "details": {name: _Table(f"{stem}-{name}", run.table(name)) for name in _DETAILS if name in run.tables},
+        "summary": _Table(f"{stem}-summary", run.headline),
+        "details": {name: _Table(f"{stem}-{name}", run.table(name)) for name in view.details if name in run.tables},
         "paper": published and published[0],
         "published": published and _Table(f"{stem}-published", published[1]),
-        "samples": None if samples is None else _Table(f"{stem}-samples", samples),
-        "figures": {Path(name).stem: _figure(run, name) for name in run.record["files"] if name.endswith(".png")},
-        "features": _features(run),
+        "samples": None if samples is None else _Table(f"{stem}-samples", samples[:_MOST_SAMPLE_ROWS]),
+        "figures": figures,
+        "features": view.features(run),
     }
 
 
@@ -128,16 +89,11 @@ def write_report(
 ) -> None:
     check_replaceable(out)
     sections = [_section(number, run) for number, run in enumerate(runs, 1)]
-    datasets = {
-        (name, d["sha256"]): d for run in runs for name, d in run.record.get("data", {}).items() if "audit" in d
-    }
+    datasets = {(name, about["sha256"]): about for run in runs for name, about in run.datasets.items()}
     loader = jinja2.FileSystemLoader(Path(__file__).parent)
-    template = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True).get_template(
-        "report.html"
-    )
-    files.write_bytes(
-        out, template.render(title=title, sections=sections, datasets=datasets, failures=failures or {}).encode()
-    )
+    templates = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    content = {"title": title, "sections": sections, "datasets": datasets, "failures": failures or {}}
+    files.write_bytes(out, templates.get_template("report.html").render(content).encode())
     for section in sections if latex else ():
         for table in filter(None, [section["summary"], section["published"], *section["details"].values()]):
             files.write_bytes(Path(str(latex), f"{table.name}.tex"), table.latex.encode())

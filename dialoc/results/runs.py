@@ -1,33 +1,49 @@
 """The run folder: tidy tables, figures and `run.json`."""
 
+import hashlib
 import logging
+import os
 import re
-import shutil
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+import shlex
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from filelock import FileLock, Timeout
 
 from dialoc import files
 from dialoc.errors import DialocError, check_choice
+from dialoc.results import cells, checksums
+from dialoc.results.findings import Estimate, finding, findings_table
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RECORD = "run.json"
-_PARTIAL = "partial"
-_REPLACEMENT = ".replacement"
+PARTIAL = "partial"
+_FIELDS = {
+    "experiment": str,
+    "key": str,
+    "finished": bool,
+    "settings": dict,
+    "model": dict,
+    "tables": dict,
+    "files": list,
+}
 # A spreadsheet would run such a cell as a formula. One more apostrophe keeps it text, and can be undone.
 _FORMULA = r"'*[=+\-@\t\r]"
 
 
 @dataclass
 class Run:
-    """`record` is the content of `run.json`."""
+    """A run folder.
+
+    Args:
+        path: The folder.
+        record: The content of its `run.json`.
+    """
 
     path: Path
     record: dict[str, Any]
@@ -57,24 +73,72 @@ class Run:
         try:
             frame = pd.read_csv(path, dtype=types, keep_default_na=False, na_values=missing)[list(types)]
         except (OSError, ValueError, KeyError) as error:
-            raise DialocError(f"{path} is missing or damaged. Repeat the run with --overwrite.") from error
+            raise damaged(self.path, f"{path.name} is missing or cannot be read", self.record.get("command")) from error
         for column in types.keys() - missing.keys():
             frame[column] = frame[column].str.replace(re.compile(f"^'(?={_FORMULA})"), "", regex=True)
         return frame
 
+    def findings(self) -> pd.DataFrame:
+        """The table of findings. A run of format 1 has only its sentences, which stand here as `untested`."""
+        if "findings" in self.tables:
+            return self.table("findings")
+        sentences = self.record.get("findings") or self.record.get("differences", [])
+        return findings_table(finding("", "", "{text}", Estimate(), text=text) for text in sentences)
+
+    def _repr_html_(self) -> str:
+        return cells.notebook_html(self.findings()["sentence"], self.figures.values(), self.headline)
+
     # The rest serves dialoc's commands, and is not public.
+
+    @property
+    def headline(self) -> pd.DataFrame:
+        """The main numbers, as they were when the run ended."""
+        return pd.DataFrame(self.record["headline"]) if "headline" in self.record else self.table("summary")
+
+    @property
+    def figures(self) -> dict[str, bytes]:
+        """The PNG figures that are as the run drew them, by name."""
+        listed = checksums.read(self.path) or {}
+        paths = [self.path / Path(name).name for name in self.record["files"] if name.endswith(".png")]
+        whole = [path for path in paths if path.is_file() and listed.get(path.name) in (None, checksums.checksum(path))]
+        return {path.stem: path.read_bytes() for path in whole}
+
+    @property
+    def method_version(self) -> int:
+        return self.record.get("identity", {}).get("method_version", 1)
+
+    @property
+    def datasets(self) -> dict[str, dict[str, Any]]:
+        return {name: about for name, about in self.record.get("data", {}).items() if "audit" in about}
+
+    @property
+    def other_inputs(self) -> dict[str, str]:
+        """By role, the hash of each input that is no data set. Format 1 listed these among the data."""
+        if "identity" in self.record:
+            return self.record["identity"]["inputs"]
+        return {name: about["sha256"] for name, about in self.record.get("data", {}).items() if "audit" not in about}
 
     @property
     def partial(self) -> Path:
         """Where an unfinished run keeps what it needs to resume."""
-        return self.path / _PARTIAL
+        return self.path / PARTIAL
 
     def save(self) -> None:
-        files.write_json(self.path / RECORD, self.record)
+        content = files.json_bytes(self.record)
+        listed: dict[str, str | None] = dict.fromkeys([*self.record["files"], RECORD])
+        if self.record["finished"]:
+            claimed = [self.path / name for name in self.record["files"]]
+            written = [path for own in claimed for path in [own, *sorted(own.rglob("*"))] if path.is_file()]
+            listed = {path.relative_to(self.path).as_posix(): checksums.checksum(path) for path in written}
+            listed[RECORD] = hashlib.sha256(content).hexdigest()
+        checksums.write(self.path, listed)  # first, so that a finished record always has its checksums
+        files.write_bytes(self.path / RECORD, content)
 
     def claim(self, name: str) -> Path:
         """The path of one of this run's files or folders. `--overwrite` removes only what was claimed."""
         if name not in self.record["files"]:
+            if os.path.lexists(self.path / name):
+                raise in_the_way(self.path / name)
             self.record["files"].append(name)
             self.save()
         return self.path / name
@@ -96,116 +160,79 @@ class Run:
 class Follower(Run):
     """The run as a further process of the same command sees it: only the first process writes."""
 
-    def save(self) -> None:
-        pass
+    def claim(self, name: str) -> Path:
+        return self.path / name
 
     def write_table(self, name: str, *frames: pd.DataFrame) -> None:
         pass
 
 
-def _read(path: Path) -> Run | None:
+class DamagedRun(DialocError):
+    pass
+
+
+def in_the_way(path: Path) -> DialocError:
+    return DialocError(f"This run would replace {path}, which no run wrote. Move it, or choose another --out.")
+
+
+def how_to_recompute(path: Path, command: str | None) -> str:
+    if command is None:
+        return "To compute it anew, repeat its command with --overwrite."
+    return f"To compute it anew: {command} {shlex.join(['--out', str(path), '--overwrite'])}"
+
+
+def damaged(path: Path, problem: str, command: str | None) -> DamagedRun:
+    return DamagedRun(f"The run in {path} is damaged: {problem}. {how_to_recompute(path, command)}")
+
+
+def read_run(path: Path, command: str | None = None) -> Run | None:
+    """The run that a folder holds, finished or not. `command` is named as the remedy if it is damaged."""
+    listed = checksums.read(path)
     if not (path / RECORD).is_file():
+        if listed and len(listed) > 1:  # with just one entry, a run was killed as it began
+            raise damaged(path, f"{RECORD} is missing", command)
         return None
-    record = files.read_json(path / RECORD)
-    version = record.get("format_version") if isinstance(record, dict) else None
-    files.check_format(path / RECORD, version, FORMAT_VERSION)
-    return Run(path, record)
+    record = None
+    with suppress(DialocError):
+        record = files.read_json(path / RECORD)
+    if isinstance(record, dict) and isinstance(record.get("format_version"), int):
+        files.check_format(path / RECORD, record["format_version"], FORMAT_VERSION)
+        if all(isinstance(record.get(name), kind) for name, kind in _FIELDS.items()):
+            return Run(path, record)
+    if listed is None:
+        raise DialocError(
+            f"{path / RECORD} is damaged, or dialoc did not write it, so it is not known which files there are a "
+            "run's. Move the folder away or choose another --out, and repeat the command."
+        )
+    raise damaged(path, f"{RECORD} cannot be read", command)
+
+
+def check_whole(run: Run, command: str | None = None) -> None:
+    """Refuses a finished run whose record or tables have changed, and warns of its other files."""
+    command, listed = command or run.record.get("command"), checksums.read(run.path)
+    if listed is None and run.record["format_version"] > 1:
+        raise damaged(run.path, f"{checksums.NAME} is missing or cannot be read", command)
+    if listed is None:
+        changed = [name for name in run.record["files"] if not (run.path / name).exists()]
+    else:
+        changed = checksums.changed(run.path, listed)
+    problem = f"{', '.join(changed[:5])}{' and more' if changed[5:] else ''} changed or went missing after the run"
+    if any(name == RECORD or name.endswith(".csv") for name in changed):
+        raise damaged(run.path, problem, command)
+    if changed:
+        log.warning("In %s, %s. Its tables are whole. %s", run.path, problem, how_to_recompute(run.path, command))
 
 
 def load_run(path: str | Path) -> Run:
-    """Opens a finished run folder."""
-    run = _read(Path(path))
+    """Opens a finished run folder, and checks that its files are as the run wrote them.
+
+    Args:
+        path: The folder.
+    """
+    run = read_run(Path(path))
     if run is None:
         raise DialocError(f"{path} is not a run folder: it has no {RECORD}.")
     if not run.record["finished"]:
         raise DialocError(f"{path} holds an unfinished run. Repeat its command to finish it.")
+    check_whole(run)
     return run
-
-
-def find_runs(paths: Sequence[Path]) -> list[Run]:
-    """The runs at these paths; a folder that is no run stands for the finished runs within it."""
-    found = []
-    for path in paths:
-        inner = [] if (path / RECORD).exists() else [_read(record.parent) for record in sorted(path.rglob(RECORD))]
-        found += [run for run in inner if run and run.record["finished"]] or [load_run(path)]
-    return list({run.path.resolve(): run for run in found}.values())
-
-
-def finished_run(path: Path, key: str, *, overwrite: bool) -> Run | None:
-    """The finished run with this key, if `path` holds it. Refuses a folder that holds anything else."""
-    if path.exists() and not path.is_dir():
-        raise DialocError(f"--out {path} is a file. Give a folder.")
-    run = _read(path)
-    if overwrite:
-        return None
-    if run and run.record["key"] == key:
-        return run if run.record["finished"] else None
-    if run or any(not entry.name.endswith(files.TEMPORARY_SUFFIX) for entry in path.glob("*")):
-        held = "another run" if run else "other files"
-        raise DialocError(f"{path} holds {held}. Choose another --out, or pass --overwrite.")
-    return None
-
-
-def _remove(path: Path) -> None:
-    if path.is_dir() and not path.is_symlink():
-        shutil.rmtree(path)
-    else:
-        path.unlink(missing_ok=True)
-
-
-def _clear(run: Run) -> None:
-    for entry in list(run.path.iterdir()):
-        if entry.name in (*run.record["files"], _PARTIAL, RECORD):
-            _remove(entry)
-
-
-@contextmanager
-def _only_writer(path: Path) -> Iterator[None]:
-    lock = FileLock(files.cache_folder("locks") / files.digest(path.resolve())[:32])
-    try:
-        lock.acquire(timeout=0)
-    except Timeout:
-        raise DialocError(f"Another process is writing {path}. Wait for it, or choose another --out.") from None
-    try:
-        yield
-    finally:
-        lock.release()
-
-
-@contextmanager
-def writing(path: Path, record: dict[str, Any]) -> Iterator[Run]:
-    """Starts or resumes the run `record["key"]`. A run that it replaces stays whole until this one is done."""
-    with _only_writer(path):
-        old = _read(path)
-        if old and old.record["key"] == record["key"] and not old.record["finished"]:
-            old = None
-        folder = path / _REPLACEMENT if old else path
-        run = _read(folder)
-        if run and run.record["key"] == record["key"]:
-            log.info("Resuming %s.", path)
-        else:
-            _remove(path / _REPLACEMENT)
-            run = Run(
-                folder,
-                {"format_version": FORMAT_VERSION, "finished": False, **record, "tables": {}, "files": []},
-            )
-            run.save()
-        try:
-            yield run
-        except BaseException:
-            if not run.record["files"] and not run.partial.exists():
-                # Nothing to resume, so a corrected command may use the folder.
-                _remove(folder if old else folder / RECORD)
-            raise
-        run.record["finished"] = True
-        run.save()
-        _remove(run.partial)
-        for leftover in folder.glob(f".*{files.TEMPORARY_SUFFIX}"):
-            _remove(leftover)
-        if old:
-            _clear(old)
-            for name in [*run.record["files"], RECORD]:
-                _remove(path / name)
-                (folder / name).replace(path / name)
-            _remove(folder)
-            run.path = path

@@ -1,38 +1,15 @@
-"""Finds the module that presents a kind of run."""
+"""How a kind of run is presented."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from importlib import import_module
-from typing import Any, Protocol
+from typing import Any
 
 import pandas as pd
 
-from dialoc.errors import check_choice
+from dialoc.registry import analyses
+from dialoc.results.findings import Estimate, Finding
 from dialoc.results.runs import Run
-
-ANALYSES = ("patching", "probes", "heads", "geometry", "sae", "steering", "decoupling", "evaluate")
-
-
-class View(Protocol):
-    """All of it works from the run's tables alone."""
-
-    def draw(self, run: Run) -> None: ...
-
-    def summary(self, run: Run) -> pd.DataFrame:
-        """The headline numbers."""
-
-    def findings(self, run: Run) -> list[str]:
-        """The result in plain sentences, each with its interval and control."""
-
-    def compare(self, runs: Mapping[str, Run], out: Run) -> None:
-        """Writes the table `comparison` and figures, for runs by their labels; and `summary`, if not the runs' own."""
-
-
-def view_of(run: Run) -> View:
-    check_choice("kind of run", run.experiment, [*ANALYSES, "compare"])
-    name = run.experiment
-    if name == "patching" and (run.settings["at"], run.settings["component"]) != ("last", "resid"):
-        name = "patching_map" if run.settings["at"] == "positions" else "patching_sites"
-    return import_module(f"dialoc.results.{name}")
 
 
 def stacked(runs: Mapping[str, Run], name: str) -> pd.DataFrame:
@@ -48,17 +25,42 @@ def stacked(runs: Mapping[str, Run], name: str) -> pd.DataFrame:
     return pd.concat(frames, ignore_index=True)
 
 
-def layer_with_interval(row: pd.Series) -> str:
-    layer, low, high = ("never" if pd.isna(row[key]) else int(row[key]) for key in ("layer", "low", "high"))
-    return f"{layer} ({low} to {high})"
+@dataclass(frozen=True, kw_only=True)
+class View:
+    """All of it works from a run's tables alone."""
+
+    findings: Callable[[Run], Iterable[Finding]] = lambda run: ()
+    draw: Callable[[Run], None] = lambda run: None  # saves the figures
+    summary: Callable[[Run], pd.DataFrame] = lambda run: run.findings().drop(columns="sentence")  # the main numbers
+    # For runs by their labels: writes the table `comparison` and figures; and `summary`, if not the runs' own.
+    compare: Callable[[Mapping[str, Run], Run], None] = lambda runs, out: out.write_table(
+        "comparison", stacked(runs, "findings")
+    )
+    # Settings that make another kind of run, which cannot be compared with this one; and their usual values.
+    variants: Mapping[str, str] = field(default_factory=dict)
+    pools: bool = False  # whether its numbers rest on means over a sentence's tokens
+
+    # The rest is for the report.
+    title: str = ""  # by default the analysis's name
+    details: tuple[str, ...] = ()  # tables that are short enough to print whole
+    samples: Callable[[Run], pd.DataFrame | None] = lambda run: None
+    features: Callable[[Run], list[dict[str, Any]]] = lambda run: []
+    published: Callable[[Run], tuple[str, pd.DataFrame] | None] = lambda run: None  # a paper's title and figures
 
 
-def measure_of(rows: Any, measure: str) -> Any:
-    """A table or row in which `measure` and its bounds are called `value`, `low` and `high`."""
-    names = {measure: "value", f"{measure}_low": "low", f"{measure}_high": "high"}
-    return rows.rename(names, axis=rows.ndim - 1)
+def view_of(run: Run) -> View:
+    """A comparison, or a run of an analysis that is not registered, gets the plain view."""
+    analysis = analyses().get(run.experiment)
+    if analysis is None:
+        return View()
+    return import_module(analysis.view(run.settings) if callable(analysis.view) else analysis.view).VIEW
 
 
-def with_interval(row: pd.Series, digits: int = 2) -> str:
-    value, low, high = (f"{row[key]:z.{digits}f}" for key in ("value", "low", "high"))
-    return f"{value} ({low} to {high})"
+def with_intervals(table: pd.DataFrame, column: str, spec: str = ".2f") -> list[str]:
+    """A column as text, each value with its interval."""
+    return [format(Estimate.of(row, column), spec) for _, row in table.iterrows()]
+
+
+def measure_of(rows: pd.DataFrame, measure: str) -> pd.DataFrame:
+    """A table in which `measure` and its bounds are called `value`, `low` and `high`."""
+    return rows.rename(columns={measure: "value", f"{measure}_low": "low", f"{measure}_high": "high"})

@@ -1,16 +1,27 @@
 """From flags to a call, and from a failure to one message."""
 
+import errno
+import io
 import logging
 import os
+import re
 import sys
 from collections.abc import Callable
 from typing import Any
 
 import tyro
 
+from dialoc import files
 from dialoc.errors import DialocError, is_out_of_memory
+from dialoc.running import heartbeat
 from dialoc.running.analysis import Analysis
 from dialoc.running.console import notices
+
+_CANNOT_WRITE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES)
+# PyTorch, safetensors and tokenizers raise no OSError when they cannot write.
+_FAILED_WRITE = re.compile(
+    "No space left|quota exceeded|File too large|StreamWriter failed|unexpected pos \\d+ vs|iostream error"
+)
 
 
 class _Notices(logging.Handler):
@@ -25,10 +36,18 @@ def explain(error: BaseException) -> str | None:
         return str(error)
     if is_out_of_memory(error):
         return "Out of memory. Lower --batch-tokens, or use a smaller model."
-    return str(error) if isinstance(error, OSError) and error.errno else None
+    if isinstance(error, OSError) and error.errno:
+        place = f"Cannot use {error.filename}" if error.filename else "A file cannot be used"
+        remedy = f" {files.write_remedy(error.filename)}" if error.errno in _CANNOT_WRITE else ""
+        return f"{place}: {error.strerror}.{remedy}"
+    if _FAILED_WRITE.search(str(error)):
+        return "A file cannot be written: the disk or your quota may be full. Make room, and repeat the command."
+    return None
 
 
 def execute(name: str, settings_type: Any, run: Callable[[Any], object], arguments: list[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # redirected on Windows, it has an encoding that lacks most scripts
+        sys.stdout.reconfigure(errors="backslashreplace")
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", str(int(not notices.is_terminal)))
@@ -38,7 +57,8 @@ def execute(name: str, settings_type: Any, run: Callable[[Any], object], argumen
     logger.addHandler(handler)
     logger.propagate = False
     try:
-        run(tyro.cli(settings_type, args=arguments, prog=f"dialoc {name}"))
+        with heartbeat.beating():
+            run(tyro.cli(settings_type, args=arguments, prog=f"dialoc {name}"))
     except KeyboardInterrupt:
         notices.print("Interrupted. The same command resumes.")
         sys.exit(130)
@@ -58,6 +78,6 @@ def run_analysis(analysis: Analysis, arguments: list[str] | None = None) -> None
     def run(settings: Any) -> None:
         from dialoc.running.driver import run_experiment
 
-        run_experiment(analysis.prepare(settings))
+        run_experiment(analysis, analysis.prepare(settings))
 
     execute(analysis.name, analysis.settings, run, arguments)

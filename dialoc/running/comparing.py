@@ -6,41 +6,47 @@ from pathlib import Path
 
 from dialoc import files
 from dialoc.errors import DialocError
-from dialoc.results import Run, runs
-from dialoc.results.compare import differences, labelled
+from dialoc.results import compare, folders
+from dialoc.results.findings import findings_table
+from dialoc.results.runs import Run
 from dialoc.results.views import view_of
 from dialoc.running import console
 
+METHOD_VERSION = 2
 
-def compare_runs(compared: Sequence[Run], out: Path | None, *, overwrite: bool) -> Run:
-    by_label = labelled(compared)
-    key = files.digest([[label, run.record["key"]] for label, run in by_label.items()])
-    out = out or Path("runs", f"comparison-{key[:8]}")
+
+def compare_runs(compared: Sequence[Run], out: Path | None, *, overwrite: bool, refresh: bool = False) -> Run:
+    """With `refresh`, the comparison is a by-product of the runs, and replaces whatever other run `out` holds."""
+    by_label = compare.labelled(compared)
+    sources = [[label, run.record["key"]] for label, run in by_label.items()]
+    keys = [files.digest(sources), *(files.digest([sources, number]) for number in range(2, METHOD_VERSION + 1))]
+    out = out or Path("runs", f"comparison-{keys[-1][:8]}")
     if any(out.resolve() == run.path.resolve() for run in compared):
         raise DialocError(f"--out {out} is one of the runs to compare. Choose another folder.")
-    if finished := runs.finished_run(out, key, overwrite=overwrite):
-        return finished
+    command = shlex.join(["dialoc", "compare", *(str(run.path) for run in compared)])
+    try:
+        earlier = folders.earlier_run(out, lambda run: run.record["key"] in keys, command, overwrite=overwrite)
+    except DialocError:
+        if not refresh:
+            raise
+        earlier = folders.earlier_run(out, lambda run: False, command, overwrite=True)
+    if earlier and earlier.record["finished"]:
+        console.say_finished(earlier, keys[-1], command)
+        return earlier
     record = {
         "experiment": "compare",
-        "key": key,
+        "key": keys[-1],
+        "identity": {"method_version": METHOD_VERSION, "inputs": dict(sources)},
         "settings": {"runs": [str(run.path) for run in compared]},
         "model": {"name": ", ".join(by_label)},
-        "command": shlex.join(["dialoc", "compare", *(str(run.path) for run in compared)]),
+        "command": command,
         "compared": compared[0].experiment,
-        "differences": differences(by_label),
+        "differences": compare.differences(by_label),
     }
-    with runs.writing(out, record) as run:
+    with folders.writing(out, record, lambda run: run.record["key"] in keys) as run:
         view = view_of(compared[0])
+        run.write_table("findings", findings_table(compare.findings(run.record["differences"])))
         view.compare(by_label, run)
         if "summary" not in run.tables:
             run.write_labelled("summary", "model", {label: view.summary(own) for label, own in by_label.items()})
     return run
-
-
-def show(run: Run) -> None:
-    view = view_of(run)
-    console.out.print(f"\n{run.experiment}: {run.model_name}", style="bold")
-    console.show_table(view.summary(run))
-    for sentence in view.findings(run):
-        console.out.print(sentence)
-    console.out.print(f"Tables and figures: {run.path}")

@@ -1,4 +1,4 @@
-"""The terminal: flags in; notices, tables and one-line errors out."""
+"""The terminal: notices, tables and a run's summary."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +10,8 @@ from dialoc import ranks
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from dialoc.results import Run
 
 # Without markup, a user's `[b]` or `:cat:` is printed as it is.
 _PLAIN: dict[str, Any] = {"markup": False, "emoji": False, "highlight": False, "quiet": ranks.own() > 0}
@@ -28,3 +30,21 @@ def show_table(frame: "pd.DataFrame") -> None:
     # As wide as it needs: squeezing would cut digits off.
     width = out.measure(table, options=out.options.update_width(1000)).maximum
     Console(**_PLAIN, width=width).print(table)
+
+
+def show_run(run: "Run") -> None:
+    out.print(f"\n{run.experiment}: {run.model_name}", style="bold")
+    show_table(run.headline)
+    for sentence in run.findings()["sentence"]:
+        out.print(sentence)
+    out.print(f"Tables and figures: {run.path}")
+
+
+def say_finished(run: "Run", current_key: str, command: str) -> None:
+    from dialoc.results.runs import how_to_recompute
+
+    if run.record["key"] == current_key:
+        notices.print(f"{run.path} is already finished.")
+    else:
+        older = f"{run.path} was made with an older version of the method, and is shown as it is."
+        notices.print(f"{older} {how_to_recompute(run.path, command)}", style="yellow")

@@ -32,11 +32,18 @@ class Context:
     def model(self, source: "ModelSource | None" = None) -> "HookedModel":
         """Loads the run's model, or another `source`, unless it is the one in memory."""
         from dialoc.models.loading import open_source
+        from dialoc.models.tokens import leading_tokens
 
-        source, settings = source or self.source, self.settings
-        place = (source.device, source.device_map, source.remote)
-        key = (source.location, source.revision, source.dtype, place, settings.backend, settings.batch_tokens)
+        wanted, settings = source or self.source, self.settings
+        place = (wanted.device, wanted.device_map, wanted.remote)
+        key = (wanted.location, wanted.revision, wanted.dtype, place, settings.backend, settings.batch_tokens)
         if key not in _in_memory:
             release_model()
-            _in_memory[key] = open_source(source, settings.backend, settings.batch_tokens)
-        return _in_memory[key]
+            _in_memory[key] = open_source(wanted, settings.backend, settings.batch_tokens)
+        model = _in_memory[key]
+        if wanted is self.source:
+            self.run.record["model"] |= {
+                "arithmetic": model.arithmetic,
+                "adds_bos": bool(leading_tokens(model.tokenizer)),
+            }
+        return model

@@ -1,41 +1,55 @@
 """Reading and checking a command's data."""
 
 from collections import Counter
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
+from itertools import islice
+from typing import TYPE_CHECKING, Any
 
-from dialoc.contrasts import Contrast, Corpus, audit, load_contrast
+from dialoc import contrasts
+from dialoc.contrasts import Contrast
 from dialoc.errors import DialocError
+from dialoc.running.settings import Usable
+
+if TYPE_CHECKING:
+    from dialoc.contrasts import Corpus
 
 _AUDITED_ROWS = 1000
 
 
+def rows_to_take(limit: int | None, usable: Iterable[bool]) -> int | None:
+    """A default limit reaches as far as that many usable rows. Any other counts all rows."""
+    if not isinstance(limit, Usable):
+        return limit
+    ends = list(islice((row + 1 for row, is_usable in enumerate(usable) if is_usable), limit))
+    return ends[-1] if len(ends) == limit else None
+
+
 def read_contrasts(names: Sequence[str], limit: int | None) -> list[Contrast]:
-    contrasts = [load_contrast(name)[:limit] for name in names]
-    for name, count in Counter(contrast.name for contrast in contrasts).items():
+    whole = map(contrasts.load_contrast, names)
+    taken = [contrast[: rows_to_take(limit, (not pair.defect for pair in contrast))] for contrast in whole]
+    for name, count in Counter(contrast.name for contrast in taken).items():
         if count > 1:
             raise DialocError(f"{count} contrasts are named {name!r}. Rename a file: its stem is the name.")
-    for contrast in contrasts:
+    for contrast in taken:
         if all(pair.defect for pair in contrast):
             reasons = " or ".join(sorted({str(pair.defect) for pair in contrast}))
             raise DialocError(f"{contrast.name} has no usable pair: all {len(contrast)} are {reasons}.")
-    return contrasts
+    return taken
 
 
-def check_enough(contrasts: Sequence[Contrast], fewest: int, purpose: str) -> None:
-    for contrast in contrasts:
+def check_enough(parts: Sequence[Contrast], fewest: int, purpose: str) -> None:
+    for contrast in parts:
         if (usable := sum(not pair.defect for pair in contrast)) < fewest:
             raise DialocError(f"{purpose} needs at least {fewest} pairs, and {contrast.name} has {usable}.")
 
 
-def described(*datasets: Contrast | Corpus) -> dict[str, dict[str, Any]]:
-    """What a run records of its data: its hash and provenance, and the audit of its first rows."""
-    found = {}
-    for data in datasets:
-        found[data.name] = {"sha256": data.digest(), "rows": len(data), "provenance": dict(data.provenance)}
-        if isinstance(data, Contrast):
-            found[data.name]["languages"], contrasts = [data[0].lang_a, data[0].lang_b], [data]
-        else:
-            contrasts = [data.contrast(data.dominant, name) for name in data.columns if name != data.dominant]
-        found[data.name]["audit"] = [line for each in contrasts for line in audit(each[:_AUDITED_ROWS]).findings()]
-    return found
+def described(data: "Contrast | Corpus") -> dict[str, Any]:
+    """What a run records of a data set: its hash and provenance, and the audit of its first rows."""
+    about: dict[str, Any] = {"sha256": data.digest(), "rows": len(data), "provenance": dict(data.provenance)}
+    if isinstance(data, Contrast):
+        about["languages"] = [data[0].lang_a, data[0].lang_b]
+        audited = [data]
+    else:
+        audited = [data.contrast(data.dominant, name) for name in data.columns if name != data.dominant]
+    about["audit"] = [line for each in audited for line in contrasts.audit(each[:_AUDITED_ROWS]).findings()]
+    return about

@@ -2,17 +2,31 @@
 
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from tyro.conf import FlagCreatePairsOff
 
 from dialoc.errors import DialocError, check_positive
+from dialoc.protocols import ProtocolName
 
 Switch = Annotated[bool, FlagCreatePairsOff]  # a flag without a --no- twin
 
 
+class Usable(int):
+    """A default limit. It counts usable pairs, where a limit that was asked for counts rows."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class ModelSettings:
+    # No part of a run's identity: settings that cannot change a result, and those that only name an input,
+    # which counts by its content.
+    cost_only: ClassVar[frozenset[str]] = frozenset(
+        {"out", "overwrite", "backend", "device", "device_map", "batch_tokens", "trust_remote_code", "no_store"}
+    )
+    by_content: ClassVar[frozenset[str]] = frozenset(
+        {"model", "dtype", "limit", "contrast", "corpus", "varieties", "corpus_path"}
+    )
+
     model: tuple[str, ...] = ("qwen2.5-1.5b",)
     """Aliases, hub ids or folders. Several run one after the other, and are then compared."""
     out: Path | None = None
@@ -21,7 +35,7 @@ class ModelSettings:
     """Replace the run that the folder holds."""
     limit: int | None = None
     """Use only the first N pairs."""
-    protocol: Literal["controlled", "paper"] = "controlled"
+    protocol: ProtocolName = "controlled"
     """The paper's choices, or the same analysis with its weaknesses mended."""
     seed: int = 0
     """Seeds every random choice, resampling included."""
@@ -50,9 +64,13 @@ class ModelSettings:
             if getattr(self, field.name) == () and field.default != ():
                 raise DialocError(f"--{field.name.replace('_', '-')} needs at least one value.")
 
-    def pick(self, *names: str) -> dict[str, Any]:
-        """Some settings, as the keyword arguments of a library call."""
-        return {name: getattr(self, name) for name in names}
+    def unused(self) -> set[str]:
+        """The settings that have no effect, given the others."""
+        return set()
+
+    def pick(self, *names: str, **more: Any) -> dict[str, Any]:
+        """Some settings and `more`, as the keyword arguments of a library call."""
+        return {name: getattr(self, name) for name in names} | more
 
 
 @dataclass(frozen=True, kw_only=True)

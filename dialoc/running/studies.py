@@ -16,7 +16,7 @@ from dialoc.results import Run
 from dialoc.results.report import check_replaceable, write_report
 from dialoc.running import command, comparing, console, driver
 from dialoc.running.context import release_model
-from dialoc.running.driver import Job
+from dialoc.running.planning import Job, plan
 from dialoc.running.progress import ProgressRunner
 from dialoc.running.study_file import Study
 
@@ -57,33 +57,31 @@ def _needed_builds(study: Study) -> list[Any]:
 
 def _jobs(study: Study, unbuilt: set[Path], failures: dict[str, str]) -> list[tuple[str, Job]]:
     """Model by model, so that each loads once. Fine-tuning comes last, since it needs the memory."""
-
     jobs = []
     for entry in study.entries:
         if _paths_in(entry.settings) & unbuilt:
             console.out.print(f"{entry.label} on {', '.join(entry.settings.model)}: after its contrasts are built")
             continue
         with _going_on(failures, entry.label):
-            experiment = analyses()[entry.experiment].prepare(entry.settings)
+            analysis = analyses()[entry.experiment]
+            experiment = analysis.prepare(entry.settings)
             for model in dict.fromkeys(entry.settings.model):
                 with _going_on(failures, f"{entry.label} on {model}"):
                     own = replace(experiment, settings=replace(experiment.settings, model=(model,)))
-                    jobs += [(entry.label, job) for job in driver.plan(own, study.out)]
-    models = list(dict.fromkeys(job.source.location for _, job in jobs))
-    return sorted(
-        jobs, key=lambda pair: (models.index(pair[1].source.location), pair[1].experiment.name == "decoupling")
-    )
+                    jobs += [(entry.label, job) for job in plan(analysis, own, study.out)]
+    models = list(dict.fromkeys(job.checkpoint.location for _, job in jobs))
+    return sorted(jobs, key=lambda pair: (models.index(pair[1].checkpoint.location), pair[1].analysis.trains))
 
 
 def _show_plan(jobs: list[tuple[str, Job]]) -> None:
     rows = []
     for label, job in jobs:
-        copies = (
-            4 if job.experiment.name == "decoupling" and not getattr(job.experiment.settings, "lora_rank", None) else 1
-        )
-        memory = _WORKING_GIB + (0 if job.source.remote else copies * job.source.weight_bytes / 2**30)
-        data = ", ".join(f"{name} ({own['rows']})" for name, own in job.experiment.data.items() if "audit" in own)
-        rows.append((job.source.name, label, data, job.source.dtype, memory, "finished" if job.finished else "to run"))
+        memory, state = None, "finished"
+        if job.source:
+            weights = 0 if job.source.remote else job.experiment.weight_copies * job.source.weight_bytes
+            memory, state = _WORKING_GIB + weights / 2**30, "to run"
+        data = ", ".join(f"{own.name} ({len(own)})" for own in job.experiment.data)
+        rows.append((job.checkpoint.name, label, data, job.identity.arithmetic, memory, state))
     console.show_table(pd.DataFrame(rows, columns=["model", "analysis", "data (rows)", "dtype", "about GiB", "state"]))
 
 
@@ -91,9 +89,9 @@ def _carry_out(study: Study, jobs: list[tuple[str, Job]], failures: dict[str, st
     finished: dict[str, list[Run]] = {entry.label: [] for entry in study.entries}
     try:
         for label, job in jobs:
-            with _going_on(failures, f"{label} on {job.source.name}"):
+            with _going_on(failures, f"{label} on {job.checkpoint.name}"):
                 finished[label].append(driver.carry_out(job))
-                comparing.show(finished[label][-1])
+                console.show_run(finished[label][-1])
     finally:
         release_model()
     if ranks.own():
@@ -101,15 +99,10 @@ def _carry_out(study: Study, jobs: list[tuple[str, Job]], failures: dict[str, st
     for label, runs in finished.items():
         if len(runs) > 1:
             with _going_on(failures, f"The comparison of {label}"):
-                runs.append(
-                    comparing.compare_runs(runs, study.out / f"comparison-{label.replace(' ', '-')}", overwrite=True)
-                )
-    write_report(
-        [run for runs in finished.values() for run in runs],
-        study.out / "report.html",
-        title=study.title,
-        failures=failures,
-    )
+                out = study.out / f"comparison-{label.replace(' ', '-')}"
+                runs.append(comparing.compare_runs(runs, out, overwrite=False, refresh=True))
+    every = [run for runs in finished.values() for run in runs]
+    write_report(every, study.out / "report.html", title=study.title, failures=failures)
     console.out.print(f"\nReport: {study.out / 'report.html'}")
 
 

@@ -4,14 +4,17 @@ import logging
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from dialoc import files
 from dialoc.errors import DialocError
+from dialoc.models.naming import remembered_digest
 from dialoc.running.context import Context
 from dialoc.running.settings import CorpusSettings
 
 if TYPE_CHECKING:
+    from dialoc.contrasts import Corpus
     from dialoc.decoupling import Evaluation, Task
     from dialoc.decoupling.evaluation import Judge
 
@@ -21,6 +24,8 @@ _FEW_TEST_PAIRS = 30
 
 @dataclass(frozen=True, kw_only=True)
 class TaskSettings(CorpusSettings):
+    by_content = CorpusSettings.by_content | {"comet", "comet_model"}
+
     dominant: str | None = None
     """The dominant variety; by default its group's, or else the first."""
     pivot: str | None = None
@@ -37,10 +42,16 @@ class TaskSettings(CorpusSettings):
     """A COMET model's name or checkpoint, in place of the program's default."""
 
 
-def read_task(settings: TaskSettings) -> tuple["Task", dict[str, Any]]:
+def _comet_program(settings: TaskSettings) -> str | None:
+    return (
+        None if settings.comet == "off" else shutil.which("comet-score" if settings.comet == "auto" else settings.comet)
+    )
+
+
+def read_task(settings: TaskSettings) -> tuple["Task", "Corpus", dict[str, Any]]:
+    """The task, its corpus, and the other inputs of a run on it."""
     from dialoc.contrasts import load_corpus
     from dialoc.decoupling import Task
-    from dialoc.running.inputs import described
 
     if settings.comet not in ("auto", "off") and not shutil.which(settings.comet):
         raise DialocError(f"--comet {settings.comet}: there is no such program.")
@@ -49,7 +60,12 @@ def read_task(settings: TaskSettings) -> tuple["Task", dict[str, Any]]:
     task = Task.of(corpus, **options)
     task = replace(task, test=task.validation) if settings.evaluate_on == "validation" else task
     prompts = [task.dominant, *(task.prompt(route, "") for route in task.routes)]  # DIALOC_VARIETIES can change them
-    return task, described(corpus) | {"prompts": {"sha256": files.digest(prompts), "rows": len(task.routes)}}
+    inputs: dict[str, Any] = {"prompts": prompts}
+    if program := _comet_program(settings):
+        checkpoint = Path(settings.comet_model or "")
+        model = remembered_digest(checkpoint) if checkpoint.is_file() else settings.comet_model
+        inputs["comet"] = [files.file_digest(Path(program)), model]
+    return task, corpus, inputs
 
 
 def judge_for(task: "Task", settings: TaskSettings, context: Context) -> "Judge":
@@ -59,12 +75,8 @@ def judge_for(task: "Task", settings: TaskSettings, context: Context) -> "Judge"
     task, skipped = task.usable(context.source.tokenizer(), min(settings.max_tokens, positions or settings.max_tokens))
     pairs = {part: len(getattr(task, part)) for part in ("train", "validation", "test")}
     names = {column: task.train.variety(column).name for column in task.train.columns}
-    context.run.record |= {
-        "skipped": {task.train.name: skipped},
-        "pairs": pairs,
-        "dominant": task.dominant,
-        "names": names,
-    }
+    context.run.record["skipped"] = {task.train.name: skipped}
+    context.run.record |= {"pairs": pairs, "dominant": task.dominant, "names": names}
     if len(task.test) < _FEW_TEST_PAIRS:
         log.warning("The scores rest on only %d test pairs, so their intervals are unreliable.", len(task.test))
     return Judge(task, settings.seed)
@@ -92,7 +104,7 @@ def write_scores(
         ).astype(whole)
         for part in ("scores", "outputs")
     )
-    program = {"auto": shutil.which("comet-score"), "off": None}.get(settings.comet, settings.comet)
+    program = _comet_program(settings)
     if program and ranks.own() == 0:
         try:
             texts = (outputs[column].tolist() for column in ("text", "output", "reference"))

@@ -9,21 +9,25 @@ import numpy as np
 import pandas as pd
 import torch
 from jaxtyping import Float
+from matplotlib.axes import Axes
 from scipy.stats import false_discovery_control
 from scipy.stats import t as student
 
 from dialoc import files, stats, work
-from dialoc.contrasts import Contrast
+from dialoc.contrasts.reading import Pairs, as_contrast
 from dialoc.errors import DialocError
 from dialoc.models import HookedModel
 from dialoc.models.pairs import MAX_TOKENS, tokenize_pairs
+from dialoc.results.findings import Finding
+from dialoc.results.notebook import Result
+from dialoc.results.sae import difference_findings, draw_effects
 from dialoc.sae.loading import encode, stream_for, takes_every_token, takes_means
 
 _DRAWS = 100
 
 
 @dataclass(frozen=True)
-class Differences:
+class Differences(Result):
     """A difference is side b's mean activation minus side a's. Rank 1 is the largest in size."""
 
     contrast: str
@@ -40,6 +44,12 @@ class Differences:
         row = {"contrast": self.contrast, "max_difference": sizes.max(), "max_swapped": swapped.max(axis=1).mean()}
         row |= {"mean_difference": sizes.mean(), "mean_swapped": swapped.mean()}
         return pd.DataFrame([row | {"significant": int((self.table["q"] < 0.05).sum())}])
+
+    def _draw(self, axes: Axes) -> None:
+        draw_effects(axes, self.to_frame())
+
+    def _findings(self) -> Iterable[Finding]:
+        return difference_findings(self.summary())
 
 
 def paired_differences(
@@ -74,10 +84,11 @@ def paired_differences(
 
 
 def differences(
-    model: HookedModel, sae: Any, contrast: Contrast, *, seed: int = 0, store: bool = True, max_tokens: int = MAX_TOKENS
+    model: HookedModel, sae: Any, contrast: Pairs, *, seed: int = 0, store: bool = True, max_tokens: int = MAX_TOKENS
 ) -> Differences:
     """Averages each feature over a sentence and then over a side. `effect_size` is the paired Cohen's d, and
     `q` the false-discovery rate of its t-test among the features that fire."""
+    contrast = as_contrast(contrast)
     usable = tokenize_pairs(model, contrast, max_tokens)
     stream = stream_for(model, sae, usable.contrast.texts_a + usable.contrast.texts_b, store)
 

@@ -2,19 +2,23 @@
 
 import heapq
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
+from matplotlib.axes import Axes
 
-from dialoc.contrasts import Contrast
+from dialoc.contrasts.reading import Pairs, as_contrast
 from dialoc.errors import check_index
 from dialoc.models import HookedModel
 from dialoc.models import tokens as tokenizing
 from dialoc.models.pairs import MAX_TOKENS, tokenize_pairs
+from dialoc.results.findings import Finding
+from dialoc.results.notebook import Result
+from dialoc.results.sae import draw_sides, side_findings
 from dialoc.sae.loading import encode, stream_for, takes_every_token, takes_means
 
 _TOKENS, _SENTENCES = 8, 4
@@ -22,13 +26,19 @@ _IN_THE_RESIDUAL = ("resid_pre", "resid_mid", "resid_post", "attn_out", "mlp_out
 
 
 @dataclass(frozen=True)
-class Readings:
+class Readings(Result):
     tokens: pd.DataFrame  # feature, kind ("fires" or "promotes"), token, value
     sentences: pd.DataFrame  # feature, example, position, token, activation
     sides: pd.DataFrame  # feature, contrast, mean_a, mean_b, prefers
 
     def to_frame(self) -> pd.DataFrame:
         return self.tokens
+
+    def _draw(self, axes: Axes) -> None:
+        draw_sides(axes, self.sides)
+
+    def _findings(self) -> Iterable[Finding]:
+        return side_findings(self.sides)
 
 
 def _pieces(tokenizer: Any, text: str) -> list[str]:
@@ -44,7 +54,7 @@ def _pieces(tokenizer: Any, text: str) -> list[str]:
 def read_features(
     model: HookedModel,
     sae: Any,
-    contrasts: Sequence[Contrast],
+    contrasts: Sequence[Pairs],
     features: Sequence[int],
     *,
     store: bool = True,
@@ -55,8 +65,8 @@ def read_features(
     features = list(dict.fromkeys(map(int, features)))
     for feature in features:
         check_index("feature", feature, sae.cfg.d_sae)
-    contrasts = [tokenize_pairs(model, contrast, max_tokens).contrast for contrast in contrasts]
-    texts = list(dict.fromkeys(text for contrast in contrasts for text in contrast.texts_a + contrast.texts_b))
+    usable = [tokenize_pairs(model, as_contrast(contrast), max_tokens).contrast for contrast in contrasts]
+    texts = list(dict.fromkeys(text for contrast in usable for text in contrast.texts_a + contrast.texts_b))
     stream = stream_for(model, sae, texts, store)
     mass: list[Counter[str]] = [Counter() for _ in features]
     best: list[list[tuple[float, str, list[str], list[float]]]] = [[] for _ in features]
@@ -91,7 +101,7 @@ def read_features(
             ]
         for example, (_, _, pieces, strengths) in enumerate(best[column]):
             sentences += [(feature, example, n, *token) for n, token in enumerate(zip(pieces, strengths, strict=True))]
-        for contrast in contrasts:
+        for contrast in usable:
             a, b = (
                 float(np.mean([means[text][column] for text in side])) for side in (contrast.texts_a, contrast.texts_b)
             )

@@ -2,17 +2,21 @@
 
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
+from matplotlib.axes import Axes
 from torch import Tensor
 
 from dialoc import stats, work
 from dialoc.models import HookedModel
+from dialoc.results.findings import Finding
+from dialoc.results.notebook import Result
+from dialoc.results.sae import draw_quality, quality_findings
 from dialoc.sae.feature_hooks import on_known_tokens, splice
 from dialoc.sae.loading import encode, stream_for, takes_every_token, takes_means
 
@@ -23,7 +27,7 @@ _MOST_CONTROL_TEXTS = 2000
 
 
 @dataclass(frozen=True)
-class Quality:
+class Quality(Result):
     """On held-out text, without first tokens and norm outliers."""
 
     explained_variance: float  # centred
@@ -51,6 +55,12 @@ class Quality:
 
     def to_frame(self) -> pd.DataFrame:
         return pd.DataFrame([asdict(self) | {"problems": "; ".join(self.problems)}])
+
+    def _draw(self, axes: Axes) -> None:
+        draw_quality(axes, self.to_frame())
+
+    def _findings(self) -> Iterable[Finding]:
+        return quality_findings(self.to_frame())
 
 
 def _losses(model: HookedModel, sae: Any, texts: Sequence[str], mean: Tensor) -> list[float]:

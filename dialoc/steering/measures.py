@@ -9,12 +9,13 @@ from dialoc.contrasts.corpus import independent_groups
 from dialoc.models import HookedModel
 from dialoc.models.pairs import TokenPairs
 from dialoc.probes.folds import make_folds, out_of_fold, pair_accuracy, side_labels
+from dialoc.protocols import CONTROLLED
 
 _PROMPT_WORDS = 3
 
 
 @dataclass(frozen=True)
-class Bench:
+class HeldOutTest:
     model: HookedModel
     pairs: TokenPairs
     max_new_tokens: int
@@ -51,6 +52,6 @@ class Bench:
             )
             losses[indices] = self.model.sentence_losses(batch, final).cpu().numpy()
         labels = side_labels(len(self.pairs.a))
-        folds = make_folds(self.groups, "controlled", self.seed, f"the held-out part of {self.pairs.contrast.name}")
+        folds = make_folds(self.groups, CONTROLLED, self.seed, f"the held-out part of {self.pairs.contrast.name}")
         accuracy = pair_accuracy(out_of_fold(pooled, labels, folds, standardise=True), labels)
         return {"losses": losses.tolist(), "tokens": [len(ids) - 1 for ids in sentences], "accuracy": accuracy.tolist()}

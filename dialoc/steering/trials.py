@@ -1,6 +1,6 @@
 """Sweeps a steering direction over layers and strengths, and erases the variety, each beside a random control."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import product
 from typing import Any, Literal
@@ -8,13 +8,14 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 import torch
+from einops import rearrange
+from matplotlib.axes import Axes
 from scipy.stats import ttest_1samp
 
 from dialoc import hooks, stats, work
 from dialoc.activations import Activations, capture
-from dialoc.activations.capturing import Protocol
-from dialoc.contrasts import Contrast
 from dialoc.contrasts.classifier import VarietyClassifier
+from dialoc.contrasts.reading import Pairs, as_contrast
 from dialoc.contrasts.sharing import linked_groups
 from dialoc.contrasts.text import words
 from dialoc.direction import Direction
@@ -23,7 +24,11 @@ from dialoc.models.hooked import Hook, HookedModel
 from dialoc.models.pairs import MAX_TOKENS, tokenize_pairs
 from dialoc.models.points import point
 from dialoc.probes import direction
-from dialoc.steering.measures import Bench
+from dialoc.protocols import ProtocolName
+from dialoc.results.findings import Finding
+from dialoc.results.notebook import Result
+from dialoc.results.steering import draw_strengths, steering_findings
+from dialoc.steering.measures import HeldOutTest
 
 Trial = tuple[str, int | None, float | None]  # the kind of direction, the layer and the strength
 CONTROLS = {"variety": "random", "erased": "erased-random"}
@@ -32,15 +37,22 @@ _TRIALS_A_PAIR = {"target_rate": 1, "kept_rate": 1, "probe_accuracy": 2}  # the 
 
 
 @dataclass(frozen=True)
-class Steering:
+class Steering(Result):
     table: pd.DataFrame  # a row for each direction, layer and strength; each measure has `_low` and `_high`
     samples: pd.DataFrame  # direction, layer, strength, pair_id, side, prompt, continuation, in_target
     directions: dict[int, Direction]
     reference_rates: dict[str, float]  # by side: how often the classifier takes held-out sentences for b
     skipped: dict[str, str]
+    contrast: str = ""
 
     def to_frame(self) -> pd.DataFrame:
         return self.table
+
+    def _draw(self, axes: Axes) -> None:
+        draw_strengths(axes, self.table)
+
+    def _findings(self) -> Iterable[Finding]:
+        return steering_findings(self.contrast, self.table, self.reference_rates)
 
 
 def _eraser(acts: Activations, layer: int, seed: int | None) -> Hook:
@@ -55,8 +67,12 @@ def _eraser(acts: Activations, layer: int, seed: int | None) -> Hook:
     return hooks.erase(hooks.fit_eraser(torch.cat(values), torch.tensor(labels)), layer, positions=slice(1, None))
 
 
+def _by_side(rows: list[float]) -> np.ndarray:
+    return rearrange(np.array(rows), "(side pair) -> side pair", side=2)
+
+
 def _per_pair(raw: dict[str, Any], classifier: VarietyClassifier) -> dict[str, np.ndarray]:
-    losses, tokens = (np.reshape(raw[name], (2, -1)) for name in ("losses", "tokens"))
+    losses, tokens = (_by_side(raw[name]) for name in ("losses", "tokens"))
     each = losses / np.maximum(tokens, 1)
     found = {"preference": each[0] - each[1], "probe_accuracy": np.array(raw["accuracy"])}
     found["target_rate"] = classifier.is_variety(raw["a"], "b")
@@ -74,7 +90,7 @@ def _tabulate(
     measures = {trial: _per_pair(raw, classifier) for trial, raw in raws.items()}
 
     def perplexities(raw: dict[str, Any]) -> dict[str, np.ndarray]:
-        losses, tokens = (counts @ np.reshape(raw[name], (2, -1)).T for name in ("losses", "tokens"))
+        losses, tokens = (counts @ _by_side(raw[name]).T for name in ("losses", "tokens"))
         both = np.exp(losses.sum(axis=1) / tokens.sum(axis=1))
         return dict(
             zip(("perplexity_a", "perplexity_b", "perplexity"), [*np.exp(losses / tokens).T, both], strict=True)
@@ -104,14 +120,14 @@ def _tabulate(
 
 def sweep(
     model: HookedModel,
-    train: Contrast,
-    test: Contrast,
+    train: Pairs,
+    test: Pairs,
     *,
     layers: Sequence[int] = (),
     strengths: Sequence[float] = (0.5, 1.0, 2.0),
     method: Literal["mean", "probe"] = "mean",
     erase: bool = True,
-    protocol: Protocol = "controlled",
+    protocol: ProtocolName = "controlled",
     max_new_tokens: int = 24,
     temperature: float = 0.7,
     seed: int = 0,
@@ -123,20 +139,21 @@ def sweep(
     `layers` defaults to a quarter, a half and three quarters of the depth. Each trial has a control: a random
     direction of the same norm, or an eraser fitted to random labels. `lead` is the preference over that control's.
     """
+    train, test = as_contrast(train), as_contrast(test)
     layers = sorted(set(layers or [model.n_layers * quarters // 4 for quarters in (1, 2, 3)]))
     for layer in layers:
         check_index("layer", layer, model.n_layers)
     groups = linked_groups([(pair.text_a, pair.text_b) for pair in [*train, *test]])
     if shared := set(groups[: len(train)]) & set(groups[len(train) :]):
         raise DialocError(f"{len(shared)} sentences are in both the training and the test pairs. Use `Contrast.split`.")
-    bench = Bench(model, tokenize_pairs(model, test, max_tokens), max_new_tokens, temperature, seed)
+    tester = HeldOutTest(model, tokenize_pairs(model, test, max_tokens), max_new_tokens, temperature, seed)
     points = [point(layer) for layer in layers]
     acts = capture(
         model,
         train,
         points=points,
         protocol=protocol,
-        tokens=_ERASER_TOKENS * erase,
+        tokens=_ERASER_TOKENS if erase else 0,
         seed=seed,
         store=store,
         max_tokens=max_tokens,
@@ -155,20 +172,20 @@ def sweep(
     def attempt(trial: Trial) -> work.Step:
         with model.hooks(*([] if trial[0] == "none" else [hook_of(*trial)])):  # type: ignore[arg-type]
             sides = "a" if trial[0] in ("variety", "random") else "ab"
-            return work.as_step(bench.reading() | {side: bench.continuations(side) for side in sides})
+            return work.as_step(tester.reading() | {side: tester.continuations(side) for side in sides})
 
     trials: list[Trial] = [("none", None, 0.0), *product(("variety", "random"), layers, sorted(set(strengths)))]
     trials += product(("erased", "erased-random"), layers, [None]) if erase else []
     steps = work.steps(f"Steering {train.name}", trials, attempt, key=[train.digest(), test.digest()])
     raws = dict(zip(trials, map(work.from_step, steps), strict=True))
 
-    classifier, held = VarietyClassifier(dict(zip("ab", acts.texts, strict=True))), bench.pairs.contrast
+    classifier, held = VarietyClassifier(dict(zip("ab", acts.texts, strict=True))), tester.pairs.contrast
     samples = [
         (*trial, pair.id, side, prompt, text, hit)
         for trial, raw in raws.items()
         for side in sorted(raw.keys() & {"a", "b"})
         for pair, prompt, text, hit in zip(
-            held, bench.prompts(side), raw[side], classifier.is_variety(raw[side], "b"), strict=True
+            held, tester.prompts(side), raw[side], classifier.is_variety(raw[side], "b"), strict=True
         )
     ]
     names = ["direction", "layer", "strength", "pair_id", "side", "prompt", "continuation", "in_target"]
@@ -176,5 +193,7 @@ def sweep(
         side: float(classifier.is_variety(texts, "b").mean())
         for side, texts in zip("ab", (held.texts_a, held.texts_b), strict=True)
     }
-    table, skipped = _tabulate(raws, classifier, bench.groups, seed), acts.skipped | bench.pairs.skipped
-    return Steering(table, pd.DataFrame(samples, columns=names).astype({"layer": "Int64"}), directions, rates, skipped)
+    table, skipped = _tabulate(raws, classifier, tester.groups, seed), acts.skipped | tester.pairs.skipped
+    return Steering(
+        table, pd.DataFrame(samples, columns=names).astype({"layer": "Int64"}), directions, rates, skipped, train.name
+    )

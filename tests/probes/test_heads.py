@@ -14,6 +14,7 @@ from dialoc.models.pairs import tokenize_pairs
 from dialoc.models.points import point
 from dialoc.probes.ablation import Ablator
 from dialoc.probes.heads import HeadEffects
+from dialoc.protocols import CONTROLLED
 from tests.support import BACKENDS, plain_activations, plain_logits, plain_model, tokenizer, torch_hook, twins
 
 
@@ -44,7 +45,7 @@ def test_exact_ablation_equals_a_plain_pre_hook(architecture, backend, d1):
 
 def test_mean_ablation_equals_a_plain_pre_hook(d1):
     model, plain = twins()
-    ablator = Ablator(model, tokenize_pairs(model, d1[:4]), "controlled")
+    ablator = Ablator(model, tokenize_pairs(model, d1[:4]), CONTROLLED)
     texts = d1[:4].texts_a + d1[:4].texts_b
     mean = torch.cat([plain_activations(plain, text, "head")[0][1, 1:, 2] for text in texts]).mean(dim=0)
     with torch_hook(plain, 1, "head", lambda z: z[:, 1:, 2].copy_(mean)):

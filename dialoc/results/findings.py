@@ -1,0 +1,81 @@
+"""A finding is a row of data, and its sentence is drawn from that row."""
+
+import math
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+SIGNIFICANT = 0.05
+_OUTCOMES = {True: "found", False: "not found", None: "untested"}
+
+
+class Estimate(NamedTuple):
+    """A value with its 95% interval. It formats as `0.5 (0.4 to 0.6)`."""
+
+    value: float = math.nan
+    low: float = math.nan
+    high: float = math.nan
+
+    @classmethod
+    def of(cls, row: Any, column: str = "value") -> "Estimate":
+        """From a table's row. The bounds are `COLUMN_low` and `COLUMN_high`, or else `low` and `high`."""
+        prefix = f"{column}_" if f"{column}_low" in row else ""
+        return cls(*(number(row[name]) for name in (column, f"{prefix}low", f"{prefix}high")))
+
+    def __format__(self, spec: str) -> str:
+        """`spec` is a float's, or `layer` for a layer that may never be reached."""
+        if spec == "layer":
+            value, low, high = ("never" if math.isnan(part) else int(part) for part in self)
+            return f"{value} ({low} to {high})"
+        return f"{self.value:z{spec}} ({self.low:z{spec}} to {self.high:z{spec}})"
+
+
+class Finding(NamedTuple):
+    contrast: str
+    claim: str
+    outcome: str
+    value: float
+    low: float
+    high: float
+    control: str
+    control_value: float
+    sentence: str
+
+
+def number(cell: Any) -> float:
+    return math.nan if pd.isna(cell) else float(cell)
+
+
+def finding(
+    contrast: str,
+    claim: str,
+    wording: str,
+    estimate: Estimate,
+    *,
+    found: bool | None = None,
+    control: tuple[str, Any] = ("", math.nan),
+    **details: Any,
+) -> Finding:
+    """Fills `wording` in from the finding's own fields.
+
+    Args:
+        contrast: What the finding is about. It opens the sentence.
+        claim: A few fixed words.
+        wording: A format string, which may use `estimate`, `value`, `control_value` and the `details`.
+            A user's text goes in as a detail, and never into the wording itself.
+        estimate: The number behind the claim.
+        found: The result of the claim's test, or None if it has none. The wording then says why.
+        control: The control's name and value.
+        details: What else the sentence names, such as the layer.
+    """
+    control_name, control_value = control[0], number(control[1])
+    sentence = wording.format(estimate=estimate, value=estimate.value, control_value=control_value, **details)
+    sentence = f"{contrast}: {sentence}" if contrast else sentence
+    outcome = _OUTCOMES[None if found is None else bool(found)]
+    return Finding(contrast, claim, outcome, *estimate, control_name, control_value, sentence)
+
+
+def findings_table(findings: Iterable[Finding]) -> pd.DataFrame:
+    table = pd.DataFrame(list(findings), columns=list(Finding._fields))
+    return table.astype(dict.fromkeys(["value", "low", "high", "control_value"], float))
