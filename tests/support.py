@@ -266,6 +266,12 @@ def plain_transfer(model, contrast, encode=None, layers=None, **site):
     return np.stack(curves)
 
 
+def contents(folder):
+    """Every file under a folder."""
+    paths = [path for path in Path(folder).rglob("*") if path.is_file()]
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
+
+
 def command(*arguments):
     from dialoc.__main__ import main
 

@@ -1,39 +1,90 @@
 import ast
+import inspect
 import re
+import subprocess
+import sys
+from graphlib import CycleError, TopologicalSorter
 from importlib import import_module
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PACKAGES = [
-    "results",
-    "decoupling",
-    "steering",
-    "sae",
-    "patching",
-    "probes",
-    "activations",
-    "hooks",
-    "models",
-    "contrasts",
-]
-ORDER = ["experiments", *PACKAGES, "work", "ranks", "direction", "stats", "files", "lazy", "errors"]
+PACKAGES = ["decoupling", "steering", "sae", "patching", "probes", "activations", "hooks", "models", "results"]
+PACKAGES += ["contrasts"]
+SMALL_PARTS = ["registry", "protocols", "work", "ranks", "direction", "stats", "files", "lazy", "errors"]
+ORDER = ["experiments", "running", *PACKAGES, *SMALL_PARTS]
+PUBLIC = ["dialoc", *(f"dialoc.{name}" for name in PACKAGES)]
 
 
-def test_imports_point_one_way():
-    backwards = []
-    for path in ROOT.glob("dialoc/**/*.py"):
-        own = path.relative_to(ROOT).parts[1].removesuffix(".py")
+def import_graph(root):
+    """For each module, those of dialoc that it imports: also inside functions, and also for types alone."""
+    paths = {
+        ".".join(path.relative_to(root).with_suffix("").parts).removesuffix(".__init__"): path
+        for path in root.glob("dialoc/**/*.py")
+    }
+    graph = {name: set() for name in paths}
+    for name, path in paths.items():
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("dialoc") and not own.startswith("__"):
-                imported = node.module.split(".")[1:2] or [alias.name for alias in node.names]
-                backwards += [(str(path), name) for name in imported if ORDER.index(name) < ORDER.index(own)]
-    assert not backwards
+            if isinstance(node, ast.Import):
+                graph[name] |= {alias.name for alias in node.names}
+            elif isinstance(node, ast.ImportFrom):
+                assert not node.level, f"{name} has a relative import"
+                inner = [f"{node.module}.{alias.name}" for alias in node.names]
+                graph[name] |= {own if own in paths else node.module for own in inner}
+    return {name: imported & paths.keys() for name, imported in graph.items()}
 
 
-@pytest.mark.parametrize("package", ["dialoc", *(f"dialoc.{name}" for name in PACKAGES)])
-def test_every_public_name_exists_and_is_in_the_manual(package):
-    manual = " ".join(page.read_text(encoding="utf-8") for page in ROOT.glob("docs/*.md"))
-    module, words = import_module(package), set(re.findall(r"\w+", manual))
-    assert [name for name in module.__all__ if name not in words or getattr(module, name) is None] == []
+def test_packages_import_only_those_below_them():
+    def rank(module):
+        return ORDER.index(module.split(".")[1]) if module not in ("dialoc", "dialoc.__main__") else -1
+
+    graph = import_graph(ROOT)
+    assert not [
+        (module, other) for module, imported in graph.items() for other in imported if rank(other) < rank(module)
+    ]
+
+
+def test_no_modules_import_each_other_in_a_circle(tmp_path):
+    TopologicalSorter(import_graph(ROOT)).prepare()
+    (tmp_path / "dialoc").mkdir()
+    (tmp_path / "dialoc/a.py").write_text("from dialoc import b")
+    (tmp_path / "dialoc/b.py").write_text("def late():\n    from dialoc.a import x")
+    with pytest.raises(CycleError):
+        TopologicalSorter(import_graph(tmp_path)).prepare()
+
+
+def test_commands_do_not_import_each_other():
+    commands = {name: own for name, own in import_graph(ROOT).items() if name.startswith("dialoc.experiments.")}
+    assert len(commands) > 10 and not set().union(*commands.values()) & commands.keys()
+    assert all(hasattr(import_module(name), "main") for name in commands)
+
+
+def test_results_import_no_torch():
+    modules = [name for name in import_graph(ROOT) if name.startswith("dialoc.results")]
+    script = f"import sys, {', '.join(modules)}; sys.exit('torch' in sys.modules)"
+    assert len(modules) > 10 and subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+def test_no_analysis_tests_a_protocols_name():
+    compares = re.compile(r"""[=!]= ["'](paper|controlled)["']""")
+    sources = [path for package in PACKAGES[:-2] + ["experiments"] for path in ROOT.glob(f"dialoc/{package}/*.py")]
+    assert sources and not [path.name for path in sources if compares.search(path.read_text(encoding="utf-8"))]
+
+
+@pytest.mark.parametrize("package", PUBLIC)
+def test_every_public_name_exists_and_stands_as_code_in_the_manual(package):
+    manual = "\n".join(page.read_text(encoding="utf-8") for page in ROOT.glob("docs/*.md"))
+    # Outside the examples, so that a name is explained and not merely used.
+    spans = re.findall(r"`([^`]+)`", re.sub(r"```.*?```", "", manual, flags=re.DOTALL))
+    named = {re.match(r"[\w.]*", span)[0].rpartition(".")[2] for span in spans}
+    module = import_module(package)
+    assert [name for name in module.__all__ if name not in named or getattr(module, name) is None] == []
+
+
+@pytest.mark.parametrize("package", PUBLIC)
+def test_every_public_function_documents_each_argument(package):
+    module = import_module(package)
+    for function in filter(inspect.isfunction, (getattr(module, name) for name in module.__all__)):
+        documented = re.findall(r"^    (\w+): \S", inspect.getdoc(function).partition("Args:")[2], re.MULTILINE)
+        assert documented == list(inspect.signature(function).parameters), function.__name__

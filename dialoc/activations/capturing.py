@@ -96,11 +96,18 @@ def capture(
     store: bool = True,
     max_tokens: int = MAX_TOKENS,
 ) -> Activations:
-    """Mean and last-token activations at `points`: by default the first block's input and every block's output.
+    """Captures each sentence's mean and last-token activations.
 
-    The `paper` mean is over all tokens. The `controlled` one leaves out the first token, and tokens over 10
-    times the median norm at that point. `tokens` also keeps single tokens on disk: all, or a seeded number
-    from each sentence. The store is bypassed while any hook is active.
+    Args:
+        model: The model. While any hook is active, the store is bypassed.
+        data: A `Contrast`, a list of pairs of strings, a DataFrame of pairs, or a `Corpus`.
+        points: The hook points; by default the first block's input and every block's output.
+        protocol: The "paper" mean is over all tokens. The "controlled" one leaves out the first token, and tokens
+            over 10 times the median norm at that point.
+        tokens: Also keeps single tokens on disk: all of them, or this many from each sentence.
+        seed: Chooses those tokens.
+        store: Whether to read and write the activation store.
+        max_tokens: Longer pairs are skipped and counted.
     """
     trims = protocol_of(protocol).trims_means
     if isinstance(data, Corpus):

@@ -110,6 +110,11 @@ def build_apertium(sentences: Sentences | Sequence[str], pair: str, *, server: s
     """Pairs each sentence, in order, with its translation by a mode such as `nob-nno`.
 
     A sentence that does not change is kept; analyses skip and count it.
+
+    Args:
+        sentences: From `read_sentences` or `wikipedia_sentences`, or a list of strings.
+        pair: An Apertium mode.
+        server: The address of an APy server, in place of the local program.
     """
     sentences = as_sentences(sentences)
     if not re.fullmatch(r"\w+-\w+", pair):

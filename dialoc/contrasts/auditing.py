@@ -137,7 +137,11 @@ def _typography(contrast: Contrast) -> pd.DataFrame:
 
 
 def audit(contrast: Pairs) -> Audit:
-    """Finds copies, repeats, likely misaligned rows, and the words and typography that mark a side."""
+    """Finds copies, repeats, likely misaligned rows, and the words and typography that mark a side.
+
+    Args:
+        contrast: A `Contrast`, a list of pairs of strings, or a DataFrame.
+    """
     contrast = as_contrast(contrast)
     if not contrast:
         raise DialocError(f"{contrast.name} has no pairs.")

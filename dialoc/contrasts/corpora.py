@@ -88,10 +88,13 @@ def load_corpus(
     path: str | Path | None = None,
     split: str | None = None,
 ) -> Corpus:
-    """A published corpus, a variety group, a starter set, or a table with a column for each variety.
+    """Loads a parallel corpus.
 
-    A published corpus is downloaded unless `path` is your own copy. `varieties` takes dialoc's codes, the
-    source's, or a group's name.
+    Args:
+        name: A published corpus, a variety group, a starter set, or a table with a column for each variety.
+        varieties: The columns to take: dialoc's codes, the source's, or a group's name.
+        path: Your own copy of a published corpus, in place of a download.
+        split: One of the publisher's splits, such as dev.
     """
     name, copy = str(name), Path(path).expanduser() if path else None
     if name in SOURCES:
@@ -106,7 +109,11 @@ def load_corpus(
 
 
 def read_aligned(paths: Mapping[str, str | Path]) -> Corpus:
-    """Text files by variety, in which line N of each says the same."""
+    """Reads text files in which line N of each says the same.
+
+    Args:
+        paths: The files, by variety.
+    """
     columns = {code: files.split_lines(files.read_text(Path(path))) for code, path in paths.items()}
     for lines in columns.values():
         while len(lines) > min(map(len, columns.values())) and not lines[-1].strip():
@@ -122,7 +129,15 @@ def load_hub_corpus(
     split: str = "train",
     limit: int | None = None,
 ) -> Corpus:
-    """Columns of any hub data set, or its first `limit` rows. `translation.en` names a field in a column."""
+    """Takes columns of any data set on the Hugging Face hub.
+
+    Args:
+        dataset: Its id.
+        columns: One for each variety. `translation.en` names a field in a column.
+        config: The data set's configuration.
+        split: Its split.
+        limit: Takes only this many rows from the start.
+    """
     rows = list(islice(hub_rows(dataset, config, split, columns), min(limit or MAX_HUB_ROWS + 1, MAX_HUB_ROWS + 1)))
     if len(rows) > MAX_HUB_ROWS:
         raise DialocError(f"{dataset} is over the limit of {MAX_HUB_ROWS:,} rows. Take fewer with --limit.")

@@ -124,7 +124,14 @@ def rejection(source: str, reply: str, finished: bool) -> str | None:
 def build_paraphrases(
     sentences: Sentences | Sequence[str], paraphraser: Paraphraser, *, language: str, seed: int = 0
 ) -> Contrast:
-    """Pairs each sentence with a paraphrase. Rejected replies are counted by reason in the provenance."""
+    """Pairs each sentence with a paraphrase. Rejected replies are counted by reason in the provenance.
+
+    Args:
+        sentences: From `read_sentences` or `wikipedia_sentences`, or a list of strings.
+        paraphraser: A `ChatEndpoint` or a `dialoc.models.LocalChat`.
+        language: The sentences' language: a code that dialoc knows, or a name for the prompt.
+        seed: Seeds the sampling.
+    """
     sentences, named = as_sentences(sentences), variety(language)
     prompts = [PROMPT.format(language=named.name, sentence=text) for text in sentences.texts]
     size = paraphraser.batch_size

@@ -63,10 +63,14 @@ def load_contrast(
     header: bool | None = None,
     quotes: Quotes = "auto",
 ) -> Contrast:
-    """A starter set (`d1`, `d2`, `d3`), or a JSONL, JSON, CSV, TSV or xlsx file, named by its stem.
+    """Loads a starter set or a file of pairs. A file's contrast is named by its stem.
 
-    The sides are `columns`; else `text_a` and `text_b`; else the table's only two columns of text.
-    `sheet`, `header` and `quotes` settle what the file leaves ambiguous.
+    Args:
+        name_or_file: `d1`, `d2`, `d3`, or a JSONL, JSON, CSV, TSV or xlsx file.
+        columns: The columns of sides a and b. By default `text_a` and `text_b`, or else the only two of text.
+        sheet: The sheet of a workbook that has several tables.
+        header: Whether the first row names the columns, where the file leaves that open.
+        quotes: "csv" if quotes wrap cells, or "literal" if they are plain text.
     """
     path = Path(name_or_file).expanduser()
     if str(name_or_file).lower() in STARTERS:

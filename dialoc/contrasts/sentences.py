@@ -41,7 +41,11 @@ def as_sentences(sentences: Sentences | Sequence[str]) -> Sentences:
 
 
 def read_sentences(path: str | Path) -> Sentences:
-    """A UTF-8 text file with a sentence a line. Blank lines, and spaces at the edges, are left out."""
+    """A UTF-8 text file with a sentence a line. Blank lines, and spaces at the edges, are left out.
+
+    Args:
+        path: The file.
+    """
     path = Path(path)
     texts = [text for line in files.split_lines(files.read_text(path)) if (text := line.strip())]
     if not texts:
@@ -64,7 +68,16 @@ def wikipedia_sentences(
     snapshot: str = "20231101",
     dataset: str = "wikimedia/wikipedia",
 ) -> Sentences:
-    """The first sentences of `count` articles, streamed in a seeded order, each within `words` in length."""
+    """The first sentences of Wikipedia articles.
+
+    Args:
+        language: The Wikipedia's code, such as no or nn.
+        count: How many sentences.
+        seed: Seeds the order in which articles are streamed.
+        words: The fewest and the most words in a sentence.
+        snapshot: The date of the dump.
+        dataset: The data set on the hub that holds the dumps.
+    """
     check_positive(count=count)
     language = source_code(language, "wikipedia")
     config = f"{snapshot}.{language}"

@@ -41,7 +41,11 @@ KEPT: dict[str, Callable[[str], object]] = {
 
 
 def normalise(contrast: Pairs) -> Contrast:
-    """The contrast without typographic shortcuts, on both sides alike. The step is added to its provenance."""
+    """The contrast without typographic shortcuts, on both sides alike. The step is added to its provenance.
+
+    Args:
+        contrast: A `Contrast`, a list of pairs of strings, or a DataFrame.
+    """
     contrast = as_contrast(contrast)
     pairs = [replace(p, text_a=normalise_text(p.text_a), text_b=normalise_text(p.text_b)) for p in contrast]
     changed = sum(new != old for new, old in zip(pairs, contrast, strict=True))

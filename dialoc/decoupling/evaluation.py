@@ -98,6 +98,11 @@ def evaluate(model: HookedModel | None, task: Task, *, seed: int = 0) -> Evaluat
     """chrF++ with its interval, and the share of outputs in the target variety. `None` copies the source.
 
     `reference_rate` is that share for the references: what the variety classifier allows at best.
+
+    Args:
+        model: The model, with any active hooks; or None.
+        task: Its test split is translated.
+        seed: Seeds every random choice, resampling included.
     """
     judge = Judge(task, seed)
     return judge.copying() if model is None else judge.translating(model)

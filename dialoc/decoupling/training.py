@@ -184,6 +184,13 @@ def fine_tune(model: str | Path, task: Task, recipe: Recipe, folder: str | Path,
     """Runs one arm with one seed, and returns the folder of the model with the best validation loss.
 
     The same call resumes an interrupted run, and returns at once on a finished one.
+
+    Args:
+        model: An alias, a hub id or a folder.
+        task: The splits and the directions, from `Task.of`.
+        recipe: The arm, the seed and the training settings.
+        folder: Where to keep the run: a new or empty folder, or that of the same call.
+        device: "auto" takes a GPU if there is one.
     """
     source, folder = resolve(str(model), device=device), Path(folder)
     task, _ = task.usable(source.tokenizer(), MAX_TOKENS)

@@ -37,8 +37,13 @@ def patch(
 ) -> Hook:
     """Replaces the activation at `positions` with `values`.
 
-    `values` is one activation, used at every position, or has a leading axis: a row for each listed index, or
-    else a row for each position of the text. `head` narrows the patch to one attention head.
+    Args:
+        values: One activation, used at every position. Or with a leading axis: a row for each listed index, or else a
+            row for each position of the text.
+        layer: The layer, or several.
+        positions: "all", "last", indices, a slice or a mask.
+        component: "resid", "resid_pre", "attn", "mlp" or "head".
+        head: Narrows the patch to this attention head.
     """
 
     def replace(activation: Tensor, hook: Any) -> Tensor:
@@ -54,7 +59,14 @@ def patch(
 
 
 def ablate_head(layer: Layers, head: int, *, mean: Tensor | None = None, positions: Positions = "all") -> Hook:
-    """Zeroes one head's output, or replaces it with `mean`: [d_head], or all of `probes.head_means`."""
+    """Zeroes one head's output, or replaces it with its mean.
+
+    Args:
+        layer: The layer, or several.
+        head: The head's number in its layer.
+        mean: One vector of the head's width, or all of `probes.head_means`. None zeroes the head.
+        positions: "all", "last", indices, a slice or a mask.
+    """
     if mean is None or mean.ndim == 1:
         return patch(torch.zeros(()) if mean is None else mean, layer, positions=positions, head=head)
     if mean.ndim != 3:

@@ -30,7 +30,13 @@ class Recording(tuple):  # a hook must be a plain pair for TransformerLens
 
 
 def record(layer: Layers, *, positions: Positions = "all", component: str = "resid") -> Recording:
-    """Keeps a copy, on the CPU, of the activations as the hooks before it left them. Forks are left out."""
+    """Keeps a copy, on the CPU, of the activations as the hooks before it left them. Forks are left out.
+
+    Args:
+        layer: The layer, or several.
+        positions: "all", "last", indices, a slice or a mask.
+        component: "resid", "resid_pre", "attn", "mlp" or "head".
+    """
     seen: dict[int, Any] = {}
     calls: dict[object, int] = {}
     fresh = count()

@@ -32,7 +32,11 @@ class _AnyOf:
 
 
 def layout_aware(function: F) -> F:
-    """Declares that a hook picks its positions with `select`, so analyses may pad and fork while it is active."""
+    """Declares that a hook picks its positions with `select`, so analyses may pad and fork while it is active.
+
+    Args:
+        function: The hook's function, `function(activation, hook)`.
+    """
     function.layout_aware = True  # type: ignore[attr-defined]
     return function
 
@@ -96,7 +100,13 @@ def ranks(layout: Layout, positions: Positions) -> Int[Tensor, "batch slot"]:
 
 
 def select(activation: Tensor, hook: Any, positions: Positions) -> Bool[Tensor, "batch slot"]:
-    """The slots of this batch that hold `positions`: right under padding, forks and cached generation."""
+    """The slots of this batch that hold `positions`: right under padding, forks and cached generation.
+
+    Args:
+        activation: The hook's first argument.
+        hook: Its second.
+        positions: "all", "last", indices, a slice or a mask.
+    """
     return ranks(layout_of(activation, hook), positions) >= 0
 
 

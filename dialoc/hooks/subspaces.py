@@ -65,7 +65,15 @@ def steer(
     positions: Positions = "all",
     component: str = "resid",
 ) -> Hook:
-    """Adds `strength` times the direction, by default at the layer where it was found."""
+    """Adds a multiple of a direction to the activation.
+
+    Args:
+        direction: A `Direction`, or a vector.
+        layer: The layer, or several; by default that of the direction.
+        strength: The multiple. For a fitted direction, 1 is the gap between the two sides' means.
+        positions: "all", "last", indices, a slice or a mask.
+        component: "resid", "resid_pre", "attn" or "mlp".
+    """
     vector = _columns(direction)
     if vector.ndim != 1:
         raise DialocError(f"Steering takes one vector, not a tensor of shape {tuple(vector.shape)}.")
@@ -83,7 +91,12 @@ def interchange(
 ) -> Hook:
     """Takes the part of the activation that lies in `subspace` from `values`, and keeps the rest.
 
-    `subspace` is a direction, a list of them, or a matrix's columns. `values` is as for `patch`.
+    Args:
+        values: As for `patch`.
+        subspace: A direction, a list of them, or a matrix whose columns span the subspace.
+        layer: The layer, or several; by default that of the direction.
+        positions: "all", "last", indices, a slice or a mask.
+        component: "resid", "resid_pre", "attn" or "mlp".
     """
     basis = orthonormal(_columns(subspace))
 
@@ -97,12 +110,24 @@ def interchange(
 def project_out(
     subspace: Subspace, layer: Layers | None = None, *, positions: Positions = "all", component: str = "resid"
 ) -> Hook:
-    """Removes the part of the activation that lies along a direction, or in the span of several."""
+    """Removes the part of the activation that lies along a direction, or in the span of several.
+
+    Args:
+        subspace: A direction, a list of them, or a matrix whose columns span the subspace.
+        layer: The layer, or several; by default that of the direction.
+        positions: "all", "last", indices, a slice or a mask.
+        component: "resid", "resid_pre", "attn" or "mlp".
+    """
     return interchange(torch.zeros(()), subspace, layer, positions=positions, component=component)
 
 
 def fit_eraser(activations: Float[Tensor, "example d_model"], labels: Int[Tensor, " example"]) -> LeaceEraser:
-    """LEACE: the least change after which no linear classifier can tell these examples' labels apart."""
+    """LEACE: the least change after which no linear classifier can tell these examples' labels apart.
+
+    Args:
+        activations: A row for each example.
+        labels: Each example's class, counted from 0.
+    """
     distinct, classes = torch.as_tensor(labels).unique(return_inverse=True)
     if activations.ndim != 2 or len(activations) != len(classes) or len(distinct) < 2:
         raise DialocError("An eraser is fitted on [example, d_model] activations, each with one of several labels.")
@@ -113,7 +138,14 @@ def fit_eraser(activations: Float[Tensor, "example d_model"], labels: Int[Tensor
 
 
 def erase(eraser: LeaceEraser, layer: Layers, *, positions: Positions = "all", component: str = "resid") -> Hook:
-    """Applies an eraser from `fit_eraser`, or any of concept-erasure's `LeaceEraser`s."""
+    """Erases a concept from the activation.
+
+    Args:
+        eraser: From `fit_eraser`, or any of concept-erasure's `LeaceEraser`s.
+        layer: The layer, or several.
+        positions: "all", "last", indices, a slice or a mask.
+        component: "resid", "resid_pre", "attn" or "mlp".
+    """
     left, right = eraser.proj_left.float(), eraser.proj_right.float()
     centre = torch.zeros(()) if eraser.bias is None else eraser.bias.float()
     where = layer, positions, component

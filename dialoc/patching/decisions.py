@@ -182,7 +182,7 @@ def decision_sweep(
 
     Args:
         model: The model, with any active hooks.
-        contrast: Pairs that align word by word.
+        contrast: Pairs that align word by word. A `Contrast`, a list of pairs of strings, or a DataFrame.
         component: "resid", "attn", "mlp", or "head" for each head.
         reverse: Runs `b`, and patches from `a`.
         null: Patches from side a of another sentence that faces the same choice. That changes the context and

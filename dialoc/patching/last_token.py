@@ -182,7 +182,7 @@ def layer_sweep(
 
     Args:
         model: The model, with any active hooks.
-        contrast: The pairs.
+        contrast: A `Contrast`, a list of pairs of strings, or a DataFrame.
         component: "resid", "attn", "mlp", or "head" for each head.
         reverse: Runs `b`, and patches from `a`.
         null: Patches from another pair's `a` with the same final token: the curve that any two sentences give.

@@ -64,7 +64,15 @@ def position_map(
     reverse: bool = False,
     max_tokens: int = MAX_TOKENS,
 ) -> PositionMap:
-    """The transfer of the final prediction when one token of `a`, at one layer, is taken from `b`."""
+    """The transfer of the final prediction when one token of `a`, at one layer, is taken from `b`.
+
+    Args:
+        model: The model, with any active hooks.
+        pair: A `Pair`, or two strings.
+        component: "resid", "attn" or "mlp".
+        reverse: Runs `b`, and patches from `a`.
+        max_tokens: A longer pair is refused.
+    """
     check_choice("component of a position map", component, ("resid", "attn", "mlp"))
     pair = as_pair(pair)
     contrast = Contrast(f"Pair {pair.id}", [pair])

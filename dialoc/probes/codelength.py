@@ -47,7 +47,12 @@ class Codelengths(Result):
 
 
 def subspace_angles(first: Float[Tensor, "width ..."], second: Float[Tensor, "width ..."]) -> list[float]:
-    """Principal angles in degrees between two spans, smallest first. Two vectors have one."""
+    """Principal angles in degrees between two spans, smallest first. Two vectors have one.
+
+    Args:
+        first: A vector, or a matrix whose columns span a subspace.
+        second: Another, of the same width.
+    """
     spans = [each.double().reshape(len(each), -1).numpy() for each in (first, second)]
     return sorted(np.degrees(scipy.linalg.subspace_angles(*spans)).tolist())
 
@@ -127,9 +132,13 @@ def _fit(
 
 
 def codelengths(acts: Activations, *, anchor: str | None = None, most_tokens: int = 1000, seed: int = 0) -> Codelengths:
-    """Probes each variety's tokens against equally many from the rest. `acts` is captured with `tokens`.
+    """Probes each variety's tokens against equally many from the rest.
 
-    Two controls run on `anchor`, by default the first variety: shuffled labels, and a refit with another seed.
+    Args:
+        acts: A capture made with `tokens`.
+        anchor: The variety of the two controls, shuffled labels and a refit with another seed; by default the first.
+        most_tokens: The most tokens of each variety. More give a steadier figure, and take longer.
+        seed: Seeds every random choice, resampling included.
     """
     check_sample(acts, 5, "A codelength", sides=None)
     tokens = _Tokens(acts)

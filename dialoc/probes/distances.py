@@ -63,9 +63,13 @@ def _trajectories(acts: Activations, sentence: int | None) -> pd.DataFrame:
 
 
 def geometry(acts: Activations, *, anchor: str | None = None, sentence: int | None = None, seed: int = 0) -> Geometry:
-    """Mean distances to `anchor`, by default the first variety, with mismatched sentences as their ceiling.
+    """Each variety's mean distance to an anchor variety, with mismatched sentences as the ceiling.
 
-    The PCA trajectories follow one `sentence`, or by default the mean of all.
+    Args:
+        acts: A capture of a corpus or a contrast.
+        anchor: The variety to measure from; by default the first.
+        sentence: The row that the PCA trajectories follow; by default the mean of all.
+        seed: Seeds every random choice, resampling included.
     """
     check_sample(acts, 2, "Geometry", sides=None)
     anchor = anchor or acts.sides[0]

@@ -146,10 +146,19 @@ def ablate_heads(
     seed: int = 0,
     max_tokens: int = MAX_TOKENS,
 ) -> HeadEffects:
-    """Ablates each (layer, head), by default all, without recomputing the layers below it.
+    """Ablates heads one at a time, without recomputing the layers below.
 
     `delta_accuracy` refits P4 on the last layer; `delta_margin` uses probes frozen on the clean run, with an
-    interval and a false-discovery rate `q`. `ablation` defaults to zero for `paper`, and else to the mean.
+    interval and a false-discovery rate `q`.
+
+    Args:
+        model: The model, with any active hooks.
+        contrast: A `Contrast`, a list of pairs of strings, or a DataFrame.
+        heads: Pairs of layer and head; by default all.
+        protocol: "paper" makes the paper's choices, and "controlled" mends their weaknesses.
+        ablation: "zero" or "mean"; by default the protocol's choice.
+        seed: Seeds every random choice, resampling included.
+        max_tokens: Longer pairs are skipped and counted.
     """
     contrast = as_contrast(contrast)
     choices = protocol_of(protocol)
@@ -164,7 +173,12 @@ def ablate_heads(
 
 
 def head_means(model: HookedModel, contrast: Pairs) -> Float[Tensor, "layer head d_head"]:
-    """Each head's mean output over both sides, first tokens aside: the `mean` of `hooks.ablate_head`."""
+    """Each head's mean output over both sides, first tokens aside: the `mean` of `hooks.ablate_head`.
+
+    Args:
+        model: The model, with any active hooks.
+        contrast: A `Contrast`, a list of pairs of strings, or a DataFrame.
+    """
     contrast = as_contrast(contrast)
     means = Ablator(model, tokenize_pairs(model, contrast), PAPER).head_means
     no_heads = torch.full_like(next(iter(means.values())), torch.nan)
@@ -183,10 +197,20 @@ def screen_heads(
     seed: int = 0,
     max_tokens: int = MAX_TOKENS,
 ) -> HeadEffects:
-    """Ranks all heads by gradient attribution on `contrast`, then ablates the `top` ones exactly on `held_out`.
+    """Ranks all heads by gradient attribution, then ablates the best ones exactly on other pairs.
 
-    Without `held_out`, a seeded half of the contrast is held out. The margin there is that of a probe fitted
-    on the first half, so nothing about the test has seen the pairs that it runs on.
+    The margin there is that of a probe fitted on the first pairs, so nothing about the test has seen its own.
+
+    Args:
+        model: The model, with any active hooks.
+        contrast: The pairs to rank on. A `Contrast`, a list of pairs of strings, or a DataFrame.
+        held_out: The pairs to test on; by default a seeded half of `contrast`.
+        top: How many heads to ablate exactly.
+        layers: Only the heads of these layers.
+        protocol: "paper" makes the paper's choices, and "controlled" mends their weaknesses.
+        ablation: "zero" or "mean"; by default the protocol's choice.
+        seed: Seeds every random choice, resampling included.
+        max_tokens: Longer pairs are skipped and counted.
     """
     contrast = as_contrast(contrast)
     choices = protocol_of(protocol)
@@ -211,7 +235,12 @@ def screen_heads(
 
 
 def head_overlap(effects: Sequence[HeadEffects], *, top: int = 10) -> pd.DataFrame:
-    """For each two contrasts, how many of their top heads they share, against chance (DIA-LOC's H2)."""
+    """For each two contrasts, how many of their top heads they share, against chance (DIA-LOC's H2).
+
+    Args:
+        effects: One result for each contrast, all on the same heads.
+        top: How many heads of each to compare.
+    """
     rows = []
     for first, second in combinations(effects, 2):
         if set(first.top(len(first.table))) != set(second.top(len(second.table))):

@@ -35,7 +35,13 @@ def _agreement(logits: Float[Tensor, "side pair vocab"], partner: np.ndarray) ->
 
 def logit_lens(model: HookedModel, acts: Activations, *, seed: int = 0) -> Curves:
     """Compares the last token's predictions. `controlled` reads through the model's real ending, so that the
-    last layer gives its logits; `paper` multiplies by the unembedding alone."""
+    last layer gives its logits; `paper` multiplies by the unembedding alone.
+
+    Args:
+        model: The model that `acts` came from.
+        acts: A capture of both sides.
+        seed: Seeds every random choice, resampling included.
+    """
     check_sample(acts, 2, "The logit lens")
     if acts.last.shape[-1] != model.d_model:
         raise DialocError(f"These activations have width {acts.last.shape[-1]}, and the model has {model.d_model}.")

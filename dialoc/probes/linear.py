@@ -76,7 +76,12 @@ def _probed(train: Activations, test: Activations, folds: Sequence[Fold], groups
 
 def linear_probe(acts: Activations, *, seed: int = 0) -> Curves:
     """Five-fold accuracy by layer. Beside it: labels swapped within pairs, a bag of words, the token count,
-    the embeddings alone, and the probe's lead over the words."""
+    the embeddings alone, and the probe's lead over the words.
+
+    Args:
+        acts: A capture of both sides.
+        seed: Seeds every random choice, resampling included.
+    """
     check_sample(acts, FOLDS, f"A probe with {FOLDS} folds")
     groups = independent_groups(acts.data)
     return _probed(acts, acts, make_folds(groups, acts.choices, seed, acts.data.name), groups, seed)
@@ -86,6 +91,11 @@ def transfer(train: Activations, test: Activations, *, seed: int = 0) -> Curves:
     """`linear_probe`, trained on one contrast and tested on another, side a for a and b for b.
 
     Where they share sentences, the probe is fitted in folds, and never tested on a sentence that it saw.
+
+    Args:
+        train: The capture to fit the probes on.
+        test: The capture to test them on, from the same model.
+        seed: Seeds every random choice, resampling included.
     """
     for acts in (train, test):
         check_sample(acts, FOLDS, "Transfer")
@@ -108,6 +118,11 @@ def direction(acts: Activations, layer: int, *, method: Literal["mean", "probe"]
     """From side a to side b at a layer: the difference of their means, or a logistic probe's normal.
 
     Either way its length is the gap between the means along it, so that strength 1 closes that gap.
+
+    Args:
+        acts: A capture of both sides.
+        layer: The layer.
+        method: "mean" or "probe".
     """
     check_choice("method", method, ("mean", "probe"))
     if len(acts.sides) != 2:

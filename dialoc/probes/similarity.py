@@ -12,7 +12,12 @@ from dialoc.probes.curves import Curves, Estimate, check_sample
 
 
 def cosine(acts: Activations, *, seed: int = 0) -> Curves:
-    """P1: the mean cosine of paired sentences, and of mismatched ones as its floor."""
+    """P1: the mean cosine of paired sentences, and of mismatched ones as its floor.
+
+    Args:
+        acts: A capture of both sides.
+        seed: Seeds every random choice, resampling included.
+    """
     check_sample(acts, 2, "The cosine")
     partner = stats.derangement(len(acts.data), seed)
     paired, mismatched = [], []
@@ -61,7 +66,12 @@ def linear_cka(x: Float[Tensor, "n width"], y: Float[Tensor, "n width"], *, debi
 
 
 def cka(acts: Activations, *, seed: int = 0) -> Curves:
-    """P2: linear CKA of the two sides, debiased unless the protocol is `paper`; and of mismatched pairs."""
+    """P2: linear CKA of the two sides, debiased unless the protocol is `paper`; and of mismatched pairs.
+
+    Args:
+        acts: A capture of both sides.
+        seed: Seeds every random choice, resampling included.
+    """
     check_sample(acts, 5, "CKA")
     metrics = {}
     for name, order in {"cka": slice(None), "cka_mismatched": stats.derangement(len(acts.data), seed)}.items():

@@ -120,11 +120,18 @@ def fit_variational_probe(
     beta: float = 1.0,
     seed: int = 0,
 ) -> VariationalProbe:
-    """Minimises `mean CE + beta * KL / N` with a random generator of its own. A tenth of `groups` is held out.
+    """Fits the probe, minimising `mean CE + beta * KL / N`.
 
-    With `epochs`, this is the paper's recipe, which stops after `patience` epochs without a better held-out
-    loss. The KL starts at thousands of bits and falls slowly, so such a short fit gives a direction but no
-    meaningful codelength. `epochs=None` trains until the codelength settles, and wants standardised input.
+    Args:
+        hidden: Each example's activations, at every layer to mix.
+        labels: Each example's class, counted from 0.
+        groups: A number for each example. A tenth of the groups is held out whole.
+        epochs: The paper's recipe stops after this many. The KL starts at thousands of bits and falls slowly, so such
+            a short fit gives a direction but no meaningful codelength. None trains until the codelength settles, and
+            wants standardised input.
+        patience: With `epochs`, it also stops after this many without a better held-out loss.
+        beta: The weight of the KL.
+        seed: Seeds a random generator of the probe's own.
     """
     hidden, labels = hidden.detach().float().cpu(), labels.long().cpu()
     if hidden.ndim != 3 or len(hidden) != len(labels) or not bool(hidden.isfinite().all()):

@@ -110,15 +110,20 @@ def write_comparison(runs: Mapping[str, Run], out: Run, curves: pd.DataFrame) ->
     out.write_table("comparison", commits[leading + [name for name in commits if name not in leading]])
 
     # The table of DIA-LOC, section 4.7.
-    columns = {}
+    cells, depths = {}, {}
     for label, run in runs.items():
         own = run.table("commit_layers").set_index(["threshold", "contrast"])
-        layers = run.record["model"]["n_layers"]
-        columns[f"{label} ({layers}L)"] = pd.Series(with_intervals(own, "layer", "layer"), own.index)
-        columns[f"depth, {label}"] = own["depth"]
-        if "null_layer" in own:
-            columns[f"null, {label}"] = pd.Series(_null_layers(own), own.index)
-    out.write_table("summary", pd.DataFrame(columns).sort_index().reset_index())
+        n_layers = run.record["model"]["n_layers"]
+        cells[f"{label} ({n_layers}L)"] = pd.Series(with_intervals(own, "layer", "layer"), own.index)
+        depths[f"depth, {label}"] = own["depth"]
+    out.write_table("summary", pd.DataFrame(cells | depths).sort_index().reset_index())
+
+    # With the nulls that table would be too wide to read, so the headline has a row for each model.
+    layers = {"layer (95% interval)": with_intervals(commits, "layer", "layer"), "depth": commits["depth"]}
+    headline = commits[["threshold", "contrast", "model"]].assign(**layers)
+    if "null_layer" in commits:
+        headline["null's layer"] = [own for run in runs.values() for own in _null_layers(run.table("commit_layers"))]
+    out.set_headline(headline.sort_values(["threshold", "contrast"], kind="stable"))
 
 
 def compare(runs: Mapping[str, Run], out: Run) -> None:

@@ -57,6 +57,8 @@ def _warnings(run: Run, figures: Mapping[str, str]) -> list[str]:
 def _section(number: int, run: Run) -> dict[str, Any]:
     view, stem = view_of(run), f"{number}-{run.experiment}"
     published, samples = view.published(run), view.samples(run)
+    # A comparison can have a summary table beside its headline.
+    details = [*view.details, "summary"] if "headline" in run.record and "summary" in run.tables else view.details
     figures = {name: base64.b64encode(png).decode() for name, png in run.figures.items()}
     return {
         "anchor": f"run-{number}",
@@ -64,8 +66,8 @@ def _section(number: int, run: Run) -> dict[str, Any]:
         "findings": run.findings().to_dict("records"),
         "warnings": _warnings(run, figures),
         "record": run.record,
-        "summary": _Table(f"{stem}-summary", run.headline),
-        "details": {name: _Table(f"{stem}-{name}", run.table(name)) for name in view.details if name in run.tables},
+        "summary": _Table(f"{stem}-{'headline' if 'summary' in details else 'summary'}", run.headline),
+        "details": {name: _Table(f"{stem}-{name}", run.table(name)) for name in details if name in run.tables},
         "paper": published and published[0],
         "published": published and _Table(f"{stem}-published", published[1]),
         "samples": None if samples is None else _Table(f"{stem}-samples", samples[:_MOST_SAMPLE_ROWS]),

@@ -1,6 +1,7 @@
 """The run folder: tidy tables, figures and `run.json`."""
 
 import hashlib
+import json
 import logging
 import os
 import re
@@ -94,6 +95,9 @@ class Run:
     def headline(self) -> pd.DataFrame:
         """The main numbers, as they were when the run ended."""
         return pd.DataFrame(self.record["headline"]) if "headline" in self.record else self.table("summary")
+
+    def set_headline(self, table: pd.DataFrame) -> None:
+        self.record["headline"] = json.loads(table.to_json(orient="records", double_precision=15))
 
     @property
     def figures(self) -> dict[str, bytes]:

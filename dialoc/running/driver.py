@@ -1,6 +1,5 @@
 """What every experiment does around its analysis: open the run folder, record, draw and show."""
 
-import json
 import logging
 import platform
 import time
@@ -73,7 +72,7 @@ def _present(run: Run) -> None:
     findings = findings_table(view.findings(run))
     run.write_table("findings", findings)
     view.draw(run)
-    run.record["headline"] = json.loads(view.summary(run).to_json(orient="records", double_precision=15))
+    run.set_headline(view.summary(run))
     run.record["findings"] = findings["sentence"].tolist()
 
 

@@ -87,7 +87,16 @@ def differences(
     model: HookedModel, sae: Any, contrast: Pairs, *, seed: int = 0, store: bool = True, max_tokens: int = MAX_TOKENS
 ) -> Differences:
     """Averages each feature over a sentence and then over a side. `effect_size` is the paired Cohen's d, and
-    `q` the false-discovery rate of its t-test among the features that fire."""
+    `q` the false-discovery rate of its t-test among the features that fire.
+
+    Args:
+        model: The model, with any active hooks.
+        sae: An SAELens SAE, from `train` or `load`.
+        contrast: A `Contrast`, a list of pairs of strings, or a DataFrame.
+        seed: Seeds every random choice, resampling included.
+        store: Whether to read and write the activation store.
+        max_tokens: Longer pairs are skipped and counted.
+    """
     contrast = as_contrast(contrast)
     usable = tokenize_pairs(model, contrast, max_tokens)
     stream = stream_for(model, sae, usable.contrast.texts_a + usable.contrast.texts_b, store)
@@ -111,6 +120,10 @@ def feature_overlap(results: Sequence[Differences], *, top: int = 100) -> pd.Dat
     """Intersection over union of two contrasts' top features, beside the same with sides swapped at random.
 
     A contrast against itself is its split halves: the most overlap that its noise allows.
+
+    Args:
+        results: One result of `differences` for each contrast, all from one SAE.
+        top: How many features of each to compare.
     """
     rows = []
     for first, second in [*combinations(results, 2), *((result, result) for result in results)]:

@@ -36,12 +36,23 @@ def on_known_tokens(sae: Any, change: Callable[[Float[Tensor, "slot width"]], Te
 
 
 def splice(sae: Any, *, positions: Positions = "all") -> Hook:
-    """Replaces the activation with the SAE's reconstruction."""
+    """Replaces the activation with the SAE's reconstruction.
+
+    Args:
+        sae: An SAELens SAE, from `train` or `load`.
+        positions: "all", "last", indices, a slice or a mask.
+    """
     return on_known_tokens(sae, lambda x: sae.decode(sae.encode(x)), positions)
 
 
 def clamp_features(sae: Any, values: Mapping[int, float], *, positions: Positions = "all") -> Hook:
-    """Sets features to fixed values. The reconstruction error is kept, so nothing else changes."""
+    """Sets features to fixed values. The reconstruction error is kept, so nothing else changes.
+
+    Args:
+        sae: An SAELens SAE, from `train` or `load`.
+        values: The value for each feature, by its number.
+        positions: "all", "last", indices, a slice or a mask.
+    """
     for feature in values:
         check_index("feature", feature, sae.cfg.d_sae)
 
@@ -56,6 +67,12 @@ def clamp_features(sae: Any, values: Mapping[int, float], *, positions: Position
 
 
 def ablate_features(sae: Any, features: int | Iterable[int], *, positions: Positions = "all") -> Hook:
-    """`clamp_features` to 0."""
+    """`clamp_features` to 0.
+
+    Args:
+        sae: An SAELens SAE, from `train` or `load`.
+        features: A feature's number, or several.
+        positions: "all", "last", indices, a slice or a mask.
+    """
     listed = [features] if isinstance(features, Integral) else features
     return clamp_features(sae, dict.fromkeys(listed, 0.0), positions=positions)  # type: ignore[arg-type]

@@ -18,7 +18,12 @@ _WEIGHT_PROCESSING = ("center_writing_weights", "fold_value_biases", "refactor_f
 
 
 def load(name: str | Path, *, device: str = "cpu") -> Any:
-    """An SAELens `SAE` from a folder, or from a pretrained release as `RELEASE:SAE_ID`."""
+    """Opens an SAELens `SAE`.
+
+    Args:
+        name: A folder, or a pretrained release as `RELEASE:SAE_ID`.
+        device: "cpu", "cuda", "cuda:N" or "mps".
+    """
     release, colon, sae_id = str(name).partition(":")
     if not (Path(name, "cfg.json").is_file() or colon):
         raise DialocError(f"{name} is not an SAE: give a folder with a cfg.json, or RELEASE:SAE_ID of SAELens.")

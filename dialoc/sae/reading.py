@@ -61,7 +61,16 @@ def read_features(
     max_tokens: int = MAX_TOKENS,
 ) -> Readings:
     """A token's `fires` value is its share of the feature's total activation. `promotes` is the rise in its
-    log-probability when the feature, at its largest, is added to the mean activation and read straight out."""
+    log-probability when the feature, at its largest, is added to the mean activation and read straight out.
+
+    Args:
+        model: The model, with any active hooks.
+        sae: An SAELens SAE, from `train` or `load`.
+        contrasts: The contrasts whose sentences to read; each may be a list of pairs or a DataFrame.
+        features: The features' numbers.
+        store: Whether to read and write the activation store.
+        max_tokens: Longer pairs are skipped and counted.
+    """
     features = list(dict.fromkeys(map(int, features)))
     for feature in features:
         check_index("feature", feature, sae.cfg.d_sae)

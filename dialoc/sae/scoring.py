@@ -87,7 +87,16 @@ def quality(
     seed: int = 0,
     store: bool = True,
 ) -> Quality:
-    """Warns if the SAE is too poor to interpret. The PCA control is fitted on `trained_on`, if that is given."""
+    """Measures how sparse and faithful an SAE is, and warns if it is too poor to interpret.
+
+    Args:
+        model: The model, with any active hooks.
+        sae: An SAELens SAE, from `train` or `load`.
+        held_out: Texts that it was not trained on.
+        trained_on: Texts to fit the PCA control on. Without them there is no such control.
+        seed: Seeds every random choice, resampling included.
+        store: Whether to read and write the activation store.
+    """
     held_out, trained_on = list(dict.fromkeys(held_out)), list(dict.fromkeys(trained_on))[:_MOST_CONTROL_TEXTS]
     stream = stream_for(model, sae, [*held_out, *trained_on], store)
 

@@ -197,6 +197,14 @@ def train(
     """Trains on the distinct `texts` at a hook point, saves in SAELens's format, and returns the saved SAE.
 
     The same call resumes an interrupted training, and only loads a finished one.
+
+    Args:
+        model: The model, with any active hooks.
+        texts: The training text.
+        point: The hook point, such as blocks.20.hook_resid_post.
+        folder: Where to save it: a new or empty folder, or that of the same call.
+        recipe: The architecture and its settings; by default TopK.
+        store: Whether to read and write the activation store.
     """
     recipe, folder, texts = recipe or Recipe(), Path(folder), list(dict.fromkeys(texts))
     if not texts:

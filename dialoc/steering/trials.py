@@ -134,10 +134,25 @@ def sweep(
     store: bool = True,
     max_tokens: int = MAX_TOKENS,
 ) -> Steering:
-    """Fits a direction from a to b on `train` at each layer, and measures its effect on `test`.
+    """Fits a direction from a to b at each layer, and measures its effect on other pairs.
 
-    `layers` defaults to a quarter, a half and three quarters of the depth. Each trial has a control: a random
-    direction of the same norm, or an eraser fitted to random labels. `lead` is the preference over that control's.
+    Each trial has a control: a random direction of the same norm, or an eraser fitted to random labels. `lead` is
+    the preference over that control's.
+
+    Args:
+        model: The model, with any active hooks.
+        train: The pairs to fit on. A `Contrast`, a list of pairs of strings, or a DataFrame.
+        test: The pairs to measure on. They may share no sentence with `train`.
+        layers: By default at a quarter, a half and three quarters of the depth.
+        strengths: 1 is the gap between the two sides' means.
+        method: "mean" for the difference of the means, or "probe" for a logistic probe's normal.
+        erase: Also erases the variety at each layer.
+        protocol: "paper" makes the paper's choices, and "controlled" mends their weaknesses.
+        max_new_tokens: Generated after the first three words of each test sentence.
+        temperature: 0 is greedy.
+        seed: Seeds every random choice, resampling included.
+        store: Whether to read and write the activation store.
+        max_tokens: Longer pairs are skipped and counted.
     """
     train, test = as_contrast(train), as_contrast(test)
     layers = sorted(set(layers or [model.n_layers * quarters // 4 for quarters in (1, 2, 3)]))

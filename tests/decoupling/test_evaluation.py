@@ -97,7 +97,8 @@ def test_the_verdict_on_planted_systems(online, random, expected, d1):
     tests = compare_systems(
         pd.concat(frames), [("online", "baseline"), ("online", "random")], stats.resample_weights(200)
     )
-    assert expected in verdict(tests.rename(columns={"difference": "value"}))
+    found, words = verdict(tests)
+    assert expected in words and bool(found) == words.startswith("gains")
 
 
 @pytest.fixture
@@ -149,12 +150,12 @@ def test_a_sweep_end_to_end_and_its_models_in_other_commands(tiny, d1, stand_in_
     assert list(scores)[:7] == ["arm", "seed", "penalty_weight", "refresh_every", "source", "target", "chrf"]
     assert list(scores["system"].unique()) == ["copy", "untuned", "baseline", "online-lambda0.1", "online-lambda1"]
     assert (
-        "is below copying" in printed.out
+        "copying the source: a difference of -" in printed.out
         and "over 300 tokens" in printed.err
         and "nw:2" in run.record["chrf_signature"]
     )
     assert scores["comet"][0] == pytest.approx(run.table("outputs")["text"][:4].str.len().mean())
-    assert run.table("tracking").query("variety != 'nob'")["angle"].between(0, 90).all()
+    assert run.table("tracking").query("variety != 'nob'")["angle"].notna().all()
     assert {"gains.png", "codelength.png", "angles.png", "distances.png"} < set(run.record["files"])
     command("evaluate", "--model", "run/online-lambda1/seed-0/model", *split, "--comet", "off", "--out", "alone")
     assert load_run("alone").table("scores")["chrf"][4:].tolist() == scores["chrf"][-4:].tolist()

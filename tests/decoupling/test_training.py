@@ -11,6 +11,7 @@ import dialoc
 from dialoc import DialocError
 from dialoc.decoupling import Penalty, Task, training
 from dialoc.decoupling.packing import Scorer, pack, penalised_count
+from dialoc.decoupling.probing import Prober
 from dialoc.decoupling.recipe import Recipe
 from dialoc.decoupling.schedule import Schedule, Share
 from dialoc.experiments.decoupling import Settings, _recipes
@@ -111,9 +112,16 @@ def test_an_epoch_holds_each_example_once(task):
     )
 
 
-def test_lambda_zero_is_the_baseline_and_each_other_arm_differs(task):
+def test_a_vanishing_lambda_is_the_baseline_a_large_one_lowers_the_penalty_and_each_arm_differs(task):
     arms = {arm: trained(task, arm, arm=arm, learning_rate=1e-2) for arm in ("baseline", "online", "random", "static")}
-    assert gap(trained(task, "zero", penalty_weight=0, learning_rate=1e-2)[0], arms["baseline"][0]) < 1e-5
+    # Not 0, which would skip the penalty's gradient just as the baseline does.
+    assert gap(trained(task, "faint", penalty_weight=1e-20, learning_rate=1e-2)[0], arms["baseline"][0]) < 1e-5
+    held = {"refresh_every": 99, "learning_rate": 1e-2}  # one direction throughout, so that the penalties compare
+    plain, strong = (
+        trained(task, f"held-{arm}", arm=arm, penalty_weight=50, **held)[1] for arm in ("baseline", "online")
+    )
+    assert strong.steps[0]["penalty"] == pytest.approx(plain.steps[0]["penalty"])
+    assert strong.steps[-1]["penalty"] < 0.8 * plain.steps[-1]["penalty"]
     assert all(gap(arms["online"][0], arms[arm][0]) > 1e-5 for arm in ("baseline", "random", "static"))
     static, online = arms["static"][1], arms["online"][1]
     assert static.subspace == static.directions[0] and online.subspace == online.directions[-1] != online.directions[0]
@@ -233,3 +241,21 @@ def test_a_checkpoint_loads_in_transformers_and_in_dialoc(lora_rank, task, tiny)
 
 def test_the_command_and_the_recipe_have_the_same_defaults():
     assert _recipes(Settings())["online"] == Recipe()
+
+
+def test_tracked_angles_are_those_of_planted_varieties(d1, monkeypatch):
+    """Three varieties at the corners of an equilateral triangle: each probe lies 60 degrees from the others."""
+    columns = {name: [f"{name} {text}" for text in d1.texts_a] for name in ("x", "y", "z")}
+    task, recipe = Task.of(dialoc.Corpus("three", columns)), replace(SMALL, track_sentences=100)
+    turns = torch.arange(3) * 2 * torch.pi / 3
+    corners = dict(zip(columns, torch.stack([turns.cos(), turns.sin()], dim=1), strict=True))
+    noise = torch.Generator().manual_seed(0)
+
+    def planted(self, sentences):
+        points = torch.stack([corners[name] for name, _ in sentences])[:, None]
+        return points + 0.3 * torch.randn(points.shape, generator=noise)
+
+    monkeypatch.setattr(Prober, "_pooled", planted)
+    monkeypatch.setattr(Prober, "_validation_chrf", lambda *_: 0.0)
+    tracked = Prober(plain_model(), tokenizer(), task, recipe, ["planted"]).refresh(0).tracked
+    assert [row["angle"] for row in tracked[1:]] == pytest.approx([60, 60], abs=15)

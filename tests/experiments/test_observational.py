@@ -5,7 +5,7 @@ import pytest
 
 import dialoc
 from dialoc.results import load_run
-from tests.support import command, refused
+from tests.support import command, refused, save_model
 
 
 def test_probes_say_whether_they_beat_the_words_and_a_second_run_makes_no_pass(tiny, other_tiny, capsys, monkeypatch):
@@ -46,7 +46,7 @@ def test_geometry(tiny, other_tiny, d1):
 
 
 def test_bad_input_is_refused_before_any_weights_load(tiny, capsys, monkeypatch):
-    monkeypatch.setattr("dialoc.running.driver.model_for", None)
+    monkeypatch.setattr("dialoc.running.context.Context.model", None)
     for arguments, message in [
         (["probes", "--limit", 4], "at least 5 pairs"),
         (["heads", "--layers", 4], "Layer 4 is out of range"),
@@ -54,3 +54,12 @@ def test_bad_input_is_refused_before_any_weights_load(tiny, capsys, monkeypatch)
         (["geometry", "--anchor", "nnoo"], "Did you mean 'nno'"),
     ]:
         assert message in refused(capsys, *arguments, "--model", tiny)
+
+
+def test_compare_says_when_a_mean_drops_a_bos_in_one_model_and_a_word_in_another(tiny, capsys):
+    with_bos = save_model(Path("with-bos"), template="<|endoftext|> $A")
+    base = ["geometry", "--limit", 4, "--probe-tokens", 0, "--model", tiny, with_bos]
+    command(*base)
+    assert "a BOS token in with-bos but the start of the text in tiny" in capsys.readouterr().out
+    command(*base, "--protocol", "paper")
+    assert "BOS" not in capsys.readouterr().out

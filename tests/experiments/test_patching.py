@@ -1,47 +1,62 @@
 import json
+import shutil
 import signal
 import subprocess
 import sys
 from pathlib import Path
+from pkgutil import iter_modules
 
 import pandas as pd
 import pytest
 
-from dialoc.__main__ import COMMANDS
+import dialoc.experiments
 from dialoc.patching import forks
 from dialoc.results import load_run
-from dialoc.running import driver
-from tests.support import command, plain_transfer, refused, save_model, twins
-
-
-def contents(folder):
-    return {path.name: path.read_bytes() for path in Path(folder).iterdir()}
+from dialoc.running.context import Context
+from tests.support import command, contents, plain_transfer, refused, save_model, twins
 
 
 def test_the_command_writes_tables_figures_and_its_record(tiny, d1, capsys):
-    command("patching", "--model", tiny, "--limit", 5, "--null")
+    command("patching", "--model", tiny, "--limit", 5)
     (folder,) = Path("runs/tiny").glob("patching-*")
     table = pd.read_csv(folder / "patching.csv").query("contrast == 'd1'")
     assert table["transfer"].tolist() == pytest.approx(plain_transfer(twins()[1], d1[:5]).ravel(), abs=1e-3)
     assert {"patching.png", "patching.pdf", "null_curves.csv", "order.csv"} < set(contents(folder))
     record = json.loads((folder / "run.json").read_text())
-    assert record["format_version"] == 1 and record["model"]["dtype"] == "float32"
+    assert record["format_version"] == 2 and record["model"]["dtype"] == record["model"]["arithmetic"] == "float32"
     assert record["data"]["d1"]["sha256"] == d1[:5].digest() and len(record["headline"]) == 6
-    assert "95% interval" in capsys.readouterr().out
+    printed, findings = capsys.readouterr().out, pd.read_csv(folder / "findings.csv")
+    assert "95% interval" in printed and printed.splitlines()[-5:-1] == findings["sentence"].tolist()
+    commits = pd.read_csv(folder / "commit_layers.csv").query("threshold == 0.5")
+    numbers = findings[["value", "low", "high", "control_value"]][:3]
+    assert numbers.values.tolist() == commits[["layer", "low", "high", "null_layer"]].values.tolist()
+    assert set(findings["outcome"]) == {"untested"}
+
+
+@pytest.mark.parametrize("at", ["last", "decision"])
+def test_a_contrast_without_a_null_is_untested_and_the_others_keep_theirs(at, tiny):
+    dialoc.Contrast("lone", [("Jeg ser ikke.", "Eg ser ikkje."), ("Hun kommer!", "Ho kjem!")]).save("lone.jsonl")
+    command("patching", "--model", tiny, "--contrast", "lone.jsonl", "d1", "--limit", 20, "--at", at, "--out", "run")
+    run = load_run("run")
+    assert set(run.table("null_curves")["contrast"]) == {"d1"} and "null" in " ".join(run.record["warnings"])
+    if at == "last":
+        lone, d1, _ = run.findings().itertuples()
+        assert lone.outcome == "untested" and "No null could be made" in lone.sentence and pd.isna(lone.control_value)
+        assert "an unrelated sentence gets there" in d1.sentence
 
 
 def test_a_finished_run_returns_without_loading_and_new_weights_make_a_new_run(tmp_path, monkeypatch):
     arguments = ["patching", "--model", save_model(tmp_path / "m"), "--limit", 2, "--contrast", "d1"]
     command(*arguments)
     with monkeypatch.context() as patched:
-        patched.setattr(driver, "model_for", None)
+        patched.setattr(Context, "model", None)
         command(*arguments)
     save_model(tmp_path / "m", seed=1)
     command(*arguments)
     assert len(list(Path("runs/m").iterdir())) == 2
 
 
-def test_a_run_killed_halfway_resumes_to_the_same_tables(tiny, monkeypatch):
+def test_a_killed_run_resumes_to_the_same_tables_with_any_batch_size(tiny, monkeypatch):
     arguments = ["patching", "--model", str(tiny), "--limit", "8", "--contrast", "d1", "--batch-tokens", "1"]
     killer = """
 import itertools, os, signal, sys
@@ -52,13 +67,16 @@ forks._measured = lambda *a: os.kill(os.getpid(), signal.SIGKILL) if next(calls)
 main(sys.argv[1:])
 """
     assert subprocess.run([sys.executable, "-c", killer, *arguments, "--out", "broken"]).returncode == -signal.SIGKILL
-    command(*arguments, "--out", "whole")
-    measured, calls = forks._measured, []
-    monkeypatch.setattr(forks, "_measured", lambda *a: calls.append(1) or measured(*a))
-    command(*arguments, "--out", "broken")
-    assert len(calls) == 4
+    shutil.copytree("broken", "rebatched")
+    measured, cases = forks._measured, {}
+    for out, flags in {"whole": [], "broken": [], "rebatched": ["--batch-tokens", 500]}.items():
+        own = cases[out] = []
+        monkeypatch.setattr(forks, "_measured", lambda *a, own=own: own.extend(a[2]) or measured(*a))
+        command(*arguments, *flags, "--out", out)
+    assert sorted(cases["rebatched"]) == sorted(cases["broken"]) and 0 < len(cases["broken"]) <= len(cases["whole"]) - 3
     for name in load_run("whole").tables:
         assert contents("broken")[f"{name}.csv"] == contents("whole")[f"{name}.csv"]
+        pd.testing.assert_frame_equal(load_run("rebatched").table(name), load_run("whole").table(name), atol=1e-3)
 
 
 def test_bad_input_leaves_an_earlier_run_whole(tiny, capsys, monkeypatch):
@@ -92,7 +110,7 @@ def test_overwrite_replaces_the_run_and_spares_the_users_files(tiny, capsys):
     base = ["patching", "--model", tiny, "--limit", 3, "--out", "run"]
     assert "holds other files" in refused(capsys, *base)
     command(*base, "--overwrite", "--null")
-    command(*base, "--overwrite", "--contrast", "d2")
+    command(*base, "--overwrite", "--contrast", "d2", "--no-null")
     assert set(load_run("run").table("patching")["contrast"]) == {"d2"}
     assert contents("run")["notes.txt"] == b"mine" and "null_curves.csv" not in contents("run")
 
@@ -112,7 +130,7 @@ def test_several_models_are_compared_and_unlike_runs_are_flagged(tiny, other_tin
     assert "not a run folder" in refused(capsys, "compare", "both")
 
 
-@pytest.mark.parametrize("name", COMMANDS)
+@pytest.mark.parametrize("name", [module.name for module in iter_modules(dialoc.experiments.__path__)])
 def test_help_imports_nothing_slow(name):
     done = subprocess.run(
         [sys.executable, "-X", "importtime", "-m", f"dialoc.experiments.{name}", "--help"],

@@ -130,9 +130,10 @@ def test_a_commit_layer_is_quoted_with_its_null_and_only_for_a_clear_preference(
     layer = run.table("commit_layers").set_index("threshold")["layer"][0.5]
     null = run.table("null_curves").set_index(["words", "layer"])["transfer"]["(all)", layer]
     run.write_table("preferences", run.table("preferences").assign(low=0.6, gap_low=0.1))
-    assert f"An unrelated sentence transfers {null:z.2f} (" in findings(run)[-1]
+    assert f"An unrelated sentence transfers {null:z.2f} (" in [*findings(run)][-1].sentence
     run.write_table("preferences", run.table("preferences").assign(gap_low=-0.1))
-    assert findings(run)[-1].endswith("so do not read the curve.")
+    (fits,) = findings(run)
+    assert fits.outcome == "not found" and fits.sentence.endswith("so do not read the curve.")
 
 
 def test_words_without_a_clear_gap_get_no_commit_layer(tiny):

@@ -66,7 +66,7 @@ def test_the_default_job_runs_each_sentence_once_and_one_more_for_each_further_p
 def test_company_order_and_batch_size_change_no_sweep_and_no_null(options, starters):
     model = dialoc.HookedModel(plain_model(), tokenizer(), batch_tokens=300)
     sweeps, nulls = layer_sweeps(model, [contrast[::-1] for contrast in starters], null=True, **options)
-    for contrast, *together in zip(starters, sweeps, nulls, strict=True):
+    for contrast, *together in zip(starters, sweeps.values(), nulls.values(), strict=True):
         for null, shared in zip((False, True), together, strict=True):
             alone = patching.layer_sweep(twins()[0], contrast, null=null, **options)
             np.testing.assert_allclose(shared.transfer[::-1], alone.transfer, atol=1e-3)
@@ -79,7 +79,7 @@ def test_shared_nulls_equal_plain_reruns(starters):
     pairs = [
         dialoc.Pair(text, tokenizer().decode(partners[tuple(model.tokenize(text))])) for text in starters[0].texts_a
     ]
-    null = layer_sweeps(model, starters, null=True)[1][2]
+    null = layer_sweeps(model, starters, null=True)[1]["d3"]
     np.testing.assert_allclose(null.transfer, plain_transfer(plain, pairs), atol=1e-3)
 
 

@@ -57,5 +57,5 @@ def test_a_newer_run_and_a_foreign_file_are_refused(tiny, capsys):
     Path("mine.html").write_text("mine")
     assert "not a dialoc report" in refused(capsys, "report", "run", "--out", "mine.html")
     record = json.loads(Path("run/run.json").read_text())
-    Path("run/run.json").write_text(json.dumps(record | {"format_version": 2}))
-    assert "format 2, newer than this dialoc reads" in refused(capsys, "report", "run")
+    Path("run/run.json").write_text(json.dumps(record | {"format_version": 3}))
+    assert "format 3, newer than this dialoc reads" in refused(capsys, "report", "run")

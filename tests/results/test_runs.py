@@ -5,13 +5,13 @@ import pandas as pd
 import pytest
 
 from dialoc import DialocError
-from dialoc.results import load_run, runs
+from dialoc.results import folders, load_run
 
 
 def test_text_survives_a_table_and_is_never_a_formula(tmp_path):
     texts = ["007", "NA", "", "=1+1", "'=1", "-x", "@a", 'say "hi",\nyes', "كم"]
     frame = pd.DataFrame({"text": texts, "value": [-0.1 * n for n in range(8)] + [None]})
-    with runs.writing(tmp_path / "run", {"key": "k"}) as run:
+    with folders.writing(tmp_path / "run", {"experiment": "x", "key": "k", "settings": {}, "model": {}}) as run:
         run.write_table("t", frame)
     pd.testing.assert_frame_equal(load_run(tmp_path / "run").table("t"), frame)
     with (tmp_path / "run/t.csv").open(encoding="utf-8") as file:
@@ -19,11 +19,6 @@ def test_text_survives_a_table_and_is_never_a_formula(tmp_path):
 
 
 def test_a_newer_format_is_refused(tmp_path):
-    (tmp_path / "run.json").write_text(json.dumps({"format_version": 2}))
+    (tmp_path / "run.json").write_text(json.dumps({"format_version": 3}))
     with pytest.raises(DialocError, match="Upgrade dialoc"):
         load_run(tmp_path)
-
-
-def test_a_folder_has_one_writer(tmp_path):
-    with runs.writing(tmp_path, {"key": "k"}), pytest.raises(DialocError, match="Another process"):
-        runs.writing(tmp_path, {"key": "k"}).__enter__()

@@ -2,6 +2,7 @@ import json
 import shutil
 import subprocess
 import sys
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -240,3 +241,22 @@ def test_the_figure_shows_no_raw_maths(tiny, monkeypatch):
     monkeypatch.setattr(Figure, "savefig", save_and_read)
     command("sae", "--model", tiny, "--limit", 20, "--contrast", "d2", "--width", 64, "--k", 8, "--epochs", 1)
     assert any(shown) and not any("$" in text for text in shown)
+
+
+@pytest.mark.parametrize(
+    ("metadata", "named"),
+    [
+        ({"prepend_bos": True}, "prepend_bos"),
+        ({"hook_name_out": "blocks.2.hook_mlp_out"}, "hook_name_out"),
+        ({"hook_head_index": 1}, "hook_head_index"),
+        ({"model_from_pretrained_kwargs": {"center_writing_weights": True}}, "center_writing_weights"),
+        ({"prepend_bos": False, "model_from_pretrained_kwargs": {"center_writing_weights": False}}, None),
+    ],
+)
+def test_an_sae_that_was_trained_on_other_activations_is_refused_by_name(metadata, named, d1):
+    fitted("sae", replace(PLANTED, epochs=1), ROWS[:20])
+    config = json.loads(Path("sae/cfg.json").read_text())
+    config["metadata"] |= metadata
+    Path("sae/cfg.json").write_text(json.dumps(config))
+    with pytest.raises(DialocError, match=named) if named else nullcontext():
+        assert len(saes.differences(twins()[0], saes.load("sae"), d1[:4]).table) == 64

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from scipy.stats import binom, binomtest
 
 import dialoc
 from dialoc import DialocError, probes, steering
@@ -51,10 +52,12 @@ def test_the_summary_names_the_largest_lead_over_random_and_among_equals_the_che
     table = run.table("steering")
     costs = table["strength"].map({0: 1, 1: 30, 2: 5, 3: 400})
     run.write_table("steering", table.assign(target_rate=1.0, perplexity_ratio=costs, lead=table["strength"]))
-    assert "layer 1 at strength 2," in findings(run)[0]
+    assert "layer 1 at strength 2," in next(findings(run)).sentence
     weak_control = (table["direction"] == "random") & (table["strength"] == 1)
     run.write_table("steering", table.assign(target_rate=1.0 - 0.5 * weak_control, perplexity_ratio=costs))
-    assert "layer 1 at strength 1," in findings(run)[0] and "0.50 for a random" in findings(run)[0]
+    assert (
+        "layer 1 at strength 1," in next(findings(run)).sentence and "0.50 for a random" in next(findings(run)).sentence
+    )
 
 
 def test_the_command_saves_samples_and_directions(tiny, other_tiny, capsys):
@@ -65,5 +68,13 @@ def test_the_command_saves_samples_and_directions(tiny, other_tiny, capsys):
     assert len(run.table("samples")) == 5 * 8
     assert probes.Direction.load("run/tiny/directions/d1-layer-1.safetensors").layer == 1
     table = run.table("steering")
-    assert (table["target_rate_low"] < table["target_rate_high"]).all()
+    hits = run.table("samples").query("side == 'a'").groupby("direction", sort=False)["in_target"].sum()
+    for row, count in zip(table.itertuples(), hits, strict=True):
+        wilson = binomtest(count, 5).proportion_ci(method="wilson")
+        assert row.target_rate == pytest.approx(count / 5)
+        # Five pairs resample in fifths, and the interval is the wider of that and Wilson's.
+        low, high = binom.ppf([0.025, 0.975], 5, count / 5) / 5
+        assert (row.target_rate_low, row.target_rate_high) == pytest.approx(
+            (min(low, wilson.low), max(high, wilson.high))
+        )
     assert "at least 5 pairs" in refused(capsys, "steering", "--model", tiny, "--limit", 8)

@@ -3,10 +3,10 @@ from pathlib import Path
 
 import pytest
 
-from dialoc.experiments import study
 from dialoc.models import loading
-from dialoc.results.runs import find_runs
-from dialoc.results.views import ANALYSES
+from dialoc.registry import analyses
+from dialoc.results.opening import find_runs
+from dialoc.running import studies
 from dialoc.running.study_file import read_study
 from tests.support import command, refused
 
@@ -41,7 +41,7 @@ reverse = true
     assert not Path("built").exists() and "Build built/pairs.jsonl" in capsys.readouterr().out
     assert "2 parts of the study failed" in refused(capsys, "study", "s.toml")
     assert loads == ["tiny", "other"] and "no usable pair" in Path("runs/s/report.html").read_text()
-    runs = find_runs([Path("runs/s")])
+    runs, _ = find_runs([Path("runs/s")])
     assert sorted(run.experiment for run in runs) == ["compare"] * 2 + ["patching"] * 4
 
     Path("s.toml").write_text(Path("s.toml").read_text().replace("[[patching]]\nmax-tokens = 2\n", ""))
@@ -70,15 +70,15 @@ reverse = true
     ],
 )
 def test_a_mistake_in_the_file_is_named_before_any_model_is_looked_up(text, message, capsys, monkeypatch):
-    monkeypatch.setattr(study, "_jobs", None)
+    monkeypatch.setattr(studies, "_jobs", None)
     Path("s.toml").write_text(text, encoding="utf-8-sig")
     assert message in refused(capsys, "study", "s.toml")
 
 
 def test_the_shipped_studies_are_valid_and_the_papers_files_need_no_build():
-    assert {entry.experiment for entry in read_study(SHIPPED / "quick.toml", {}).entries} == set(ANALYSES) - {
+    assert {entry.experiment for entry in read_study(SHIPPED / "quick.toml", {}).entries} == set(analyses()) - {
         "evaluate"
     }
     assert len({entry.settings.corpus for entry in read_study(SHIPPED / "when-alignment-hurts.toml", {}).entries}) == 6
-    assert len(study._needed_builds(read_study(SHIPPED / "dia-loc.toml", {}))) == 3
-    assert not study._needed_builds(read_study(SHIPPED / "dia-loc.toml", {"contrast": ("mine.jsonl",)}))
+    assert len(studies._needed_builds(read_study(SHIPPED / "dia-loc.toml", {}))) == 3
+    assert not studies._needed_builds(read_study(SHIPPED / "dia-loc.toml", {"contrast": ("mine.jsonl",)}))

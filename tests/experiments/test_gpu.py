@@ -1,0 +1,47 @@
+import pandas as pd
+import pytest
+import torch
+
+from dialoc.registry import analyses
+from dialoc.results import load_run
+from tests.support import command, save_model, scarce_memory
+
+TASK = "--train-pairs 16 --test-pairs 4 --comet off"
+TRAINING = "--seeds 0 --max-steps 2 --probe-sentences 8 --track-sentences 0 --precision float32"
+COMMANDS = [
+    "patching --limit 6",
+    "patching --limit 6 --backend nnsight --component head",
+    "patching --limit 20 --at decision",
+    "patching --at positions",
+    "probes --limit 12 --contrast d1 --no-store",
+    "heads --limit 12 --contrast d1 --top 3",
+    "geometry --limit 12 --probe-tokens 40 --protocol paper --no-store",
+    "sae --limit 12 --contrast d1 --width 16 --k 4 --epochs 1 --no-store",
+    "steering --limit 24 --contrast d1 --layers 1 --strengths 1 --max-new-tokens 3 --no-store",
+    f"evaluate {TASK}",
+    f"decoupling {TASK} {TRAINING} --arms baseline online",
+    f"decoupling {TASK} {TRAINING} --arms online --lora-rank 2",
+]
+
+
+def test_the_list_has_every_analysis():
+    assert {line.split()[0] for line in COMMANDS} == set(analyses())
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("line", COMMANDS)
+def test_a_gpu_gives_the_cpus_tables(line, tmp_path):
+    device = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else None
+    if device is None:
+        pytest.skip("needs a GPU")
+    arguments = [*line.split(), "--model", save_model(tmp_path / "m", dtype=torch.bfloat16)]
+    command(*arguments, "--device", "cpu", "--out", "cpu")
+    with scarce_memory():  # so that the weights stay in 16 bits, as a large model's do
+        command(*arguments, "--device", device, "--out", "gpu")
+    cpu, gpu = load_run("cpu"), load_run("gpu")
+    assert gpu.record["model"]["device"].startswith(device) and "16 bits" in gpu.record["model"]["arithmetic"]
+    assert gpu.tables == cpu.tables
+    for name in cpu.tables:
+        # A sentence holds rounded numbers, which can fall either way.
+        tables = [run.table(name).drop(columns="sentence", errors="ignore") for run in (gpu, cpu)]
+        pd.testing.assert_frame_equal(*tables, atol=1e-3, rtol=1e-3, obj=name)

@@ -1,0 +1,145 @@
+"""What the first release stored and offered. `v1` was written by commit 2c850db, in the folder /example."""
+
+import inspect
+import json
+import shlex
+import shutil
+import subprocess
+import sys
+from dataclasses import fields
+from importlib import import_module
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import torch
+
+import dialoc
+from dialoc import contrasts, decoupling, probes, sae
+from dialoc.results import load_run
+from tests.support import command, contents, refused
+
+STORED = Path(__file__).parent / "v1"
+INTERFACE = json.loads((STORED / "interface.json").read_text())
+RUNS = sorted(path.name for path in (STORED / "finished").iterdir())
+
+
+@pytest.fixture(autouse=True)
+def stored(tmp_path, monkeypatch):
+    shutil.copytree(STORED, tmp_path, dirs_exist_ok=True)
+    for path in tmp_path.rglob("adapter_config.json"):
+        path.write_text(path.read_text().replace("/example", str(tmp_path)))
+    monkeypatch.setenv("DIALOC_CACHE", str(tmp_path / "cache"))
+
+
+def arguments_of(run):
+    return shlex.split(run.record["command"].replace(" --dtype float32", ""))[1:]
+
+
+def test_every_module_name_argument_and_flag_is_still_there():
+    for module in INTERFACE["modules"]:
+        import_module(module)
+    for place, signature in INTERFACE["signatures"].items():
+        module, name = place.split(":")
+        now = getattr(import_module(module), name)
+        if signature:
+            scope = {}
+            exec(f"def released{signature}: pass", scope)
+            old, new = (inspect.signature(each).parameters for each in (scope["released"], now))
+            positional = [own for own in old if old[own].kind is old[own].POSITIONAL_OR_KEYWORD]
+            assert list(new)[: len(positional)] == positional and old.keys() <= new.keys(), place
+            required = [{own for own in each if each[own].default is each[own].empty} for each in (old, new)]
+            assert required[1] <= required[0], place
+    for name, flags in INTERFACE["flags"].items():
+        assert set(flags.split()) <= {
+            field.name for field in fields(import_module(f"dialoc.experiments.{name}").Settings)
+        }
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_a_run_is_shown_as_it_is_and_recomputes_to_the_same_tables(name, capsys):
+    folder = f"finished/{name}"
+    old, before = load_run(folder), contents(folder)
+    tables = {table: old.table(table) for table in old.tables}
+    command(*arguments_of(old), "--out", folder)
+    printed = capsys.readouterr()
+    assert "older version of the method" in printed.err and contents(folder) == before
+    assert all(sentence in printed.out for sentence in old.record.get("findings", []))
+
+    for subfolder in [Path(folder), *Path(folder).glob("*/")]:
+        (subfolder / "notes.txt").write_text("mine")
+    mine = {path for path in contents(folder) if path.endswith("notes.txt")}
+    command(*shlex.split(printed.err.partition("anew: dialoc ")[2]))
+    new = load_run(folder)
+    listed = json.loads(Path(folder, "checksums.json").read_text())["run_files"]
+    assert contents(folder).keys() == {*listed, "checksums.json", *mine}
+    assert new.method_version == 2 and len(new.findings())
+    for table, expected in tables.items():
+        if not table.startswith("null_"):  # the null has other partners
+            columns = [column for column in expected if not column.startswith("null_")]
+            pd.testing.assert_frame_equal(new.table(table)[columns], expected[columns], atol=2e-3, rtol=2e-3, obj=table)
+
+
+def test_a_finished_run_of_any_command_answers_without_torch():
+    commands = [[*arguments_of(load_run(f"finished/{name}")), "--out", f"finished/{name}"] for name in RUNS]
+    commands.append(["patching", "--model", "tiny", "finished/decoupling/online/seed-0/model", "--limit", "2"])
+    command(*commands[-1])
+    script = f"""
+import sys
+from dialoc.__main__ import main
+for arguments in {commands!r}:
+    main(arguments)
+    assert not sys.modules.keys() & {{"torch", "transformers", "sklearn"}}, arguments
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_old_runs_go_into_a_report_and_a_comparison_beside_new_ones(capsys):
+    command("patching", "--model", "tiny", "--contrast", "pairs.jsonl", "--limit", 4, "--out", "new")
+    command("compare", "new", "finished/patching", "finished/no-null", "--out", "mixed")
+    assert "differ in the version of the method" in capsys.readouterr().out
+    command("report", "finished", "unfinished", "new", "mixed")
+    page = Path("report.html").read_text()
+    assert page.count('<section id="run-') == len(RUNS) + 2
+    assert page.count("older version of the method, and is shown as it was") == len(RUNS) - 1
+    assert page.count("<img") == len([*Path("finished").glob("*/*.png")]) + 2
+
+
+def test_another_question_is_not_answered_by_an_old_run(capsys):
+    base = [*arguments_of(load_run("finished/patching")), "--out", "finished/patching"]
+    for flags in (["--seed", 1], ["--no-null"], ["--limit", 5], ["--reverse"], ["--dtype", "bfloat16"]):
+        assert "holds another run" in refused(capsys, *base, *flags)
+
+
+def test_a_cut_table_of_an_old_run_is_noticed(capsys):
+    path = Path("finished/patching/commit_layers.csv")
+    path.write_text("".join(path.read_text().splitlines(keepends=True)[:-1]))
+    assert "is damaged" in refused(capsys, "report", "finished/patching")
+
+
+def test_an_unfinished_run_and_an_unfinished_training_go_on():
+    command("patching", "--model", "tiny", "--contrast", "pairs.jsonl", "--limit", 4, "--out", "unfinished/patching")
+    tables = [load_run(folder).table("patching") for folder in ("unfinished/patching", "finished/patching")]
+    pd.testing.assert_frame_equal(*tables, atol=1e-3)
+
+    task = decoupling.Task.of(dialoc.load_corpus("pairs.jsonl"), train_pairs=12, test_pairs=2)
+    sizes = {"max_steps": 3, "accumulate": 1, "save_every": 2, "probe_sentences": 6, "track_sentences": 0}
+    recipe, before = decoupling.Recipe(**sizes, learning_rate=1e-2), contents("tuned/model")
+    models = [
+        decoupling.fine_tune("tiny", task, recipe, folder, device="cpu") for folder in ("tuned", "unfinished/tuned")
+    ]
+    assert contents("tuned/model") == before
+    torch.testing.assert_close(*(dialoc.load_model(model).logits("Eg veit") for model in models), atol=2e-3, rtol=0)
+
+
+def test_files_the_store_and_a_study_open(capsys, monkeypatch):
+    pairs, model = dialoc.load_contrast("pairs.jsonl"), dialoc.load_model("tiny", device="cpu")
+    assert len(pairs) == 24 and pairs.provenance["licence"] == "MIT"
+    assert contrasts.read_sentences("sentences.txt").provenance["licence"] == "MIT"
+    fresh = dialoc.capture(model, pairs, store=False)
+    torch.testing.assert_close(probes.Direction.load("direction.safetensors").vector, probes.direction(fresh, 1).vector)
+    assert sae.load("finished/sae/sae").cfg.d_sae == 16
+    command("study", "study.toml")
+    assert sorted("null_curves" in load_run(path).tables for path in Path("study/tiny").iterdir()) == [False, True]
+    monkeypatch.setattr(dialoc.HookedModel, "run", None)
+    torch.testing.assert_close(dialoc.capture(model, pairs[:2]).last, fresh.last[:, :2], atol=1e-4, rtol=1e-4)
