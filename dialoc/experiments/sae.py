@@ -128,7 +128,7 @@ def prepare(settings: Settings) -> Experiment:
     more_text = [read_sentences(path).texts for path in settings.text]
     others = {f"text {number}": texts for number, texts in enumerate(more_text, 1)}
     if settings.sae:
-        others["sae"] = _content_of(settings.sae)
+        others["sae files"] = _content_of(settings.sae)
 
     @cache
     def loaded() -> tuple[Any, list[str], list[str]]:

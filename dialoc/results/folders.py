@@ -164,6 +164,8 @@ def _start(path: Path, record: dict[str, Any], is_same: Callable[[Run], bool]) -
         _discard(path / REPLACEMENT)
     fresh = {"format_version": FORMAT_VERSION, "finished": False, **record, "tables": {}}
     fresh["files"] = earlier.record["files"] if earlier else []
+    if earlier and "warnings" in fresh:  # of work that will not be done again
+        fresh["warnings"] = earlier.record.get("warnings", [])
     run = Run(path, fresh) if in_place else _Replacement(path / REPLACEMENT, fresh)
     run.save()
     return run

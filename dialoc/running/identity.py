@@ -79,6 +79,13 @@ def _same_data(run: Run, experiment: Experiment) -> bool:
     )
 
 
+def _same_inputs(run: Run, settings: ModelSettings, identity: Identity) -> bool:
+    """An input that is no longer hashed as it was counts as the same if the setting that names it is."""
+    given = as_recorded(settings)
+    named_alike = {name for name in given.keys() - identity.inputs.keys() if given[name] == run.settings.get(name)}
+    return all(digest in identity.inputs.values() or role in named_alike for role, digest in run.other_inputs.items())
+
+
 def is_older_answer(run: Run, analysis: Analysis, experiment: Experiment, identity: Identity) -> bool:
     """Whether `run` answered the same question with an older version of the method."""
     model = run.record["model"]
@@ -87,7 +94,7 @@ def is_older_answer(run: Run, analysis: Analysis, experiment: Experiment, identi
         and run.method_version < identity.method_version
         and model["revision"] == identity.model
         and (model["dtype"] == identity.arithmetic or run.settings["dtype"] == experiment.settings.dtype)
-        and set(run.other_inputs.values()) <= set(identity.inputs.values())
+        and _same_inputs(run, experiment.settings, identity)
         and _same_data(run, experiment)
         and _same_settings(run, analysis, experiment.settings)
     )
