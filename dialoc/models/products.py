@@ -48,6 +48,8 @@ def _suits_onednn(rows: Tensor, weight: Tensor) -> bool:
     plain = type(weight) in (Tensor, nn.Parameter) and rows.dtype == weight.dtype == torch.float32
     if not (plain and rows.is_cpu and len(rows) > 1 and weight.numel() >= _SMALL_WEIGHT):
         return False
+    if not (weight.is_contiguous() or weight.T.is_contiguous()):
+        return False  # for a slice of a fused weight, oneDNN has only a kernel that is a hundred times slower
     needs_gradient = torch.is_grad_enabled() and (rows.requires_grad or weight.requires_grad)
     return uses_onednn() and not needs_gradient and not torch.is_autocast_enabled("cpu")
 

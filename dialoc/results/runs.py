@@ -1,5 +1,6 @@
 """The run folder: tidy tables, figures and `run.json`."""
 
+import csv
 import hashlib
 import json
 import logging
@@ -72,7 +73,11 @@ class Run:
         missing = {column: [""] for column, kind in types.items() if kind != "str"}
         path = self.path / f"{name}.csv"
         try:
-            frame = pd.read_csv(path, dtype=types, keep_default_na=False, na_values=missing)[list(types)]
+            with path.open("rb") as file:
+                # In format 1 a carriage return can stand in a text without quotes. It ends no row.
+                row_end = None if file.readline().endswith(b"\r\n") else "\n"
+            frame = pd.read_csv(path, dtype=types, keep_default_na=False, na_values=missing, lineterminator=row_end)
+            frame = frame[list(types)]
         except (OSError, ValueError, KeyError) as error:
             raise damaged(self.path, f"{path.name} is missing or cannot be read", self.record.get("command")) from error
         for column in types.keys() - missing.keys():
@@ -158,7 +163,10 @@ class Run:
             text = frame[column].fillna("").astype(str)
             frame[column] = text.str.replace(re.compile(f"^(?={_FORMULA})"), "'", regex=True)
         self.record["tables"][name] = {c: str(frame[c].dtype) if c in numeric else "str" for c in frame.columns}
-        files.write_bytes(self.claim(f"{name}.csv"), frame.to_csv(index=False, lineterminator="\n").encode())
+        content = frame.to_csv(index=False, lineterminator="\n")
+        if "\r" in content:  # left without quotes, it would end the row in a spreadsheet
+            content = frame.to_csv(index=False, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
+        files.write_bytes(self.claim(f"{name}.csv"), content.encode())
 
 
 class Follower(Run):

@@ -17,7 +17,7 @@ from dialoc.running import heartbeat
 from dialoc.running.analysis import Analysis
 from dialoc.running.console import notices
 
-_CANNOT_WRITE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES)
+_CANNOT_WRITE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.ENOTDIR)
 # PyTorch, safetensors and tokenizers raise no OSError when they cannot write.
 _FAILED_WRITE = re.compile(
     "No space left|quota exceeded|File too large|StreamWriter failed|unexpected pos \\d+ vs|iostream error"

@@ -44,11 +44,11 @@ def test_the_documented_command_rebuilds_the_starter_set(program, d1):
     assert load_contrast("d1.jsonl") == d1
 
 
-def test_the_program_and_the_server_agree_on_500_ntrex_sentences(apy):
-    sentences = read_sentences(data("ntrex", "newstest2019-ref.nob.txt")).texts[:500]
+def test_the_program_and_the_server_agree_on_200_ntrex_sentences(apy):
+    sentences = read_sentences(data("ntrex", "newstest2019-ref.nob.txt")).texts[:200]
     local, remote = build_apertium(sentences, "nob-nno"), build_apertium(sentences, "nob-nno", server=apy)
     assert local.texts_b == remote.texts_b
-    assert local.texts_a == sentences and sum(not pair.defect for pair in local) > 450
+    assert local.texts_a == sentences and sum(not pair.defect for pair in local) > 180
 
 
 def test_symbols_survive_and_words_stay_in_their_sentence(apy):

@@ -114,6 +114,7 @@ def test_onednn_gives_the_same_logits_and_is_left_out_where_it_fails(architectur
     def counted(rows, weight):
         if operator == "gone":
             raise AttributeError("no such operator")
+        assert weight.is_contiguous() or weight.T.is_contiguous()  # it crawls through any other
         calls.append(1)
         return onednn(rows, weight)
 
