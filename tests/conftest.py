@@ -47,4 +47,4 @@ def httpserver_listen_address():
 
 @pytest.fixture
 def quick_retries(monkeypatch):
-    monkeypatch.setattr("dialoc.contrasts.network.BACKOFF_SECONDS", 0)
+    monkeypatch.setattr("dialoc.contrasts.sources.network.BACKOFF_SECONDS", 0)

@@ -5,15 +5,15 @@ from typing import TYPE_CHECKING
 from dialoc.contrasts.pairs import Contrast, Pair
 from dialoc.contrasts.reading import load_contrast
 from dialoc.contrasts.typography import normalise
-from dialoc.lazy import lazy_names
+from dialoc.lazy import keep_old_paths, lazy_names
 
 if TYPE_CHECKING:
-    from dialoc.contrasts.apertium import build_apertium
     from dialoc.contrasts.auditing import Audit, audit
     from dialoc.contrasts.corpora import load_corpus, load_hub_corpus, read_aligned
     from dialoc.contrasts.corpus import Corpus
-    from dialoc.contrasts.paraphrase import ChatEndpoint, build_paraphrases
-    from dialoc.contrasts.sentences import Sentences, read_sentences, wikipedia_sentences
+    from dialoc.contrasts.sources.apertium import build_apertium
+    from dialoc.contrasts.sources.paraphrase import ChatEndpoint, build_paraphrases
+    from dialoc.contrasts.sources.sentences import Sentences, read_sentences, wikipedia_sentences
 
 __all__ = [
     "Audit",
@@ -33,6 +33,10 @@ __all__ = [
     "read_sentences",
     "wikipedia_sentences",
 ]
+
+_SOURCES = ["apertium", "hub", "journal", "network", "paraphrase", "published", "sentences"]
+keep_old_paths(__name__, f"{__name__}.sources", _SOURCES)
+keep_old_paths(__name__, f"{__name__}.readers", ["grids", "scores", "tables"])
 
 __getattr__ = lazy_names(
     __name__,

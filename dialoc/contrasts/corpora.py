@@ -9,11 +9,11 @@ from typing import Any
 
 from dialoc import files
 from dialoc.contrasts.corpus import Corpus
-from dialoc.contrasts.hub import hub_rows
 from dialoc.contrasts.provenance import file_source
-from dialoc.contrasts.published import SOURCES
+from dialoc.contrasts.readers.tables import read_table
 from dialoc.contrasts.reading import STARTERS, load_contrast, text_columns
-from dialoc.contrasts.tables import read_table
+from dialoc.contrasts.sources.hub import hub_rows
+from dialoc.contrasts.sources.published import SOURCES
 from dialoc.contrasts.varieties import groups, members, source_code
 from dialoc.errors import DialocError, check_choice, unknown
 

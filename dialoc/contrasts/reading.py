@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
-from dialoc.contrasts.grids import Quotes
 from dialoc.contrasts.pairs import Contrast, Pair
 from dialoc.contrasts.provenance import read_provenance
-from dialoc.contrasts.tables import Table, column_key, read_table
+from dialoc.contrasts.readers.grids import Quotes
+from dialoc.contrasts.readers.tables import Table, column_key, read_table
 from dialoc.errors import DialocError, unknown
 
 if TYPE_CHECKING:

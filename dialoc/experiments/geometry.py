@@ -36,7 +36,7 @@ class Settings(CorpusSettings):
 
 def prepare(settings: Settings) -> Experiment:
     from dialoc.contrasts import load_corpus
-    from dialoc.contrasts.scores import read_scores
+    from dialoc.contrasts.readers.scores import read_scores
     from dialoc.contrasts.varieties import groups
 
     corpus = load_corpus(settings.corpus, settings.varieties, path=settings.corpus_path)

@@ -10,8 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dialoc import Corpus, DialocError, load_contrast, load_corpus
-from dialoc.contrasts import load_hub_corpus, published, read_aligned, wikipedia_sentences
+from dialoc.contrasts import load_hub_corpus, read_aligned, wikipedia_sentences
 from dialoc.contrasts.corpus import independent_groups
+from dialoc.contrasts.sources import published
 from dialoc.contrasts.varieties import groups, members, variety
 from tests.support import command, data, refused
 

@@ -6,8 +6,9 @@ import pytest
 from werkzeug import Response
 
 from dialoc import DialocError, load_contrast
-from dialoc.contrasts import ChatEndpoint, build_paraphrases, network
-from dialoc.contrasts.paraphrase import PROMPT, rejection
+from dialoc.contrasts import ChatEndpoint, build_paraphrases
+from dialoc.contrasts.sources import network
+from dialoc.contrasts.sources.paraphrase import PROMPT, rejection
 from dialoc.models import LocalChat
 from tests.support import command, downloaded, refused
 

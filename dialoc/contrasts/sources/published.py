@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from dialoc import files
-from dialoc.contrasts import network, varieties
-from dialoc.contrasts.hub import hub_rows
+from dialoc.contrasts import varieties
 from dialoc.contrasts.provenance import file_source
+from dialoc.contrasts.sources import network
+from dialoc.contrasts.sources.hub import hub_rows
 from dialoc.errors import DialocError, check_choice, first_line, unknown
 
 _GITHUB = "https://raw.githubusercontent.com"

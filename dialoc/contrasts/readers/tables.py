@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from dialoc import files
-from dialoc.contrasts.grids import Quotes, Row, delimited_rows, sheet_rows
+from dialoc.contrasts.readers.grids import Quotes, Row, delimited_rows, sheet_rows
 from dialoc.errors import DialocError, unknown
 
 log = logging.getLogger(__name__)

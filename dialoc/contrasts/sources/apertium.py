@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from dialoc import files
-from dialoc.contrasts import network
-from dialoc.contrasts.journal import answered
 from dialoc.contrasts.pairs import Contrast, Pair
 from dialoc.contrasts.provenance import extended
-from dialoc.contrasts.sentences import Sentences, as_sentences
+from dialoc.contrasts.sources import network
+from dialoc.contrasts.sources.journal import answered
+from dialoc.contrasts.sources.sentences import Sentences, as_sentences
 from dialoc.errors import DialocError, first_line, unknown
 
 MAX_SENTENCE_BYTES = 3500  # APy cuts a request into pieces of 4,096 bytes, in mid-sentence if it must

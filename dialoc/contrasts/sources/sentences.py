@@ -11,8 +11,8 @@ from typing import Any
 import sentencex
 
 from dialoc import files, work
-from dialoc.contrasts.hub import hub_rows
 from dialoc.contrasts.provenance import read_provenance, save_with_record
+from dialoc.contrasts.sources.hub import hub_rows
 from dialoc.contrasts.varieties import source_code
 from dialoc.errors import DialocError, check_positive
 

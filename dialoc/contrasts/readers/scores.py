@@ -5,7 +5,7 @@ import math
 from pathlib import Path
 
 from dialoc.contrasts.corpus import Corpus
-from dialoc.contrasts.tables import read_table
+from dialoc.contrasts.readers.tables import read_table
 from dialoc.errors import DialocError
 
 log = logging.getLogger(__name__)

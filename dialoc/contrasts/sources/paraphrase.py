@@ -11,11 +11,11 @@ from typing import Any, Protocol
 
 import py3langid
 
-from dialoc.contrasts import network
-from dialoc.contrasts.journal import answered
 from dialoc.contrasts.pairs import Contrast, Pair
 from dialoc.contrasts.provenance import extended
-from dialoc.contrasts.sentences import Sentences, as_sentences
+from dialoc.contrasts.sources import network
+from dialoc.contrasts.sources.journal import answered
+from dialoc.contrasts.sources.sentences import Sentences, as_sentences
 from dialoc.contrasts.text import words
 from dialoc.contrasts.varieties import variety
 from dialoc.errors import DialocError

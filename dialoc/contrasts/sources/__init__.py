@@ -1,0 +1,1 @@
+"""Where sentences come from: published corpora, the hub, Apertium and chat models."""
