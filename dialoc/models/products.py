@@ -1,5 +1,6 @@
 """Float32 matrix products, by the fastest exact routine that this machine has."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -12,6 +13,7 @@ from transformers.pytorch_utils import Conv1D
 
 _FEW_ROWS = 64
 _SMALL_WEIGHT = 2**16  # elements; below this, calling oneDNN costs more than it saves
+_CACHED_KERNELS = 32
 # Elements to widen at a time. With few rows the widening is most of the work, so a slice should stay in the cache.
 _SLICE_FOR_FEW_ROWS, _SLICE = 2**21, 2**25
 
@@ -41,7 +43,13 @@ def uses_onednn() -> bool:
 
     The choice is by make and not by timing, so that one machine always gives the same digits.
     """
-    return torch.backends.mkl.is_available() and "Intel" not in cpu_name() and _onednn_works()
+    if not torch.backends.mkl.is_available() or "Intel" in cpu_name():
+        return False
+    # Two caches keep a kernel for each of the last 1,024 shapes, and a sweep has new shapes at every layer.
+    # Left so, they add gigabytes. Each reads its size once, when it is first used.
+    for variable in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(variable, str(_CACHED_KERNELS))
+    return _onednn_works()
 
 
 def _suits_onednn(rows: Tensor, weight: Tensor) -> bool:

@@ -1,5 +1,8 @@
 import copy
 import io
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -127,6 +130,22 @@ def test_onednn_gives_the_same_logits_and_is_left_out_where_it_fails(architectur
         calls.clear()
         torch.testing.assert_close(model.logits(TEXT), plain_logits(stock_model(folder), TEXT), **close)
         assert bool(calls) == (operator == "present" and torch.backends.mkl.is_available())
+
+
+def test_memory_does_not_grow_with_the_shapes_that_onednn_has_seen():
+    script = """
+import psutil, torch
+from dialoc.models import products
+products.cpu_name = lambda: "AMD EPYC"
+weight, held = torch.ones(256, 256), []
+for rows in range(700, 1, -1):
+    products.product(torch.ones(rows, 256), weight)
+    held.append(psutil.Process().memory_info().rss)
+print((held[-1] - held[100]) / 2**20)
+"""
+    unset = {name: value for name, value in os.environ.items() if not name.endswith("CACHE_CAPACITY")}
+    grown_mib = float(subprocess.check_output([sys.executable, "-c", script], env=unset))
+    assert grown_mib < 25
 
 
 def test_tf32_is_off_during_a_pass_and_back_after_it(stored, request):
