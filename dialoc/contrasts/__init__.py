@@ -12,7 +12,8 @@ if TYPE_CHECKING:
     from dialoc.contrasts.corpora import load_corpus, load_hub_corpus, read_aligned
     from dialoc.contrasts.corpus import Corpus
     from dialoc.contrasts.sources.apertium import build_apertium
-    from dialoc.contrasts.sources.paraphrase import ChatEndpoint, build_paraphrases
+    from dialoc.contrasts.sources.chat import ChatEndpoint
+    from dialoc.contrasts.sources.paraphrase import build_paraphrases
     from dialoc.contrasts.sources.sentences import Sentences, read_sentences, wikipedia_sentences
 
 __all__ = [

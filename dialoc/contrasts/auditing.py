@@ -1,16 +1,17 @@
 """What is wrong with a contrast, before any model sees it."""
 
 import html
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from scipy.stats import binom, median_abs_deviation
-from sklearn.feature_extraction.text import TfidfVectorizer
+from scipy.stats import binom
 
+from dialoc.contrasts.misalignment import misaligned
 from dialoc.contrasts.pairs import Contrast
 from dialoc.contrasts.reading import Pairs, as_contrast
 from dialoc.contrasts.text import normalise_text, words
@@ -21,8 +22,9 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _SIGNIFICANT = 0.01
-_NEIGHBOURS = (-3, -2, -1, 1, 2, 3)
+_TRUSTED = 0.8  # the share of planted misalignments that the check must catch
 _MARKERS = 10
+_FEWEST_PAIRS = 8  # with a smaller lead, no sign test reaches that level
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,7 @@ class Audit:
     problems: pd.DataFrame  # row (from 1), pair_id, problem, detail
     markers: pd.DataFrame  # side, word, only_a, only_b
     typography: pd.DataFrame  # feature, a, b, only_a, only_b, p, gives_away, removable
+    planted_caught: float | None = None  # of unrelated pairs put in as a test, the share flagged; None if too few rows
 
     def to_frame(self) -> pd.DataFrame:
         return self.problems
@@ -45,6 +48,14 @@ class Audit:
         for problem, rows in self.problems.groupby("problem", sort=False):
             listed = ", ".join(map(str, rows["row"][:8])) + (", ..." if len(rows) > 8 else "")
             found.append(f"{len(rows):,} of {sizes['pairs']:,} {problem} (rows {listed}).")
+        if self.planted_caught is None:
+            found.append("The check for misaligned rows cannot be trusted here: there are too few rows to test it.")
+        elif self.planted_caught < _TRUSTED:
+            found.append(
+                f"The check for misaligned rows cannot be trusted here: it caught {self.planted_caught:.0%} of the "
+                "unrelated pairs that were put in to test it, as happens with free rewordings and distant spellings. "
+                "Rows that it lists may be right, and others wrong, so read a sample."
+            )
         for row in self.typography[self.typography["gives_away"]].itertuples():
             remedy = "Normalising removes it." if row.removable else "Normalising keeps it."
             where = f"on side a alone in {row.only_a} pairs, and on b alone in {row.only_b}"
@@ -89,29 +100,6 @@ def _repeats(a: Sequence[str], b: Sequence[str]) -> list[tuple[int, str, str]]:
     return found
 
 
-def _misaligned(a: Sequence[str], b: Sequence[str]) -> list[tuple[int, str, str]]:
-    """Rows whose `b` is far more like a nearby row's `a` than its own, or whose lengths are far apart."""
-    if not any(a) or not any(b):
-        return []
-    vectors = TfidfVectorizer(analyzer="char_wb", ngram_range=(3, 3), dtype=np.float32).fit_transform([*a, *b])
-    of_a, of_b, rows = vectors[: len(a)], vectors[len(a) :], np.arange(len(a))
-    others = np.clip(rows + np.array([0, *_NEIGHBOURS])[:, None], 0, len(a) - 1)
-    likeness = np.stack([np.asarray(of_b.multiply(of_a[other]).sum(axis=1)).ravel() for other in others])
-    own, best, nearest = likeness[0], likeness.max(axis=0), others[likeness.argmax(axis=0), rows]
-    shifted = (best > 2 * own + 0.15) & (best > own[nearest])
-    ratio = np.log([(len(y) + 10) / (len(x) + 10) for x, y in zip(a, b, strict=True)])
-    uneven = np.abs(ratio - np.median(ratio)) > max(5 * median_abs_deviation(ratio, scale="normal"), np.log(2))
-    # Only where the sides normally look alike does a pair with nothing in common stand out.
-    unlike = (own < 0.1 * np.median(own)) & (np.median(own) > 0.4)
-    found = []
-    for row in np.flatnonzero(shifted | uneven | unlike).tolist():
-        detail = f"{len(a[row])} against {len(b[row])} characters" if uneven[row] else "the sides share almost nothing"
-        if a[row] and b[row]:
-            detail = f"b resembles a of row {nearest[row] + 1}" if shifted[row] else detail
-            found.append((row, "may be misaligned", detail))
-    return found
-
-
 def _markers(a: Sequence[set[str]], b: Sequence[set[str]]) -> pd.DataFrame:
     only = {
         "a": Counter(word for x, y in zip(a, b, strict=True) for word in sorted(x - y)),
@@ -126,13 +114,36 @@ def _markers(a: Sequence[set[str]], b: Sequence[set[str]]) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["side", "word", "only_a", "only_b"])
 
 
-def _typography(contrast: Contrast) -> pd.DataFrame:
+def _telling_characters(a: Sequence[str], b: Sequence[str]) -> list[tuple[Any, ...]]:
+    """Rows of the typography table for single characters that outlast normalising and give the side away.
+
+    Every character is tried, so the test is corrected for their number. Letters are spelling, and count only
+    where one of them alone settles half of the pairs.
+    """
+    sets = [(set(x), set(y)) for x, y in zip(a, b, strict=True)]
+    in_a, in_b = (Counter(character for pair in sets for character in pair[side]) for side in (0, 1))
+    in_both = Counter(character for x, y in sets for character in x & y)
+    tried = sorted((in_a.keys() | in_b.keys()) - {"'"})  # the apostrophe has a feature of its own
     rows = []
+    for character in tried:
+        only_a, only_b = in_a[character] - in_both[character], in_b[character] - in_both[character]
+        is_spelling = unicodedata.category(character)[0] in "LM"
+        if abs(only_a - only_b) < (len(a) / 2 if is_spelling else _FEWEST_PAIRS):
+            continue
+        if (p := min(1.0, _sign_test(only_a, only_b) * len(tried))) < _SIGNIFICANT:
+            feature = f"the character {character!r}"
+            rows.append((feature, in_a[character], in_b[character], only_a, only_b, p, True, False))
+    return sorted(rows, key=lambda row: -abs(row[3] - row[4]))[:_MARKERS]
+
+
+def _typography(contrast: Contrast, plain_a: Sequence[str], plain_b: Sequence[str]) -> pd.DataFrame:
+    rows: list[tuple[Any, ...]] = []
     for feature, test in (REMOVABLE | KEPT).items():
         a, b = (np.array([bool(test(text)) for text in texts]) for texts in (contrast.texts_a, contrast.texts_b))
         only_a, only_b = int((a & ~b).sum()), int((b & ~a).sum())
         p = _sign_test(only_a, only_b)
         rows.append((feature, int(a.sum()), int(b.sum()), only_a, only_b, p, p < _SIGNIFICANT, feature in REMOVABLE))
+    rows += _telling_characters(plain_a, plain_b)
     return pd.DataFrame(rows, columns=["feature", "a", "b", "only_a", "only_b", "p", "gives_away", "removable"])
 
 
@@ -151,7 +162,8 @@ def audit(contrast: Pairs) -> Audit:
         for row, pair in enumerate(contrast)
         if a[row] and a[row] == b[row]
     ]
-    found += _repeats(a, b) + _misaligned(a, b)
+    suspects, planted_caught = misaligned(a, b)
+    found += _repeats(a, b) + [(row, "may be misaligned", detail) for row, detail in suspects]
     problems = [(row + 1, contrast[row].id, problem, detail) for row, problem, detail in found]
     words_a, words_b = ([words(text) for text in texts] for texts in (a, b))
     sets_a, sets_b = [set(each) for each in words_a], [set(each) for each in words_b]
@@ -162,4 +174,4 @@ def audit(contrast: Pairs) -> Audit:
         "overlap": float(np.mean([len(x & y) / max(len(x | y), 1) for x, y in zip(sets_a, sets_b, strict=True)])),
     }
     table = pd.DataFrame(problems, columns=["row", "pair_id", "problem", "detail"])
-    return Audit(contrast.name, sizes, table, _markers(sets_a, sets_b), _typography(contrast))
+    return Audit(contrast.name, sizes, table, _markers(sets_a, sets_b), _typography(contrast, a, b), planted_caught)

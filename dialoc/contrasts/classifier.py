@@ -7,7 +7,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
-from dialoc.contrasts.text import normalise_text
+from dialoc.contrasts.text import normalise_text, spaced
 
 
 class VarietyClassifier:
@@ -16,7 +16,7 @@ class VarietyClassifier:
             analyzer="char_wb",
             ngram_range=(1, 5),
             sublinear_tf=True,
-            preprocessor=lambda t: normalise_text(t).lower(),
+            preprocessor=lambda text: spaced(normalise_text(text)).lower(),
         )
         self._pipeline = make_pipeline(features, LogisticRegression(C=10, max_iter=1000, class_weight="balanced"))
         labels = [name for name, column in texts.items() for _ in column]

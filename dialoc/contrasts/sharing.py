@@ -7,7 +7,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from dialoc import files
-from dialoc.contrasts.text import normalise_text
+from dialoc.contrasts.text import normalise_text, plain_text
 
 
 def linked_groups(rows: Sequence[Iterable[str]], documents: Sequence[str] = ()) -> list[int]:
@@ -24,4 +24,4 @@ def linked_groups(rows: Sequence[Iterable[str]], documents: Sequence[str] = ()) 
 
 def sentence_key(text: str) -> str:
     """Recognises a sentence later, without keeping its text."""
-    return files.digest(normalise_text(text).casefold())[:12]
+    return files.digest(plain_text(text).casefold())[:12]

@@ -1,27 +1,29 @@
 """Typography that can give a sentence's side away, and its removal."""
 
-import re
 import unicodedata
 from collections.abc import Callable
 from dataclasses import replace
 
+import regex
+
 from dialoc.contrasts.pairs import Contrast
 from dialoc.contrasts.provenance import extended
 from dialoc.contrasts.reading import Pairs, as_contrast
-from dialoc.contrasts.text import APOSTROPHES, DASHES, INVISIBLE, QUOTES, normalise_text
+from dialoc.contrasts.text import APOSTROPHES, DASHES, INVISIBLE, normalise_text, quotation_marks, words
 
-NORMALISATION = "NFC; no double quotes or invisible marks; plain apostrophes, dashes, ellipses and single spaces"
+NORMALISATION = "NFC; no quotation marks or invisible marks; plain apostrophes, dashes, ellipses and single spaces"
 
 
 def _has(pattern: str) -> Callable[[str], object]:
-    return re.compile(pattern).search
+    return regex.compile(pattern).search
 
 
 # What `normalise` removes, and then what it leaves because it may be spelling.
 REMOVABLE: dict[str, Callable[[str], object]] = {
     "begins with a straight quote": _has('^"'),
     "straight double quotes": _has('"'),
-    "curly or angled quotes": _has(f"[{QUOTES[1:]}]"),
+    "curly or angled quotes": lambda text: any(not text[place].isascii() for place in quotation_marks(text)),
+    "straight single quotes": lambda text: any(text[place] == "'" for place in quotation_marks(text)),
     "curly apostrophes": _has(f"[{APOSTROPHES}]"),
     "long dashes": _has(f"[{DASHES}]"),
     "an ellipsis character": _has("…"),
@@ -33,6 +35,7 @@ REMOVABLE: dict[str, Callable[[str], object]] = {
     "not NFC": lambda text: not unicodedata.is_normalized("NFC", text),
 }
 KEPT: dict[str, Callable[[str], object]] = {
+    "apostrophes": lambda text: any("'" in word for word in words(text)),
     "no final punctuation": _has(r"\w\s*$"),
     "begins in lower case": lambda text: text.lstrip()[:1].islower(),
     "Arabic vowel marks": _has("[\u064b-\u0652]"),

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from dialoc.contrasts.text import characters
 from dialoc.errors import DialocError
 
 
@@ -28,6 +29,25 @@ def encode_with_offsets(tokenizer: Any, text: str) -> tuple[list[int], list[tupl
         raise DialocError("This needs a tokenizer that gives offsets: one with a tokenizer.json.")
     length = _own_length(encoded["special_tokens_mask"])
     return encoded["input_ids"][:length], encoded["offset_mapping"][:length]
+
+
+def token_labels(tokenizer: Any, text: str) -> list[str]:
+    """Each token of `encode` as text. One that holds part of a character shows all of it, as in `时 (1/2)`."""
+    if not tokenizer.is_fast:  # it gives no offsets
+        return [tokenizer.decode([token]) for token in encode(tokenizer, [text])[0]]
+    ids, offsets = encode_with_offsets(tokenizer, text)
+    whole = characters(text)
+    touched = [[own for own in whole if own[0] < end and start < own[1]] for start, end in offsets]
+    labels = []
+    for number, token in enumerate(ids):
+        sharing = {own: [other for other, theirs in enumerate(touched) if own in theirs] for own in touched[number]}
+        parts = [tokens for own, tokens in sharing.items() if len(tokens) > 1 and not text[slice(*own)].isascii()]
+        if parts:
+            shown = text[touched[number][0][0] : touched[number][-1][1]]
+            labels.append(f"{shown} ({parts[-1].index(number) + 1}/{len(parts[-1])})")
+        else:
+            labels.append(tokenizer.decode([token]))
+    return labels
 
 
 def leading_tokens(tokenizer: Any) -> list[int]:

@@ -1,7 +1,7 @@
 """Finds where the two sides of a pair choose different forms of one word."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from os.path import commonprefix
@@ -10,10 +10,11 @@ from typing import Any
 import regex
 
 from dialoc.contrasts import Contrast
-from dialoc.contrasts.text import WORD
+from dialoc.contrasts.text import Span, pieces
 from dialoc.models.tokens import encode_with_offsets
 
-_WORD_OR_MARK = regex.compile(rf"{WORD.pattern}|\S")
+_HAN = regex.compile(r"\p{Han}+")
+_BEGINS_WITH_A_LETTER = regex.compile(r"['’]?\p{L}")
 
 
 @dataclass(frozen=True)
@@ -29,20 +30,34 @@ class DecisionPoint:
 
 @dataclass(frozen=True)
 class _Side:
-    words: list[Any]  # matches of `_WORD_OR_MARK`
+    text: str
     ids: list[int]
-    offsets: Sequence[tuple[int, int]]
+    offsets: Sequence[Span]
 
-    def tokens_of(self, word: int) -> range | None:
+    def word(self, span: Span) -> str:
+        return self.text[slice(*span)]
+
+    def is_word(self, span: Span) -> bool:
+        return bool(_BEGINS_WITH_A_LETTER.match(self.word(span)))
+
+    def han_characters(self, spans: Sequence[Span]) -> list[Span]:
+        """Chinese words taken apart, for where the two sides' were cut in unlike places."""
+        return [
+            part
+            for span in spans
+            for part in ([(n, n + 1) for n in range(*span)] if _HAN.fullmatch(self.word(span)) else [span])
+        ]
+
+    def tokens_of(self, word: Span) -> range | None:
         """The word's tokens, with any space before it; None if one of them reaches into another word."""
-        begin, end = self.words[word - 1].end() if word else 0, self.words[word].end()
+        begin, end = len(self.text[: word[0]].rstrip()), word[1]
         own = [n for n, (start, stop) in enumerate(self.offsets) if stop > begin and start < end]
         if not own or self.offsets[own[0]][0] < begin or self.offsets[own[-1]][1] > end:
             return None
         return range(own[0], own[-1] + 1)
 
 
-def _point(pair: int, a: _Side, b: _Side, word_a: int, word_b: int) -> DecisionPoint | str:
+def _point(pair: int, a: _Side, b: _Side, word_a: Span, word_b: Span) -> DecisionPoint | str:
     span_a, span_b = a.tokens_of(word_a), b.tokens_of(word_b)
     if span_a is None or span_b is None:
         return "a token spans two words"
@@ -54,9 +69,27 @@ def _point(pair: int, a: _Side, b: _Side, word_a: int, word_b: int) -> DecisionP
     cut_a, cut_b = span_a.start + same, span_b.start + same
     if not (cut_a and cut_b):
         return "nothing comes before it"
-    return DecisionPoint(
-        pair, a.words[word_a][0], b.words[word_b][0], a.ids[:cut_a], b.ids[:cut_b], a.ids[cut_a], b.ids[cut_b]
-    )
+    return DecisionPoint(pair, a.word(word_a), b.word(word_b), a.ids[:cut_a], b.ids[:cut_b], a.ids[cut_a], b.ids[cut_b])
+
+
+def _differing(a: _Side, b: _Side) -> Iterator[tuple[list[Span], list[Span], bool]]:
+    """The stretches between what both sides share, and whether each aligns one to one."""
+    of_a, of_b = pieces(a.text), pieces(b.text)
+    blocks = SequenceMatcher(None, list(map(a.word, of_a)), list(map(b.word, of_b)), autojunk=False).get_opcodes()
+    # Sentences with no word in common can be equally long by chance.
+    anchored = any(tag == "equal" and any(map(a.is_word, of_a[start:end])) for tag, start, end, _, _ in blocks)
+    anchored = anchored or not set("".join(_HAN.findall(a.text))).isdisjoint(b.text)
+    for tag, from_a, to_a, from_b, to_b in blocks:
+        if tag == "equal":
+            continue
+        own_a, own_b = of_a[from_a:to_a], of_b[from_b:to_b]
+        characters_a, characters_b = a.han_characters(own_a), b.han_characters(own_b)
+        cut_alike = [len(a.han_characters([span])) for span in own_a] == [
+            len(b.han_characters([span])) for span in own_b
+        ]
+        if not cut_alike and len(characters_a) == len(characters_b):
+            own_a, own_b = characters_a, characters_b
+        yield own_a, own_b, anchored and len(own_a) == len(own_b)
 
 
 def decision_points(tokenizer: Any, contrast: Contrast) -> tuple[list[DecisionPoint], dict[str, int]]:
@@ -68,22 +101,13 @@ def decision_points(tokenizer: Any, contrast: Contrast) -> tuple[list[DecisionPo
     points = []
     passed: Counter[str] = Counter()
     for number, pair in enumerate(contrast):
-        a, b = (
-            _Side(list(_WORD_OR_MARK.finditer(text)), *encode_with_offsets(tokenizer, text))
-            for text in (pair.text_a, pair.text_b)
-        )
-        matcher = SequenceMatcher(None, [word[0] for word in a.words], [word[0] for word in b.words], autojunk=False)
-        blocks = matcher.get_opcodes()
-        # Sentences with no word in common can be equally long by chance.
-        anchored = any(tag == "equal" and any(w[0].isalpha() for w in a.words[i:j]) for tag, i, j, _, _ in blocks)
-        for tag, from_a, to_a, from_b, to_b in blocks:
-            if tag == "equal":
+        a, b = (_Side(text, *encode_with_offsets(tokenizer, text)) for text in (pair.text_a, pair.text_b))
+        for words_a, words_b, aligned in _differing(a, b):
+            if not aligned:
+                passed["the words do not align one to one"] += max(len(words_a), len(words_b))
                 continue
-            if to_a - from_a != to_b - from_b or not anchored:
-                passed["the words do not align one to one"] += max(to_a - from_a, to_b - from_b)
-                continue
-            for word_a, word_b in zip(range(from_a, to_a), range(from_b, to_b), strict=True):
-                if a.words[word_a][0][0].isalpha() and b.words[word_b][0][0].isalpha():
+            for word_a, word_b in zip(words_a, words_b, strict=True):
+                if a.is_word(word_a) and b.is_word(word_b) and a.word(word_a) != b.word(word_b):
                     found = _point(number, a, b, word_a, word_b)
                     if isinstance(found, str):
                         passed[found] += 1

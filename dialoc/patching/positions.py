@@ -21,6 +21,7 @@ from dialoc.models.hooked import HookedModel
 from dialoc.models.layout import padded, shared_prefix
 from dialoc.models.pairs import MAX_TOKENS, tokenize_pairs
 from dialoc.models.points import point
+from dialoc.models.tokens import token_labels
 from dialoc.patching.last_token import MIN_BASELINE_KL, kl_to_source
 from dialoc.results.findings import Finding
 from dialoc.results.notebook import Result
@@ -109,8 +110,9 @@ def position_map(
     kl = np.full((len(layers), len(aligned)), np.nan)  # a hybrid model's other layers have nothing to patch
     steps = work.steps("Patching positions", patched_layers, at_layer, key=[target, source, component])
     kl[patched_layers] = [step["kl"] for step in steps]
-    decode = model.tokenizer.decode
-    tokens = [(own, theirs, decode([target[own]]), decode([source[theirs]])) for own, theirs in aligned]
+    (patched,) = pairs.contrast
+    labels, source_labels = (token_labels(model.tokenizer, text) for text in (patched.text_a, patched.text_b))
+    tokens = [(own, theirs, labels[own], source_labels[theirs]) for own, theirs in aligned]
     return PositionMap(
         pd.DataFrame(tokens, columns=["position", "source_position", "token", "source_token"]),
         1 - kl / baseline,

@@ -16,6 +16,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
 from dialoc import files
+from dialoc.results import fonts
 from dialoc.results.runs import Run
 
 # Mostly Okabe and Ito's colours, which colour-blind readers can tell apart.
@@ -61,6 +62,7 @@ def figure(run: Run, name: str, title: str, rows: int = 1, columns: int = 1, **o
         canvas = Figure(figsize=size, layout="constrained")
         canvas.suptitle(title, fontweight="bold", wrap=True)
         yield canvas.subplots(rows, columns, squeeze=False, **options)
+        fonts.cover(canvas)
         for suffix in ("png", "pdf"):
             with files.atomic(run.claim(f"{name}.{suffix}")) as temporary:
                 canvas.savefig(temporary, format=suffix)

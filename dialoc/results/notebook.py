@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
-from dialoc.results import cells, drawing
+from dialoc.results import cells, drawing, fonts
 from dialoc.results.findings import Finding, findings_table
 
 
@@ -41,6 +41,7 @@ class Result(ABC):
                 ax.legend()
         for text in ax.findobj(Text):  # ticks are made late, outside the style
             text.set_parse_math(False)
+        fonts.cover(ax)
         return ax
 
     def findings(self) -> pd.DataFrame:

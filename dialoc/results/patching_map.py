@@ -21,6 +21,8 @@ def draw_map(axes: Axes, table: pd.DataFrame) -> None:
     rows = _labelled(table).assign(token=table["position"].rank(method="dense"))
     drawing.heat_map(axes, rows, "token", "layer", "transfer", "Transfer")
     labels = rows[rows["layer"] == 0]["label"]
+    if not "".join(labels).replace("←", "").isascii():  # between right-to-left words, the arrow would point back
+        labels = "\u200e" + labels.str.replace(" ← ", "\u200e ← \u200e")
     axes.set_xticks(range(1, len(labels) + 1), labels, rotation=90)
 
 

@@ -6,12 +6,24 @@ import numpy as np
 
 from dialoc.activations import pooling
 from dialoc.contrasts.corpus import independent_groups
+from dialoc.contrasts.text import spaced
 from dialoc.models import HookedModel
 from dialoc.models.pairs import TokenPairs
 from dialoc.probes.folds import make_folds, out_of_fold, pair_accuracy, side_labels
 from dialoc.protocols import CONTROLLED
 
 _PROMPT_WORDS = 3
+
+
+def _opening(text: str) -> str:
+    """Its first words, and never all of them."""
+    text, chunks = " ".join(text.split()), spaced(text).split()
+    if len(chunks) < 2:
+        return text[: len(text) // 2 + 1]
+    end = 0
+    for chunk in chunks[: min(_PROMPT_WORDS, len(chunks) - 1)]:
+        end = text.index(chunk, end) + len(chunk)
+    return text[:end]
 
 
 @dataclass(frozen=True)
@@ -28,11 +40,7 @@ class HeldOutTest:
 
     def prompts(self, side: str) -> list[str]:
         texts = self.pairs.contrast.texts_a if side == "a" else self.pairs.contrast.texts_b
-        spaced = [text.split() for text in texts]
-        return [
-            " ".join(words[: min(_PROMPT_WORDS, len(words) - 1)]) if len(words) > 1 else text[: len(text) // 2 + 1]
-            for words, text in zip(spaced, texts, strict=True)
-        ]
+        return [_opening(text) for text in texts]
 
     def continuations(self, side: str) -> list[str]:
         return self.model.generate(

@@ -115,3 +115,11 @@ def test_a_failing_server_writes_nothing_and_the_build_resumes(fault, message, h
     command(*build, "--server", httpserver.url_for("/"))
     assert load_contrast("x.jsonl").texts_b == [text.upper() for text in d1.texts_a[:60]]
     assert asked.count(asked[0]) == asked.count(asked[1]) == 1
+
+
+def test_a_servers_query_is_kept(httpserver):
+    pairs = {"responseData": [{"sourceLanguage": "nob", "targetLanguage": "nno"}]}
+    httpserver.expect_request("/apy/listPairs", query_string="key=k").respond_with_json(pairs)
+    answer = {"responseData": {"translatedText": "Eg.\n\n1234567890"}}
+    httpserver.expect_request("/apy/translate", query_string="key=k").respond_with_json(answer)
+    assert build_apertium(["Jeg."], "nob-nno", server=httpserver.url_for("/apy/translate?key=k")).texts_b == ["Eg."]

@@ -1,5 +1,6 @@
 from dataclasses import replace
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -58,8 +59,36 @@ def test_normalising_keeps_the_words(d1):
     assert normalise(d1) == d1
 
 
-@given(st.text(st.sampled_from('ae\u0301 "«’–…\u00a0\u200f.,\t')))
+@given(st.text(st.sampled_from('ae\u0301 "«「‘他’–…\u00a0\u200f.,\t')))
 def test_normalised_text_has_none_of_the_removable_features(text):
     plain = normalise_text(text)
     assert not [name for name, test in REMOVABLE.items() if test(plain)]
     assert normalise_text(plain) == plain
+
+
+@pytest.mark.parametrize(
+    ("change", "feature"),
+    [
+        (lambda text: text.replace("e ", "' ", 1), "apostrophes"),
+        (lambda text: text.replace(".", "۔"), "the character '۔'"),
+        (lambda text: text.replace("o", "ø"), None),
+        (lambda text: text.replace("e", "ə"), "the character 'ə'"),
+    ],
+)
+def test_a_one_character_shortcut_is_flagged(change, feature, d1):
+    changed = [(text, change(text) if feature or row % 5 == 0 else text) for row, text in enumerate(d1.texts_a)]
+    found = audit(changed).typography.query("gives_away")["feature"].tolist()
+    assert feature in found if feature else not found
+
+
+def test_the_audit_says_when_it_cannot_find_misaligned_rows(d1):
+    cyrillic = str.maketrans("abdefghijklmnoprstuvyæøå", "абдефгхийклмнопрстувыэёъ")
+    distant = [(pair.text_a, pair.text_b.lower().translate(cyrillic)) for pair in d1]
+    for untrusted in (distant, load_contrast("d2"), d1[:5]):
+        assert "cannot be trusted" in " ".join(audit(untrusted).findings())
+    assert "cannot be trusted" not in " ".join(audit(d1).findings())
+    # The figure is that of rows which really are wrong.
+    for pairs in (list(zip(d1.texts_a, d1.texts_b, strict=True)), distant):
+        wrong = [(a, pairs[row - 37][1] if row % 10 == 0 else b) for row, (a, b) in enumerate(pairs)]
+        caught = set(flagged(audit(wrong), "misaligned")) & set(range(1, 200, 10))
+        assert len(caught) / 20 == pytest.approx(audit(pairs).planted_caught, abs=0.15)

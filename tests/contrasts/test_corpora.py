@@ -226,3 +226,34 @@ def test_the_seven_groups_can_be_extended(monkeypatch):
     monkeypatch.setenv("DIALOC_VARIETIES", "mine.toml")
     write("t.txt", "deu\tswg\tIch.\tI.\n")
     assert load_corpus("south", path="t.txt").columns["swg"] == ["I."] and variety("swg").name == "Swabian"
+
+
+@pytest.mark.parametrize(
+    ("pair", "codes", "third"),
+    [("nor-nor", ["nob", "nno"], "nor"), ("eng-nor", ["nob", "eng"], "nno"), ("ara-ara", ["arz", "arb"], "apc")],
+)
+def test_tatoeba_files_a_variety_under_its_macrolanguage(pair, codes, third, httpserver, monkeypatch):
+    a, b = codes
+    text = f"{a}\t{b}\tA1.\tB1.\n{b}\t{third}\tB2.\tC2.\n{b}\t{a}\tB3.\tA3.\n"
+    name = f"tatoeba-test-v2023-09-26.{pair}.txt"
+    httpserver.expect_request(f"/test/v2023-09-26/{name}.gz").respond_with_data(gzip.compress(text.encode()))
+    monkeypatch.setitem(published.URLS, "tatoeba", httpserver.url_for("").rstrip("/"))
+    write(f"copy/{name}", text)
+    for path in (None, "copy"):
+        assert load_corpus("tatoeba", codes, path=path).columns == {a: ["A1.", "A3."], b: ["B1.", "B3."]}
+
+
+@pytest.mark.parametrize("levant", [("apc_Arab_nort3139", "apc_Arab_sout3123"), ("apc_Arab", "ajp_Arab")])
+def test_the_arabic_group_loads_from_flores_plus(levant):
+    codes = [*levant, *(f"{code}_Arab" for code in ("arb", "acm", "acq", "aeb", "ars", "ary", "arz"))]
+    folder = hub_folder("plus", {(code, "dev"): [{"id": 0, "text": code}] for code in codes})
+    columns = load_corpus("flores-plus", ["arabic"], path=folder, split="dev").columns
+    assert len(columns) == 9 and (*columns["apc"], *columns["ajp"]) == levant
+
+
+def test_wikipedia_counts_words_without_spaces_and_says_how_it_sampled():
+    leads = {"zh": "这座城市位于河的北岸，是一个有很多工厂的地方。", "th": "เมืองนี้ตั้งอยู่ทางเหนือของแม่น้ำและมีโรงงานจำนวนมาก"}
+    folder = hub_folder("wiki", {(f"20231101.{code}", "train"): [{"text": lead}] for code, lead in leads.items()})
+    for code, lead in leads.items():
+        sentences = wikipedia_sentences(code, 1, dataset=str(folder))
+        assert sentences.texts == [lead] and "not a random sample" in sentences.provenance["sources"][0]["sampling"]

@@ -112,3 +112,71 @@ def test_a_local_model_answers_as_it_does_in_transformers_and_every_reply_is_acc
     assert chat([prompt], 0)[0][0] == tokenizer.decode(output, skip_special_tokens=True)
     contrast = build_paraphrases(sentences, chat, language="eng")
     assert len(contrast) + sum(contrast.provenance["steps"][-1]["rejected"].values()) == 6
+
+
+def error(status, message, **more):
+    return Response(json.dumps({"error": {"message": message, **more}}), status)
+
+
+def test_a_reasoning_model_gets_the_parameters_that_it_takes(httpserver):
+    def handler(request):
+        if "max_tokens" in request.json:
+            message = (
+                "Unsupported parameter: 'max_tokens' is not supported with this model. Use 'max_completion_tokens'."
+            )
+            return error(400, message, param="max_tokens")
+        if "temperature" in request.json:
+            return error(400, "Unsupported value: 'temperature' does not support 0.7 with this model.")
+        return (
+            reply(f"<think>Hm.\nSo.</think>\n{GOOD}")
+            if request.json["max_completion_tokens"] > 500
+            else reply("", "length")
+        )
+
+    httpserver.expect_request("/chat/completions").respond_with_handler(handler)
+    url = httpserver.url_for("/")
+    contrast = build_paraphrases([SOURCE] * 3, ChatEndpoint(url, "m", max_new_tokens=2000), language="nob")
+    assert contrast.texts_b == [GOOD] * 3 and len(httpserver.log) == 5
+    assert "the model's own temperature" in contrast.provenance["steps"][-1]["asked_with"]
+    with pytest.raises(DialocError, match="budget of 256 tokens.*--max-new-tokens"):
+        build_paraphrases([SOURCE], ChatEndpoint(url, "m"), language="nob")
+
+
+@pytest.mark.parametrize(
+    ("refusal", "reason"),
+    [
+        (error(400, "The prompt was filtered.", code="content_filter"), "The prompt was filtered."),
+        (error(403, "Your input was flagged, sk-secret."), "Your input was flagged, ***."),
+        (error(400, "输入内容可能包含不适当的内容"), "不适当"),
+        (Response(json.dumps({"choices": [{"message": {}, "finish_reason": "content_filter"}]})), "content_filter"),
+    ],
+)
+def test_a_filtered_sentence_is_counted_and_the_build_goes_on(refusal, reason, httpserver, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-secret")
+    handler = httpserver.expect_request("/chat/completions").respond_with_handler
+    handler(lambda request: refusal if "Forbudt" in request.json["messages"][0]["content"] else reply(GOOD))
+    contrast = build_paraphrases(["Forbudt.", SOURCE], ChatEndpoint(httpserver.url_for("/"), "m"), language="nob")
+    ((stated, count),) = contrast.provenance["steps"][-1]["rejected"].items()
+    assert contrast.texts_a == [SOURCE] and reason in stated and count == 1
+
+
+@pytest.mark.parametrize(
+    ("status", "message"), [(400, "answered 400.*No such model"), (403, "No such model.*valid key")]
+)
+def test_a_refusal_of_every_request_stops_the_build_at_once(status, message, httpserver):
+    httpserver.expect_request("/chat/completions").respond_with_response(error(status, "No such model."))
+    with pytest.raises(DialocError, match=message):
+        build_paraphrases([SOURCE] * 9, ChatEndpoint(httpserver.url_for("/"), "m"), language="nob")
+    assert len(httpserver.log) == 2
+
+
+@pytest.mark.parametrize("end", ["", "/", "/chat/completions"])
+def test_azures_query_and_key_header_are_sent_and_not_recorded(end, httpserver, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "secret")
+    path, query = "/openai/deployments/m", "api-version=2024-10-21"
+    expected = httpserver.expect_request(f"{path}/chat/completions", query_string=query, headers={"api-key": "secret"})
+    expected.respond_with_response(reply(GOOD))
+    contrast = build_paraphrases(
+        [SOURCE], ChatEndpoint(f"{httpserver.url_for(path)}{end}?{query}", "m"), language="nob"
+    )
+    assert contrast.texts_b == [GOOD] and query not in json.dumps(contrast.provenance)

@@ -63,8 +63,8 @@ def _program(pair: str) -> _Engine:
 
 
 def _server(url: str, pair: str) -> _Engine:
-    url = url.rstrip("/").removesuffix("/translate")
-    listed = network.answer(network.request("GET", f"{url}/listPairs"), "responseData")
+    url = network.endpoint(url, "", given="/translate")
+    listed = network.answer(network.request("GET", network.endpoint(url, "/listPairs")), "responseData")
     try:
         pairs = [f"{entry['sourceLanguage']}-{entry['targetLanguage']}" for entry in listed]
     except (TypeError, KeyError):
@@ -77,7 +77,7 @@ def _server(url: str, pair: str) -> _Engine:
 
     def translate(text: str) -> str:
         form = {"q": text, "langpair": pair.replace("-", "|"), "format": "txt", "markUnknown": "yes"}
-        response = network.request("POST", f"{url}/translate", data=form)
+        response = network.request("POST", network.endpoint(url, "/translate"), data=form)
         return str(network.answer(response, "responseData", "translatedText"))
 
     return _Engine(translate, _SERVER_BATCH_BYTES, {"server": network.public(url), "pair": pair})

@@ -29,6 +29,12 @@ def public(url: str) -> str:
     return parts._replace(netloc=parts.netloc.rpartition("@")[2], query="", fragment="").geturl()
 
 
+def endpoint(url: str, path: str, given: str | None = None) -> str:
+    """`path` under a server's address, whose query is kept. The address may already end in `given`, or in `path`."""
+    parts = urlsplit(url)
+    return parts._replace(path=parts.path.rstrip("/").removesuffix(given or path) + path).geturl()
+
+
 def request(method: str, url: str, *, timeout: float = TIMEOUT_SECONDS, **options: Any) -> requests.Response:
     """The last response, whatever its status, after any retries."""
     if not url.startswith(("http://", "https://")):
@@ -50,9 +56,21 @@ def request(method: str, url: str, *, timeout: float = TIMEOUT_SECONDS, **option
         raise DialocError(f"Cannot reach {public(url)} ({cause}). Check the address and the network.") from None
 
 
+def _excerpt(text: str, secret: str) -> str:
+    return " ".join((text.replace(secret, "***") if secret else text).split())[:200]
+
+
+def reason(response: requests.Response, secret: str = "") -> str:
+    """What a server says of its refusal."""
+    try:
+        return _excerpt(response.json()["error"]["message"], secret)
+    except (ValueError, LookupError, TypeError, AttributeError):
+        return _excerpt(response.text, secret)
+
+
 def answer(response: requests.Response, *path: str | int, secret: str = "") -> Any:
     """The value at `path` in a JSON response."""
-    excerpt = " ".join((response.text.replace(secret, "***") if secret else response.text).split())[:200]
+    excerpt = _excerpt(response.text, secret)
     if not response.ok:
         raise DialocError(f"{public(response.url)} answered {response.status_code}: {excerpt}")
     try:

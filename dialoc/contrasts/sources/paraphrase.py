@@ -1,11 +1,9 @@
 """Same-language paraphrases from a chat model: the control for surface variation (D3)."""
 
 import logging
-import os
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from importlib.metadata import version
 from typing import Any, Protocol
 
@@ -13,16 +11,15 @@ import py3langid
 
 from dialoc.contrasts.pairs import Contrast, Pair
 from dialoc.contrasts.provenance import extended
-from dialoc.contrasts.sources import network
+from dialoc.contrasts.sources.chat import ChatEndpoint, Reply
 from dialoc.contrasts.sources.journal import answered
 from dialoc.contrasts.sources.sentences import Sentences, as_sentences
-from dialoc.contrasts.text import words
+from dialoc.contrasts.text import ends_sentence, quotation_marks, words
 from dialoc.contrasts.varieties import variety
 from dialoc.errors import DialocError
 
 log = logging.getLogger(__name__)
 
-Reply = tuple[str, bool]  # the text, and whether the model ended it by itself
 PROMPT = (
     "Rewrite this {language} sentence in other words. Keep its meaning, and write in {language}. "
     "Answer with the new sentence alone.\n\n{sentence}"
@@ -47,48 +44,7 @@ class Paraphraser(Protocol):
     @property
     def batch_size(self) -> int: ...
 
-    def __call__(self, prompts: Sequence[str], seed: int) -> list[Reply]: ...
-
-
-@dataclass(frozen=True)
-class ChatEndpoint:
-    """An OpenAI-compatible server. `url` is what comes before `/chat/completions`."""
-
-    url: str
-    model: str
-    key_variable: str = "OPENAI_API_KEY"
-    temperature: float = 0.7
-    max_new_tokens: int = 256
-    timeout: float = network.TIMEOUT_SECONDS
-    batch_size = 1  # each answer is kept as soon as it is paid for
-
-    @property
-    def identity(self) -> Mapping[str, Any]:
-        sampling = {"temperature": self.temperature, "max_new_tokens": self.max_new_tokens}
-        return {"server": network.public(self.url), "model": self.model, **sampling}
-
-    def __call__(self, prompts: Sequence[str], seed: int) -> list[Reply]:
-        return [self._ask(prompt, seed) for prompt in prompts]
-
-    def _ask(self, prompt: str, seed: int) -> Reply:
-        key = os.environ.get(self.key_variable, "").strip()
-        body = {"model": self.model, "messages": [{"role": "user", "content": prompt}], "seed": seed}
-        response = network.request(
-            "POST",
-            self.url.rstrip("/").removesuffix("/chat/completions") + "/chat/completions",
-            json=body | {"temperature": self.temperature, "max_tokens": self.max_new_tokens},
-            headers={"Authorization": f"Bearer {key}"} if key else {},
-            timeout=self.timeout,
-        )
-        if response.status_code in (401, 403):
-            raise DialocError(
-                f"{network.public(self.url)} refused the request ({response.status_code}). "
-                f"Put a valid key in the environment variable {self.key_variable}."
-            )
-        text = network.answer(response, "choices", 0, "message", "content", secret=key)
-        if not isinstance(text, str | None):
-            raise DialocError(f"{network.public(self.url)} gave a reply that is not text.")
-        return text or "", network.answer(response, "choices", 0).get("finish_reason") != "length"
+    def __call__(self, prompts: Sequence[str], seed: int) -> Sequence[Reply]: ...
 
 
 def _in_another_language(source: str, reply: str) -> bool:
@@ -99,8 +55,9 @@ def _in_another_language(source: str, reply: str) -> bool:
 
 
 def _unwrapped(source: str, reply: str) -> str:
-    wrapped = re.fullmatch(r'["“«]([^"“”«»]+)["”»]', reply.strip())
-    return wrapped[1].strip() if wrapped and source[0] not in '"“«' else reply.strip()
+    reply = reply.strip()
+    wrapped = len(reply) > 2 and quotation_marks(reply) == {0, len(reply) - 1}
+    return reply[1:-1].strip() if wrapped and 0 not in quotation_marks(source) else reply
 
 
 def rejection(source: str, reply: str, finished: bool) -> str | None:
@@ -116,7 +73,11 @@ def rejection(source: str, reply: str, finished: bool) -> str | None:
         return "copy"
     if _in_another_language(source, reply):
         return "another language"
-    if source.endswith((".", "!", "?", "؟", "。")) and (reply[-1].isalnum() or reply.endswith((",", "...", "…"))):
+    if (
+        ends_sentence(source)
+        and not source.endswith(("…", "..."))
+        and (reply[-1].isalnum() or reply.endswith((",", "...", "…")))
+    ):
         return "cut off"
     return None if 0.4 <= len(reply) / len(source) <= 2.5 else "far longer or shorter"
 
@@ -139,21 +100,29 @@ def build_paraphrases(
     replies = answered("Paraphrasing", [paraphraser.identity, seed], batches, lambda some: paraphraser(some, seed))
     pairs = []
     rejected: Counter[str] = Counter()
-    for number, (text, (raw, finished)) in enumerate(zip(sentences.texts, replies, strict=True)):
+    for number, (text, (raw, finished, *refusal)) in enumerate(zip(sentences.texts, replies, strict=True)):
         reply = _unwrapped(text, raw)
-        if reason := rejection(text, reply, finished):
+        if reason := refusal[0] if refusal else rejection(text, reply, finished):
             rejected[reason] += 1
         else:
             pairs.append(Pair(text, reply, str(number), named.code, named.code, "model-written paraphrase"))
     reasons = ", ".join(f"{reason}: {count}" for reason, count in rejected.most_common())
+    advice = ""
+    if spent := sum(not finished and not refusal for _, finished, *refusal in replies):
+        advice = (
+            f" {spent} used up the budget of {paraphraser.identity.get('max_new_tokens', 'its')} tokens, which a "
+            "model's thinking counts against: raise --max-new-tokens."
+        )
     if not pairs:
-        raise DialocError(f"All {len(replies)} replies were rejected ({reasons}). Try a stronger model.")
+        raise DialocError(f"All {len(replies)} replies were rejected ({reasons}).{advice or ' Try another model.'}")
     if rejected:
-        log.warning("Rejected %d of %d replies (%s).", rejected.total(), len(replies), reasons)
-    step = {
+        log.warning("Rejected %d of %d replies (%s).%s", rejected.total(), len(replies), reasons, advice)
+    step: dict[str, Any] = {
         "paraphraser": dict(paraphraser.identity),
         "prompt": PROMPT,
         "seed": seed,
         "rejected": dict(rejected),
     }
+    if isinstance(paraphraser, ChatEndpoint) and paraphraser.adjustments:
+        step["asked_with"] = paraphraser.adjustments
     return Contrast("paraphrase", pairs, extended(sentences.provenance, step, {"py3langid": version("py3langid")}))

@@ -12,7 +12,7 @@ from dialoc import files
 from dialoc.contrasts import varieties
 from dialoc.contrasts.provenance import file_source
 from dialoc.contrasts.sources import network
-from dialoc.contrasts.sources.hub import hub_rows
+from dialoc.contrasts.sources.hub import hub_configs, hub_rows
 from dialoc.errors import DialocError, check_choice, first_line, unknown
 
 _GITHUB = "https://raw.githubusercontent.com"
@@ -24,6 +24,13 @@ URLS = {
 }
 FLORES_SHA256 = "b8b0b76783024b85797e5cc75064eb83fc5288b41e9654dabc7be6ae944011f6"
 _TATOEBA_RELEASE = "v2023-09-26"
+# Where FLORES+ differs from FLORES-200.
+_FLORES_PLUS_CODES = {
+    "apc_Arab": "apc_Arab_nort3139",
+    "ajp_Arab": "apc_Arab_sout3123",
+    "zho_Hans": "cmn_Hans",
+    "zho_Hant": "cmn_Hant",
+}
 
 
 @dataclass
@@ -104,6 +111,9 @@ def _flores(codes: Sequence[str], path: Path | None, split: str) -> Part:
 
 def _flores_plus(codes: Sequence[str], path: Path | None, split: str) -> Part:
     dataset = str(path or "openlanguagedata/flores_plus")
+    if not _FLORES_PLUS_CODES.keys().isdisjoint(codes):
+        present = hub_configs(dataset)  # an older copy has the older codes
+        codes = [code if code in present else _FLORES_PLUS_CODES.get(code, code) for code in codes]
     tables = [{str(key): text for key, text in hub_rows(dataset, code, split, ["id", "text"])} for code in codes]
     return _joined(tables, [{"dataset": path.name if path else dataset, "configs": list(codes)}])
 
@@ -124,17 +134,26 @@ def _ntrex(codes: Sequence[str], path: Path | None, split: str) -> Part:
     return Part([_lines(each) for each in paths], [file_source(each) for each in paths], documents=_lines(index))
 
 
+def _macrolanguage(language: str) -> str:
+    """Tatoeba files a language under it: `nob` and `nno` are both `nor`."""
+    from iso639 import Lang, is_language
+
+    macro = Lang(pt3=language).macro() if is_language(language, "pt3") else None
+    return macro.pt3 if macro else language
+
+
 def _tatoeba(codes: Sequence[str], path: Path | None, split: str) -> Part:
     if len(codes) != 2:
         raise DialocError(f"Tatoeba comes in pairs of languages, not {len(codes)}.")
     languages = [code.partition("_")[0] for code in codes]
-    pair = "-".join(sorted(languages))
+    own_pair, pair = ("-".join(sorted(each)) for each in (languages, map(_macrolanguage, languages)))
     if path is None:
         name = f"{split}/{_TATOEBA_RELEASE}/tatoeba-{split}-{_TATOEBA_RELEASE}.{pair}.txt.gz"
         known = varieties.known_codes("tatoeba")
         path = _downloaded("tatoeba", name, next((code for code in codes if code not in known), pair))
     elif path.is_dir():
         found = _by_name(path, rf"tatoeba-{split}-.*\.(\w+-\w+)\.txt(?:\.gz)?")
+        pair = own_pair if own_pair in found else pair
         check_choice("Tatoeba pair", pair, found)
         path = found[pair]
     rows = _tab_rows(path, 4)

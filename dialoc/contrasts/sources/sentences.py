@@ -1,6 +1,6 @@
 """Source sentences for building a contrast."""
 
-import re
+import logging
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -8,15 +8,20 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import regex
 import sentencex
 
 from dialoc import files, work
 from dialoc.contrasts.provenance import read_provenance, save_with_record
 from dialoc.contrasts.sources.hub import hub_rows
+from dialoc.contrasts.text import words as words_of
 from dialoc.contrasts.varieties import source_code
 from dialoc.errors import DialocError, check_positive
 
-_ENDS_A_SENTENCE = re.compile(r"[.!?؟。।۔።]$")
+log = logging.getLogger(__name__)
+
+_ENDS_A_SENTENCE = regex.compile(r"[\p{Sentence_Terminal}\p{Thai}\p{Lao}]$")  # Thai and Lao use no full stop
+_SAMPLING = "shuffled among the first articles of a few of the dump's files, and so not a random sample of all"
 
 
 @dataclass(frozen=True)
@@ -47,7 +52,7 @@ def read_sentences(path: str | Path) -> Sentences:
         path: The file.
     """
     path = Path(path)
-    texts = [text for line in files.split_lines(files.read_text(path)) if (text := line.strip())]
+    texts = [text for line in files.split_lines(files.read_text(path)) if (text := line.replace("\r", " ").strip())]
     if not texts:
         raise DialocError(f"{path} holds no sentence.")
     return Sentences(texts, read_provenance(path))
@@ -68,7 +73,7 @@ def wikipedia_sentences(
     snapshot: str = "20231101",
     dataset: str = "wikimedia/wikipedia",
 ) -> Sentences:
-    """The first sentences of Wikipedia articles.
+    """The first sentences of Wikipedia articles. They come from near the start of the dump's files, not from all of it.
 
     Args:
         language: The Wikipedia's code, such as no or nn.
@@ -84,7 +89,7 @@ def wikipedia_sentences(
     texts: dict[str, None] = {}
     with closing(hub_rows(dataset, config, "train", ["text"], shuffle_seed=seed)) as articles:  # type: ignore[type-var]
         leads = (lead_sentence(text, language) for (text,) in articles)
-        fitting = (s for s in leads if words[0] <= len(s.split()) <= words[1] and _ENDS_A_SENTENCE.search(s))
+        fitting = (s for s in leads if words[0] <= len(words_of(s)) <= words[1] and _ENDS_A_SENTENCE.search(s))
         for _ in work.track("Reading Wikipedia", range(count)):
             text = next((sentence for sentence in fitting if sentence not in texts), None)
             if text is None:
@@ -92,8 +97,9 @@ def wikipedia_sentences(
                     f"{dataset} {config} has only {len(texts)} lead sentences of {words[0]} to {words[1]} words."
                 )
             texts[text] = None
+    log.info("The sentences are %s.", _SAMPLING)
     provenance = {
-        "sources": [{"dataset": dataset, "config": config, "words": list(words)}],
+        "sources": [{"dataset": dataset, "config": config, "words": list(words), "sampling": _SAMPLING}],
         "versions": {name: version(name) for name in ("datasets", "sentencex")},
         "seed": seed,
         "licence": "CC BY-SA 4.0, Wikipedia's contributors",
