@@ -53,10 +53,30 @@ def read_text(path: Path) -> str:
     return decode(path.read_bytes(), path)
 
 
+def each_line(text: str) -> Iterator[str]:
+    """Lines as `wc -l` counts them. A lone carriage return ends one only where most do, as on old Macs.
+
+    `str.splitlines` would also break at U+2028, inside a sentence.
+    """
+    if text.count("\r") - text.count("\r\n") > text.count("\n"):
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+    return (match[0].rstrip("\r\n") for match in re.finditer("[^\n]*\n|[^\n]+", text))
+
+
 def split_lines(text: str) -> list[str]:
-    """Lines as an editor counts them. `str.splitlines` would also break at U+2028, inside a sentence."""
-    lines = re.split(r"\r\n|\n|\r", text)
-    return lines[:-1] if lines[-1] == "" else lines
+    return list(each_line(text))
+
+
+@contextmanager
+def refusing_for_size(path: Path) -> Iterator[None]:
+    """Around the reading of a file, so that running out of memory there is put down to the file."""
+    try:
+        yield
+    except MemoryError:
+        raise DialocError(
+            f"{path} holds {path.stat().st_size / 2**20:,.0f} MiB, too much for the memory that is free. "
+            "Split it, or allow more memory."
+        ) from None
 
 
 def read_json(path: Path) -> Any:

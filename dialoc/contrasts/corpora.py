@@ -10,8 +10,9 @@ from typing import Any
 from dialoc import files
 from dialoc.contrasts.corpus import Corpus
 from dialoc.contrasts.provenance import file_source
+from dialoc.contrasts.readers.columns import variety_columns
 from dialoc.contrasts.readers.tables import read_table
-from dialoc.contrasts.reading import STARTERS, load_contrast, text_columns
+from dialoc.contrasts.reading import STARTERS, load_contrast
 from dialoc.contrasts.sources.hub import hub_rows
 from dialoc.contrasts.sources.published import SOURCES
 from dialoc.contrasts.varieties import groups, members, source_code
@@ -58,10 +59,10 @@ def _from_file(name: str, codes: Sequence[str]) -> Corpus:
         path = Path(name).expanduser()
         table = read_table(path, codes or ("text_a", "text_b"))
         if table.find("text_a") is None:
-            chosen = [table.index(code) for code in codes] or text_columns(table)
+            chosen = [table.index(code) for code in codes] or variety_columns(table)
             if len(chosen) < 2:
                 raise DialocError(f"{path} needs a column of text for each of two or more varieties.")
-            columns = {table.names[column]: table.texts(column) for column in chosen}
+            columns = {table.title(column): table.texts(column) for column in chosen}
             return Corpus(
                 path.stem,
                 columns,
@@ -105,7 +106,8 @@ def load_corpus(
         raise DialocError(f"{unknown('corpus', name, [*SOURCES, *groups(), *STARTERS])} Or give a file's path.")
     if copy or split:
         raise DialocError(f"A path and a split apply only to a published corpus, and {name} is not one.")
-    return _from_file(name, varieties)
+    with files.refusing_for_size(Path(name).expanduser()):
+        return _from_file(name, varieties)
 
 
 def read_aligned(paths: Mapping[str, str | Path]) -> Corpus:

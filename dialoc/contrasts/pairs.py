@@ -1,6 +1,7 @@
 """Sentence pairs, and the contrast file that holds them."""
 
 import json
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
@@ -8,8 +9,11 @@ from pathlib import Path
 from typing import Any, Self, overload
 
 from dialoc import files
-from dialoc.contrasts.provenance import save_with_record
-from dialoc.errors import DialocError
+from dialoc.contrasts.provenance import extended, save_with_record
+from dialoc.contrasts.readers.names import column_key
+from dialoc.errors import DialocError, check_positive
+
+_FIELDS = ("id", "lang_a", "lang_b", "text_a", "text_b", "source", "document")
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,13 +25,23 @@ class Pair:
     lang_b: str = ""
     source: str = ""
     document: str = ""  # pairs of one document stay on one side of a split
+    columns: Mapping[str, Any] = field(default_factory=dict, compare=False)  # its file's other filled cells
 
     @property
     def defect(self) -> str | None:
         """Why no analysis can use this pair."""
-        if not (self.text_a.strip() and self.text_b.strip()):
+        a, b = (unicodedata.normalize("NFC", text.strip()) for text in (self.text_a, self.text_b))
+        if not (a and b):
             return "empty on a side"
-        return "identical on both sides" if self.text_a.strip() == self.text_b.strip() else None
+        return "identical on both sides" if a == b else None
+
+    def swapped(self) -> "Pair":
+        """Columns that come in twos, such as answer_a and answer_b, follow their side."""
+        columns = dict(self.columns)
+        for stem in {name.removesuffix("_a") for name in columns if name.endswith("_a")}:
+            if f"{stem}_b" in columns:
+                columns[f"{stem}_a"], columns[f"{stem}_b"] = columns[f"{stem}_b"], columns[f"{stem}_a"]
+        return Pair(self.text_b, self.text_a, self.id, self.lang_b, self.lang_a, self.source, self.document, columns)
 
 
 def as_pair(texts: Any) -> Pair:
@@ -94,10 +108,24 @@ class Contrast(Sequence[Pair]):
 
     def swapped(self) -> Self:
         """The same pairs with sides `a` and `b` exchanged."""
-        return self.with_pairs(
-            replace(pair, text_a=pair.text_b, text_b=pair.text_a, lang_a=pair.lang_b, lang_b=pair.lang_a)
-            for pair in self
-        )
+        return self.with_pairs(pair.swapped() for pair in self)
+
+    def named(self, a: str, b: str) -> Self:
+        """The same pairs, with these names for the two sides."""
+        if not (a.strip() and b.strip()):
+            raise DialocError("A side's name cannot be empty.")
+        return self.with_pairs(replace(pair, lang_a=a, lang_b=b) for pair in self)
+
+    def sample(self, count: int, *, seed: int = 0) -> Self:
+        """That many usable pairs at random, or all if there are fewer, in their order.
+
+        They are drawn by id, so contrasts with the same ids keep the same ones.
+        """
+        check_positive(sample=count)
+        usable = [pair.id for pair in self if not pair.defect]
+        drawn = set(sorted(usable, key=lambda pair_id: files.digest([seed, pair_id]))[:count])
+        step = {"sample": count, "seed": seed}
+        return replace(self, pairs=[p for p in self if p.id in drawn], provenance=extended(self.provenance, step))
 
     def split(self, held_out: float = 0.25, *, seed: int = 0) -> tuple["Contrast", "Contrast"]:
         """Training pairs, and about this share of held-out ones. They share no sentence or document."""
@@ -112,7 +140,13 @@ class Contrast(Sequence[Pair]):
         """Writes JSON Lines, and the provenance beside it as `NAME.jsonl.meta.json`."""
         path = Path(path)
         check_output(path)
-        encode = json.JSONEncoder(ensure_ascii=False).encode
-        keys = ("id", "lang_a", "lang_b", "text_a", "text_b", "source", "document")
-        rows = ({key: value for key in keys if (value := getattr(p, key)) or key.startswith("text")} for p in self)
-        save_with_record(path, [encode(row) for row in rows], self.provenance)
+        others = {name for pair in self for name in pair.columns}
+        if taken := [name for name in others if column_key(name) in map(column_key, _FIELDS)]:
+            raise DialocError(f"{self.name}: the column {taken[0]!r} has the name of one of a pair's own fields.")
+        encode = json.JSONEncoder(ensure_ascii=False, default=str).encode
+        rows = (
+            {name: value for name in _FIELDS if (value := getattr(pair, name)) or name.startswith("text")}
+            | dict(pair.columns)
+            for pair in self
+        )
+        save_with_record(path, map(encode, rows), self.provenance)

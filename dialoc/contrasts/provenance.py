@@ -1,6 +1,6 @@
 """The record, beside each file that dialoc builds, of where its text came from."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 from dialoc import files
 from dialoc.errors import DialocError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # version 1 has no columns besides a pair's own fields
 _UNSTATED: dict[str, Any] = {"sources": [], "versions": {}, "seed": None, "licence": "not stated"}
 
 
@@ -34,14 +34,14 @@ def extended(
     }
 
 
-def save_with_record(path: Path, lines: Sequence[str], provenance: Mapping[str, Any]) -> None:
-    try:
-        data = "".join(line + "\n" for line in lines).encode()
-    except UnicodeEncodeError as error:
-        raise DialocError(f"Cannot write {path}: the text holds half of a UTF-16 surrogate pair.") from error
+def save_with_record(path: Path, lines: Iterable[str], provenance: Mapping[str, Any]) -> None:
     with files.atomic(path) as temporary:
-        temporary.write_bytes(data)
-        record = {"format_version": FORMAT_VERSION, "dialoc": version("dialoc"), "rows": len(lines)}
+        try:
+            with temporary.open("wb") as file:
+                rows = sum(bool(file.write(f"{line}\n".encode())) for line in lines)
+        except UnicodeEncodeError as error:
+            raise DialocError(f"Cannot write {path}: the text holds half of a UTF-16 surrogate pair.") from error
+        record = {"format_version": FORMAT_VERSION, "dialoc": version("dialoc"), "rows": rows}
         record |= {"sha256": files.file_digest(temporary), "provenance": _UNSTATED | dict(provenance)}
         files.write_json(record_path(path), record)
 

@@ -1,58 +1,30 @@
 """Loading a contrast from a starter name or a file."""
 
-import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
+from dialoc import files
 from dialoc.contrasts.pairs import Contrast, Pair
 from dialoc.contrasts.provenance import read_provenance
+from dialoc.contrasts.readers.columns import LABELS, SIDES, side_columns
 from dialoc.contrasts.readers.grids import Quotes
-from dialoc.contrasts.readers.tables import Table, column_key, read_table
+from dialoc.contrasts.readers.names import column_key
+from dialoc.contrasts.readers.table import Table
+from dialoc.contrasts.readers.tables import read_table
 from dialoc.errors import DialocError, unknown
 
 if TYPE_CHECKING:
     import pandas as pd
 
-log = logging.getLogger(__name__)
-
 Pairs: TypeAlias = "Contrast | Sequence[Pair | Sequence[str]] | pd.DataFrame"
 _UNNAMED = "pairs"
 STARTERS = ("d1", "d2", "d3")
-_SIDES = ("text_a", "text_b")
-_LABELS = ("id", "lang_a", "lang_b", "source", "document")
 
 
 def starter_folder() -> Path:
     in_wheel = Path(__file__).parent / "starter"
     return in_wheel if in_wheel.is_dir() else Path(__file__).parents[2] / "contrasts"
-
-
-def text_columns(table: Table) -> list[int]:
-    """The columns that hold words, other than a pair's labels."""
-    labels = {column_key(name) for name in _LABELS}
-    if table.find("target") is not None:  # then "source" is a side, and no label
-        labels.remove("source")
-    return [n for n, name in enumerate(table.names) if column_key(name) not in labels and table.holds_text(n)]
-
-
-def _side_columns(table: Table, columns: Sequence[str] | None) -> list[int]:
-    if columns is None and all(table.find(side) is None for side in _SIDES):
-        found = text_columns(table)
-        if len(found) != 2:
-            raise DialocError(
-                f"{table.path} needs two columns of text, and has {len(found)}. Its columns are: "
-                f"{', '.join(table.names)}. Call two of them text_a and text_b, or for a file choose them with "
-                "`dialoc contrasts import FILE --columns A B`."
-            )
-        log.info("%s: side a is column %r, side b is %r.", table.path.name, *(table.names[n] for n in found))
-        return found
-    if columns is None and (absent := [side for side in _SIDES if table.find(side) is None]):
-        raise DialocError(f"{table.where(0)}: {absent[0]!r} is missing.")
-    found = [table.index(name) for name in columns or _SIDES]
-    if len(set(found)) != 2:
-        raise DialocError(f"A contrast needs two different columns, not {columns}.")
-    return found
 
 
 def load_contrast(
@@ -62,31 +34,58 @@ def load_contrast(
     sheet: str | None = None,
     header: bool | None = None,
     quotes: Quotes = "auto",
+    names: Sequence[str] | None = None,
 ) -> Contrast:
     """Loads a starter set or a file of pairs. A file's contrast is named by its stem.
 
     Args:
         name_or_file: `d1`, `d2`, `d3`, or a JSONL, JSON, CSV, TSV or xlsx file.
         columns: The columns of sides a and b. By default `text_a` and `text_b`, or else the only two of text.
+            In nested JSON they are dotted paths. The other columns are kept in each pair's `columns`.
         sheet: The sheet of a workbook that has several tables.
         header: Whether the first row names the columns, where the file leaves that open.
         quotes: "csv" if quotes wrap cells, or "literal" if they are plain text.
+        names: What to call sides a and b, in place of their columns' names.
     """
+    if names is not None and (isinstance(names, str) or len(names) != 2):
+        raise DialocError(f"A contrast has two sides, so it takes two names, and not {names!r}.")
     path = Path(name_or_file).expanduser()
     if str(name_or_file).lower() in STARTERS:
         path = starter_folder() / f"{str(name_or_file).lower()}.jsonl"
     elif not path.suffix and not path.exists():
         raise DialocError(f"{unknown('contrast', str(name_or_file), STARTERS)} Or give the path of a file.")
-    table = read_table(path, columns or _SIDES, sheet=sheet, header=header, quotes=quotes)
-    return Contrast(path.stem, _pairs_in(table, columns), read_provenance(path))
+    with files.refusing_for_size(path):
+        table = read_table(path, columns or SIDES, sheet=sheet, header=header, quotes=quotes)
+        contrast = Contrast(path.stem, _pairs_in(table, columns), read_provenance(path))
+    return contrast.named(*names) if names else contrast
+
+
+def _is_empty(cell: Any) -> bool:
+    return isinstance(cell, str) and not cell  # a DataFrame's cell can be an array, which `==` does not settle
+
+
+def _other_columns(table: Table, sides: Sequence[int]) -> Iterator[dict[str, Any]]:
+    """Each row's filled cells that are no side and no label, under names that no two share."""
+    own = {*sides, *map(table.find, LABELS)}
+    taken, names = {column_key(name) for name in ("", *SIDES, *LABELS)}, {}
+    for column, name in enumerate(table.names):
+        if column not in own:
+            names[column] = name if column_key(name) not in taken else f"{name} (column {column + 1})".strip()
+            taken.add(column_key(name))
+    for row in range(len(table.rows)):
+        yield (
+            {names[column]: cell for column, cell in table.cells(row) if column in names and not _is_empty(cell)}
+            if names
+            else {}
+        )
 
 
 def _pairs_in(table: Table, columns: Sequence[str] | None = None) -> list[Pair]:
-    sides = _side_columns(table, columns)
-    labels = {name: [""] * len(table.rows) if table.find(name) in sides else table.labels(name) for name in _LABELS}
+    sides = side_columns(table, columns)
+    labels = {name: [""] * len(table.rows) if table.find(name) in sides else table.labels(name) for name in LABELS}
     for label, side in zip(("lang_a", "lang_b"), sides, strict=True):
-        name = table.names[side]
-        if not any(labels[label]) and not name.isdigit() and column_key(name) not in map(column_key, _SIDES):
+        name = table.title(side)
+        if not any(labels[label]) and not name.isdigit() and column_key(name) not in map(column_key, SIDES):
             labels[label] = [name] * len(table.rows)
     unnamed = f"{table.unit}-{{}}" if any(labels["id"]) else None
     labels["id"] = [
@@ -97,7 +96,7 @@ def _pairs_in(table: Table, columns: Sequence[str] | None = None) -> list[Pair]:
         if seen.setdefault(pair_id, row) != row:
             first = table.places[seen[pair_id]]
             raise DialocError(f"{table.where(row)}: the id {pair_id!r} is also on {table.unit} {first}.")
-    rows = zip(*map(table.texts, sides), *labels.values(), strict=True)
+    rows = zip(*map(table.texts, sides), *labels.values(), _other_columns(table, sides), strict=True)
     return [Pair(*row) for row in rows]
 
 

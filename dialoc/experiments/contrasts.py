@@ -37,7 +37,9 @@ class Audit:
         if self.out:
             tables = ("problems", "markers", "typography")
             found = {
-                name: audit.sizes | {table: getattr(audit, table).to_dict("records") for table in tables}
+                name: audit.sizes
+                | {"planted_caught": audit.planted_caught}
+                | {table: getattr(audit, table).to_dict("records") for table in tables}
                 for name, audit in audits.items()
             }
             files.write_json(self.out, {"format_version": 1, "contrasts": found})
@@ -50,6 +52,16 @@ def _run(settings: Any) -> None:
         settings.run()
 
 
+def _with_bare_header(arguments: list[str]) -> list[str]:
+    """`--header` takes a value, and tyro has no flag whose value is optional."""
+    following = [*arguments[1:], ""]
+    bare = [
+        word == "--header" and value not in ("auto", "yes", "no")
+        for word, value in zip(arguments, following, strict=False)
+    ]
+    return ["--header=yes" if is_bare else word for word, is_bare in zip(arguments, bare, strict=True)]
+
+
 def main(arguments: list[str] | None = None) -> None:
     commands: dict[str, Any] = {"import": Import, "audit": Audit}
     purposes = {"build": "Builds a contrast from a source."} | {name: each.__doc__ for name, each in commands.items()}
@@ -58,7 +70,7 @@ def main(arguments: list[str] | None = None) -> None:
         kind, rest = choose("dialoc contrasts build", {k: str(v.__doc__) for k, v in BUILDERS.items()}, rest)
         command.execute(f"contrasts build {kind}", BUILDERS[kind], _run, rest)
     else:
-        command.execute(f"contrasts {name}", commands[name], _run, rest)
+        command.execute(f"contrasts {name}", commands[name], _run, _with_bare_header(rest))
 
 
 if __name__ == "__main__":

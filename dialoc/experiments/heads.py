@@ -48,7 +48,7 @@ def prepare(settings: Settings) -> Experiment:
         raise DialocError("The screen needs gradients, which --remote does not give. Use --method exact.")
     if settings.heads and method == "screen":
         raise DialocError("--heads needs --method exact.")
-    contrasts = inputs.read_contrasts(settings.contrast, settings.limit)
+    contrasts = inputs.read_contrasts(settings.contrast, settings.limit, settings.sample, settings.seed)
     inputs.check_enough(contrasts, 5 * halves, f"--method {method}, with its 5 folds,")
 
     def check(context: Context) -> None:
@@ -86,7 +86,7 @@ ANALYSIS = Analysis(
     settings=Settings,
     prepare=prepare,
     view="dialoc.results.heads",
-    method_version=2,
+    method_version=3,
 )
 main = partial(run_analysis, ANALYSIS)
 

@@ -92,7 +92,7 @@ def prepare(settings: Settings) -> Experiment:
     if settings.at != "last" and names == Settings.contrast:
         log.info("Of the starter sets only d1 aligns word by word, so only d1 is used.")
         names = ("d1",)
-    contrasts = inputs.read_contrasts(names, None if mapping else settings.limit)
+    contrasts = inputs.read_contrasts(names, None if mapping else settings.limit, settings.sample, settings.seed)
     contrasts = [_one_pair(contrast, settings.pair) for contrast in contrasts] if mapping else contrasts
     analysis = _position_maps if mapping else _sweeps
     return Experiment(settings, contrasts, partial(analysis, contrasts, settings))
@@ -111,7 +111,7 @@ ANALYSIS = Analysis(
     settings=Settings,
     prepare=prepare,
     view=_view,
-    method_version=2,
+    method_version=3,
     changed_defaults=("null",),
 )
 main = partial(run_analysis, ANALYSIS)

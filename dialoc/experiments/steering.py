@@ -40,7 +40,7 @@ def prepare(settings: Settings) -> Experiment:
     from dialoc.contrasts.holdout import hold_out
 
     check_positive(max_new_tokens=settings.max_new_tokens)
-    contrasts = inputs.read_contrasts(settings.contrast, settings.limit)
+    contrasts = inputs.read_contrasts(settings.contrast, settings.limit, settings.sample, settings.seed)
     splits = hold_out(contrasts, settings.held_out, settings.seed)
     inputs.check_enough([part for split in splits for part in split], 5, "Each side of the --held-out split")
 
@@ -72,7 +72,7 @@ ANALYSIS = Analysis(
     settings=Settings,
     prepare=prepare,
     view="dialoc.results.steering",
-    method_version=2,
+    method_version=3,
 )
 main = partial(run_analysis, ANALYSIS)
 

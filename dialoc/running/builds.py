@@ -26,6 +26,12 @@ class Output:
     """Replace the file if it exists."""
     limit: int | None = None
     """Take only the first N sentences or pairs."""
+    sample: int | None = None
+    """Take N usable pairs at random."""
+    seed: int = 0
+    """Seeds that sample, and every other random choice."""
+    names: tuple[str, str] | None = None
+    """What to call sides a and b, in place of the names that the source gives them."""
     licence: str | None = None
     """The licence to record, for text of your own."""
     normalise: Switch = False
@@ -36,15 +42,18 @@ class Output:
 
     def run(self) -> None:
         check_output(self.out)
-        check_positive(limit=self.limit)
+        check_positive(limit=self.limit, sample=self.sample)
         check_free(self.out, self.overwrite)
         contrast = self.build()[: self.limit]
+        contrast = contrast.named(*self.names) if self.names else contrast
         if self.licence:
             contrast = replace(contrast, provenance={**contrast.provenance, "licence": self.licence})
         contrast = contrasts.normalise(contrast) if self.normalise else contrast
         unusable = sum(bool(pair.defect) for pair in contrast)
         if unusable == len(contrast):
             raise DialocError(f"No usable pair: all {unusable} are empty or identical on both sides.")
+        if self.sample:
+            contrast, unusable = contrast.sample(self.sample, seed=self.seed), 0
         contrast.save(self.out)
         skipped = f" Analyses will skip {unusable:,} that are empty or identical on both sides." * bool(unusable)
         console.out.print(f"Wrote {len(contrast):,} pairs to {self.out}.{skipped}")
@@ -56,16 +65,20 @@ class Import(Output):
 
     file: Positional[Path]
     columns: tuple[str, str] | None = None
-    """The columns of sides a and b. Not needed for text_a and text_b, or for just two columns of text."""
+    """The columns of sides a and b. By name, by number, or in nested JSON by dotted path."""
     sheet: str | None = None
     """The sheet of a workbook that has several tables."""
     header: Literal["auto", "yes", "no"] = "auto"
-    """Whether the first row names the columns. Without a header they are 1, 2, ..."""
+    """The first row names the columns. --header alone means yes."""
+    no_header: Switch = False
+    """The first row is a pair. The columns are then 1, 2, ..."""
     quotes: Literal["auto", "csv", "literal"] = "auto"
     """Whether quotes wrap cells, as spreadsheets write them, or are plain text."""
 
     def build(self) -> "contrasts.Contrast":
-        header = {"auto": None, "yes": True, "no": False}[self.header]
+        if self.no_header and self.header == "yes":
+            raise DialocError("Give either --header or --no-header.")
+        header = False if self.no_header else {"auto": None, "yes": True, "no": False}[self.header]
         return contrasts.load_contrast(
             self.file, columns=self.columns, sheet=self.sheet, header=header, quotes=self.quotes
         )
@@ -77,8 +90,6 @@ class FromSentences(Output):
     """A text file with a sentence a line."""
     wikipedia: str | None = None
     """Or lead sentences from this language's Wikipedia, such as no or nn: 200, or --limit."""
-    seed: int = 0
-    """Seeds the choice of articles, and any sampling."""
 
     def source(self) -> "contrasts.Sentences":
         if self.wikipedia and not self.sentences:
@@ -149,8 +160,6 @@ class Parallel(Output):
     """One of the publisher's splits, such as dev."""
     part: Literal["all", "train", "test"] = "all"
     """One side of a seeded split that shares no sentence or document."""
-    seed: int = 0
-    """Seeds that split."""
 
     def build(self) -> "contrasts.Contrast":
         if sum(map(bool, (self.corpus, self.files, self.dataset))) != 1:

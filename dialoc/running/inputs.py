@@ -24,9 +24,15 @@ def rows_to_take(limit: int | None, usable: Iterable[bool]) -> int | None:
     return ends[-1] if len(ends) == limit else None
 
 
-def read_contrasts(names: Sequence[str], limit: int | None) -> list[Contrast]:
-    whole = map(contrasts.load_contrast, names)
-    taken = [contrast[: rows_to_take(limit, (not pair.defect for pair in contrast))] for contrast in whole]
+def _taken(contrast: Contrast, limit: int | None, sample: int | None, seed: int) -> Contrast:
+    if sample is None:
+        return contrast[: rows_to_take(limit, (not pair.defect for pair in contrast))]
+    pool = contrast if isinstance(limit, Usable) else contrast[:limit]
+    return pool.sample(sample, seed=seed) or pool  # if none is usable, the caller says why
+
+
+def read_contrasts(names: Sequence[str], limit: int | None, sample: int | None = None, seed: int = 0) -> list[Contrast]:
+    taken = [_taken(contrasts.load_contrast(name), limit, sample, seed) for name in names]
     for name, count in Counter(contrast.name for contrast in taken).items():
         if count > 1:
             raise DialocError(f"{count} contrasts are named {name!r}. Rename a file: its stem is the name.")

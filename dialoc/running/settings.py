@@ -24,7 +24,7 @@ class ModelSettings:
         {"out", "overwrite", "backend", "device", "device_map", "batch_tokens", "trust_remote_code", "no_store"}
     )
     by_content: ClassVar[frozenset[str]] = frozenset(
-        {"model", "dtype", "limit", "contrast", "corpus", "varieties", "corpus_path"}
+        {"model", "dtype", "limit", "sample", "contrast", "corpus", "varieties", "corpus_path"}
     )
 
     model: tuple[str, ...] = ("qwen2.5-1.5b",)
@@ -77,6 +77,12 @@ class ModelSettings:
 class ContrastSettings(ModelSettings):
     contrast: tuple[str, ...] = ("d1", "d2", "d3")
     """Starter sets or files (JSONL, JSON, CSV, TSV, xlsx). A file's contrast is named by its stem."""
+    sample: int | None = None
+    """Use N usable pairs of each contrast, drawn by --seed: from all, or from the first --limit."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_positive(sample=self.sample)
 
 
 @dataclass(frozen=True, kw_only=True)

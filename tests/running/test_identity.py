@@ -32,6 +32,7 @@ SAME = {
 }
 OTHER = {
     "limit": 21,
+    "sample": 25,
     "seed": 1,
     "protocol": "paper",
     "remote": True,

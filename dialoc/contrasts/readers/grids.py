@@ -1,10 +1,10 @@
 """From a CSV, TSV or xlsx file to rows of cells."""
 
 import csv
-import io
 import re
 import zipfile
 from collections import Counter
+from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 from typing import Any, Literal
@@ -21,14 +21,18 @@ _DELIMITERS = "\t;,|"
 _SAMPLE_ROWS = 200
 
 
+def _lines(text: str) -> Iterator[str]:
+    """A stray carriage return would end the row, so it goes through the parser as NUL, which no text holds."""
+    return (line.replace("\r", "\0") + "\n" for line in files.each_line(text))
+
+
 def _parse(text: str, delimiter: str, quoted: bool, path: Path) -> list[Row]:
     quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
-    source = io.StringIO(text, newline=None)
-    reader = csv.reader(source, delimiter=delimiter, quoting=quoting, strict=True, skipinitialspace=True)
+    reader = csv.reader(_lines(text), delimiter=delimiter, quoting=quoting, strict=True, skipinitialspace=True)
     rows, line = [], 1
     try:
         for cells in reader:
-            rows.append((line, cells))
+            rows.append((line, [cell.replace("\0", "\n") for cell in cells]))
             line = reader.line_num + 1
     except csv.Error as error:
         if "field limit" in str(error):
@@ -50,9 +54,7 @@ def _delimiter(text: str, path: Path) -> str:
 
     def score(delimiter: str) -> int:
         quoting: Any = csv.QUOTE_NONE if delimiter == "\t" else csv.QUOTE_MINIMAL
-        reader = csv.reader(
-            io.StringIO(sample, newline=None), delimiter=delimiter, quoting=quoting, skipinitialspace=True
-        )
+        reader = csv.reader(_lines(sample), delimiter=delimiter, quoting=quoting, skipinitialspace=True)
         widths = Counter(len(cells) for cells in islice(reader, _SAMPLE_ROWS) if len(cells) > 1)
         return max(widths.values(), default=0)
 

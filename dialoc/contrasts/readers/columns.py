@@ -1,0 +1,104 @@
+"""Which columns of a table hold the varieties."""
+
+import logging
+from collections.abc import Sequence
+from statistics import median
+
+from dialoc.contrasts.readers.headers import has_letters
+from dialoc.contrasts.readers.names import column_key, names_remarks
+from dialoc.contrasts.readers.table import Table, shown
+from dialoc.contrasts.text import words
+from dialoc.errors import DialocError
+
+log = logging.getLogger(__name__)
+
+SIDES = ("text_a", "text_b")
+LABELS = ("id", "lang_a", "lang_b", "source", "document")
+_SAMPLE_ROWS, _MEASURED_ROWS = 1000, 50
+
+Samples = dict[int, list[str]]  # by column, some of its filled cells
+
+
+def _text_samples(table: Table) -> Samples:
+    samples = {}
+    for column in range(len(table.names)):
+        cells = [cell for cell in table.column(column, _SAMPLE_ROWS) if cell not in (None, "")]
+        texts = [cell for cell in cells if isinstance(cell, str)]
+        worded = sum(map(has_letters, texts))
+        if worded and 3 * worded >= len(cells):
+            samples[column] = texts
+    return samples
+
+
+def _are_keys(cells: Sequence[str]) -> bool:
+    """Such as p12 or an address."""
+    return all(cell.isascii() and " " not in cell and ("/" in cell or any(map(str.isdigit, cell))) for cell in cells)
+
+
+def _like_sentences(samples: Samples) -> set[int]:
+    """The columns whose cells vary, and have at least half the words of the longest column's."""
+    lengths = {
+        column: median(len(words(cell)) for cell in cells[:_MEASURED_ROWS])
+        for column, cells in samples.items()
+        if not _are_keys(cells) and len(set(cells)) > (len(cells) // 5 if len(cells) > 2 else 0)
+        if len(set(cells)) > 1 or len(cells) == 1
+    }
+    return {column for column, length in lengths.items() if 2 * length >= max(lengths.values())}
+
+
+def _candidates(table: Table) -> Samples:
+    """The columns of text, without labels. A label's name does not make a column of sentences a label."""
+    samples = _text_samples(table)
+    labels = {column_key(name) for name in LABELS if name != "source" or table.find("target") is None}
+    named = {column for column in samples if column_key(table.names[column]) in labels}
+    for column in named - _like_sentences(samples) if named else ():
+        del samples[column]
+    worded = {column: cells for column, cells in samples.items() if not _are_keys(cells)}
+    return worded if len(worded) >= 2 else samples
+
+
+def _described(table: Table) -> str:
+    if hint := table.path_hint():
+        return hint.strip()
+    first = [cells[0] or "" for cells in (table.column(column, 1) for column in range(len(table.names)))]
+    return f"Its columns are: {', '.join(table.names[:40])}. Its first row reads [{shown(first)}]."
+
+
+def side_columns(table: Table, chosen: Sequence[str] | None) -> list[int]:
+    if chosen is None and all(table.find(side) is None for side in SIDES):
+        found = list(_candidates(table))
+        remarks = [table.names[column] for column in found if names_remarks(table.names[column])]
+        if len(found) != 2 or remarks:
+            problem = f"has {len(found)}" if len(found) != 2 else f"{remarks[0]!r} seems to hold remarks"
+            raise DialocError(
+                f"{table.path} needs two columns of text, and {problem}. {_described(table)} Choose the "
+                "sides with `dialoc contrasts import FILE --columns A B`, or call them text_a and text_b."
+            )
+        log.info("%s: side a is column %r, side b is %r.", table.path.name, *(table.names[n] for n in found))
+        return found
+    if chosen is None and (absent := [side for side in SIDES if table.find(side) is None]):
+        raise DialocError(f"{table.where(0)}: {absent[0]!r} is missing.")
+    found = [table.index(name) for name in chosen or SIDES]
+    if len(found) != 2 or found[0] == found[1]:
+        raise DialocError(f"A contrast needs two different columns, not {chosen}.")
+    return found
+
+
+def variety_columns(table: Table) -> list[int]:
+    """Of a corpus whose varieties were not named: every column of text, if all are alike."""
+    samples = _candidates(table)
+    if len(samples) < 2:
+        raise DialocError(f"{table.path} needs a column of text for each of two or more varieties.{table.path_hint()}")
+    alike = _like_sentences(samples) if len(samples) > 2 else set(samples)
+    for column in samples:
+        if column not in alike or names_remarks(table.names[column]):
+            raise DialocError(
+                f"{table.path}: is the column {table.names[column]!r} a variety? {_described(table)} "
+                "Name the varieties' columns with --varieties."
+            )
+    varieties, others = (
+        [name for n, name in enumerate(table.names) if (n in samples) == kept] for kept in (True, False)
+    )
+    left_out = f" The other columns ({', '.join(others)}) are not." if any(others) else ""
+    log.info("%s: the varieties are %s.%s", table.path.name, ", ".join(varieties), left_out)
+    return list(samples)
