@@ -153,18 +153,21 @@ def test_no_row_is_lost_or_added(name, count):
     assert texts(FILES / name) == [tuple(line.split("\t")) for line in lines[-count:]]
 
 
-@pytest.mark.parametrize(
-    ("name", "columns", "first"),
-    [
-        ("source_notes.csv", ["source", "translation"], "Jeg vet ikke hva hun heter."),
-        ("question_header.csv", ["Standard", "Dialekt"], "Ich weiß es nicht."),
-    ],
-)
-def test_a_third_column_of_text_is_asked_about(name, columns, first, capsys):
-    message = refused(capsys, "contrasts", "import", FILES / name, "--out", "x.jsonl")
-    assert "--columns" in message and first in message and not Path("x.jsonl").exists()
-    command("contrasts", "import", FILES / name, "--out", "x.jsonl", "--columns", *columns)
-    assert len(texts("x.jsonl")) == 3 and texts("x.jsonl")[0][0] == first
+def test_sentences_under_a_labels_name_are_asked_about(capsys):
+    base = ["contrasts", "import", FILES / "source_notes.csv", "--out", "x.jsonl"]
+    message = refused(capsys, *base)
+    assert "--columns" in message and "Jeg vet ikke hva hun heter." in message and not Path("x.jsonl").exists()
+    command(*base, "--columns", "source", "translation")
+    assert len(texts("x.jsonl")) == 3
+    with pytest.raises(DialocError, match="--columns"):
+        load_contrast(write("x.csv", [("source", "方言", "备注"), *((*pair, pair[0]) for pair in SCRIPTS["han"][1])]))
+
+
+def test_tags_and_remarks_beside_two_sides_need_no_flag():
+    contrast = load_contrast(FILES / "question_header.csv")
+    assert len(contrast) == 3 and (contrast[0].text_b, contrast[0].columns) == ("I woaß ned.", {"Checked?": "yes"})
+    pairs = SCRIPTS["devanagari"][1]
+    assert texts(write("x.csv", [("टिप्पणी", "hi", "bho"), *((pair[0], *pair) for pair in pairs)])) == pairs
 
 
 def test_labels_and_remarks_are_never_a_side():

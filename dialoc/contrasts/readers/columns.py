@@ -15,6 +15,7 @@ log = logging.getLogger(__name__)
 SIDES = ("text_a", "text_b")
 LABELS = ("id", "lang_a", "lang_b", "source", "document")
 _SAMPLE_ROWS, _MEASURED_ROWS = 1000, 50
+_SENTENCE_WORDS = 3
 
 Samples = dict[int, list[str]]  # by column, some of its filled cells
 
@@ -35,14 +36,17 @@ def _are_keys(cells: Sequence[str]) -> bool:
     return all(cell.isascii() and " " not in cell and ("/" in cell or any(map(str.isdigit, cell))) for cell in cells)
 
 
+def _length(cells: Sequence[str]) -> float:
+    return median(len(words(cell)) for cell in cells[:_MEASURED_ROWS])
+
+
+def _vary(cells: Sequence[str]) -> bool:
+    return len(cells) == 1 or len(set(cells)) > max(1, len(cells) // 5)
+
+
 def _like_sentences(samples: Samples) -> set[int]:
     """The columns whose cells vary, and have at least half the words of the longest column's."""
-    lengths = {
-        column: median(len(words(cell)) for cell in cells[:_MEASURED_ROWS])
-        for column, cells in samples.items()
-        if not _are_keys(cells) and len(set(cells)) > (len(cells) // 5 if len(cells) > 2 else 0)
-        if len(set(cells)) > 1 or len(cells) == 1
-    }
+    lengths = {column: _length(cells) for column, cells in samples.items() if _vary(cells) and not _are_keys(cells)}
     return {column for column, length in lengths.items() if 2 * length >= max(lengths.values())}
 
 
@@ -57,6 +61,23 @@ def _candidates(table: Table) -> Samples:
     return worded if len(worded) >= 2 else samples
 
 
+def _without_asides(table: Table, samples: Samples) -> Samples:
+    """Leaves out remarks, and short tags beside two columns of sentences.
+
+    Where a label's name stands over sentences, as `source` can, it is unclear what the file's names mean.
+    """
+    if len(samples) <= 2 or any(column_key(table.names[column]) in map(column_key, LABELS) for column in samples):
+        return samples
+    kept = {column: cells for column, cells in samples.items() if not names_remarks(table.names[column])}
+    sentences = {column: kept[column] for column in sorted(_like_sentences(kept))}
+    tags = [cells for column, cells in kept.items() if column not in sentences]
+    clear = all(_length(cells) >= _SENTENCE_WORDS for cells in sentences.values()) and all(
+        _length(cells) < 2 for cells in tags
+    )
+    kept = sentences if clear and len(sentences) == 2 else kept
+    return kept if len(kept) == 2 else samples
+
+
 def _described(table: Table) -> str:
     if hint := table.path_hint():
         return hint.strip()
@@ -66,7 +87,7 @@ def _described(table: Table) -> str:
 
 def side_columns(table: Table, chosen: Sequence[str] | None) -> list[int]:
     if chosen is None and all(table.find(side) is None for side in SIDES):
-        found = list(_candidates(table))
+        found = list(_without_asides(table, _candidates(table)))
         remarks = [table.names[column] for column in found if names_remarks(table.names[column])]
         if len(found) != 2 or remarks:
             problem = f"has {len(found)}" if len(found) != 2 else f"{remarks[0]!r} seems to hold remarks"

@@ -29,10 +29,11 @@ def _lines(text: str) -> Iterator[str]:
 def _parse(text: str, delimiter: str, quoted: bool, path: Path) -> list[Row]:
     quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
     reader = csv.reader(_lines(text), delimiter=delimiter, quoting=quoting, strict=True, skipinitialspace=True)
+    has_strays = text.count("\r") > text.count("\r\n")
     rows, line = [], 1
     try:
         for cells in reader:
-            rows.append((line, [cell.replace("\0", "\n") for cell in cells]))
+            rows.append((line, [cell.replace("\0", "\n") for cell in cells] if has_strays else cells))
             line = reader.line_num + 1
     except csv.Error as error:
         if "field limit" in str(error):
