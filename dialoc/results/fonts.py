@@ -74,4 +74,6 @@ def cover(drawing: Artist) -> None:
     if lacking := _lacking(default, visible):
         families = _families_for(lacking)
         for text in texts:
-            text.set_fontfamily([*text.get_fontfamily(), *families])
+            if not lacking.isdisjoint(text.get_text()):
+                text.set_fontfamily([*text.get_fontfamily(), *families])
+                text.set_fontweight("normal")  # a further font may have no bold

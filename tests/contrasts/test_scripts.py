@@ -113,10 +113,11 @@ def test_a_position_map_shows_whole_characters_in_a_font_that_has_them(pair, tin
     assert "No installed font" not in caplog.text
 
 
-def test_a_missing_font_gets_one_message(tiny, monkeypatch, capsys):
+def test_a_missing_font_gets_one_message(tiny, monkeypatch, capsys, caplog):
     monkeypatch.setattr(fonts, "_installed", list)
     monkeypatch.setattr(fonts, "_families_for", fonts.cache(fonts._families_for.__wrapped__))
     with warnings.catch_warnings():
         warnings.filterwarnings("error", "Glyph")
         command("patching", "--model", tiny, "--contrast", FILES / "zh_pairs.tsv", "--at", "positions", "--out", "run")
+    assert "findfont" not in caplog.text
     assert capsys.readouterr().err.count("fonts-noto-cjk") == 1 and "patching" in load_run("run").figures

@@ -64,9 +64,9 @@ def _candidates(table: Table) -> Samples:
 def _without_asides(table: Table, samples: Samples) -> Samples:
     """Leaves out remarks, and short tags beside two columns of sentences.
 
-    Where a label's name stands over sentences, as `source` can, it is unclear what the file's names mean.
+    A `source` that holds text may be a side or a citation, so beside one nothing is left out.
     """
-    if len(samples) <= 2 or any(column_key(table.names[column]) in map(column_key, LABELS) for column in samples):
+    if len(samples) <= 2 or table.find("source") in samples:
         return samples
     kept = {column: cells for column, cells in samples.items() if not names_remarks(table.names[column])}
     sentences = {column: kept[column] for column in sorted(_like_sentences(kept))}
