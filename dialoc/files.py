@@ -67,18 +67,6 @@ def split_lines(text: str) -> list[str]:
     return list(each_line(text))
 
 
-@contextmanager
-def refusing_for_size(path: Path) -> Iterator[None]:
-    """Around the reading of a file, so that running out of memory there is put down to the file."""
-    try:
-        yield
-    except MemoryError:
-        raise DialocError(
-            f"{path} holds {path.stat().st_size / 2**20:,.0f} MiB, too much for the memory that is free. "
-            "Split it, or allow more memory."
-        ) from None
-
-
 def read_json(path: Path) -> Any:
     try:
         return json.loads(read_text(path))

@@ -11,6 +11,7 @@ from dialoc import files
 from dialoc.contrasts.corpus import Corpus
 from dialoc.contrasts.provenance import file_source
 from dialoc.contrasts.readers.columns import variety_columns
+from dialoc.contrasts.readers.memory import refusing_for_size
 from dialoc.contrasts.readers.tables import read_table
 from dialoc.contrasts.reading import STARTERS, load_contrast
 from dialoc.contrasts.sources.hub import hub_rows
@@ -106,7 +107,7 @@ def load_corpus(
         raise DialocError(f"{unknown('corpus', name, [*SOURCES, *groups(), *STARTERS])} Or give a file's path.")
     if copy or split:
         raise DialocError(f"A path and a split apply only to a published corpus, and {name} is not one.")
-    with files.refusing_for_size(Path(name).expanduser()):
+    with refusing_for_size(Path(name).expanduser()):
         return _from_file(name, varieties)
 
 

@@ -13,6 +13,7 @@ from dialoc.contrasts.provenance import extended, save_with_record
 from dialoc.contrasts.readers.names import column_key
 from dialoc.errors import DialocError, check_positive
 
+_ENCODE = json.JSONEncoder(ensure_ascii=False, default=str).encode
 _FIELDS = ("id", "lang_a", "lang_b", "text_a", "text_b", "source", "document")
 
 
@@ -51,6 +52,15 @@ def as_pair(texts: Any) -> Pair:
     if len(sides) != 2 or not all(isinstance(side, str) for side in sides):
         raise DialocError(f"A pair is two strings, such as ('Jeg vet', 'Eg veit'), and not {texts!r:.60}.")
     return Pair(*sides)
+
+
+def _json_line(pair: Pair) -> str:
+    line = _ENCODE({name: value for name in _FIELDS if (value := getattr(pair, name)) or name.startswith("text")})
+    if not pair.columns:
+        return line
+    # Half of a cut emoji cannot be written as UTF-8. In a text that is an error, but other columns may escape it.
+    others = _ENCODE(dict(pair.columns)).encode(errors="backslashreplace").decode()
+    return f"{line[:-1]}, {others[1:]}"
 
 
 def check_output(path: Path) -> None:
@@ -143,10 +153,4 @@ class Contrast(Sequence[Pair]):
         others = {name for pair in self for name in pair.columns}
         if taken := [name for name in others if column_key(name) in map(column_key, _FIELDS)]:
             raise DialocError(f"{self.name}: the column {taken[0]!r} has the name of one of a pair's own fields.")
-        encode = json.JSONEncoder(ensure_ascii=False, default=str).encode
-        rows = (
-            {name: value for name in _FIELDS if (value := getattr(pair, name)) or name.startswith("text")}
-            | dict(pair.columns)
-            for pair in self
-        )
-        save_with_record(path, map(encode, rows), self.provenance)
+        save_with_record(path, map(_json_line, self), self.provenance)

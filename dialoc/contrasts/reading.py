@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
-from dialoc import files
 from dialoc.contrasts.pairs import Contrast, Pair
 from dialoc.contrasts.provenance import read_provenance
 from dialoc.contrasts.readers.columns import LABELS, SIDES, side_columns
 from dialoc.contrasts.readers.grids import Quotes
+from dialoc.contrasts.readers.memory import refusing_for_size
 from dialoc.contrasts.readers.names import column_key
 from dialoc.contrasts.readers.table import Table
 from dialoc.contrasts.readers.tables import read_table
@@ -54,7 +54,7 @@ def load_contrast(
         path = starter_folder() / f"{str(name_or_file).lower()}.jsonl"
     elif not path.suffix and not path.exists():
         raise DialocError(f"{unknown('contrast', str(name_or_file), STARTERS)} Or give the path of a file.")
-    with files.refusing_for_size(path):
+    with refusing_for_size(path):
         table = read_table(path, columns or SIDES, sheet=sheet, header=header, quotes=quotes)
         contrast = Contrast(path.stem, _pairs_in(table, columns), read_provenance(path))
     return contrast.named(*names) if names else contrast
@@ -80,13 +80,20 @@ def _other_columns(table: Table, sides: Sequence[int]) -> Iterator[dict[str, Any
         )
 
 
+def _side_names(table: Table, column: int, labels: dict[str, list[str]], order: int) -> list[str]:
+    """`lang_a` names the column `text_a`, whichever side that is taken for. Other columns name themselves."""
+    languages, own = [labels["lang_a"], labels["lang_b"]], list(map(table.find, SIDES))
+    if column in own:
+        return languages[own.index(column)]
+    if own == [None, None] and any(languages[order]):
+        return languages[order]
+    return ["" if table.title(column).isdigit() else table.title(column)] * len(table.rows)
+
+
 def _pairs_in(table: Table, columns: Sequence[str] | None = None) -> list[Pair]:
     sides = side_columns(table, columns)
     labels = {name: [""] * len(table.rows) if table.find(name) in sides else table.labels(name) for name in LABELS}
-    for label, side in zip(("lang_a", "lang_b"), sides, strict=True):
-        name = table.title(side)
-        if not any(labels[label]) and not name.isdigit() and column_key(name) not in map(column_key, SIDES):
-            labels[label] = [name] * len(table.rows)
+    labels["lang_a"], labels["lang_b"] = [_side_names(table, side, labels, order) for order, side in enumerate(sides)]
     unnamed = f"{table.unit}-{{}}" if any(labels["id"]) else None
     labels["id"] = [
         own or (unnamed.format(table.places[n]) if unnamed else str(n)) for n, own in enumerate(labels["id"])

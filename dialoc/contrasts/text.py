@@ -22,12 +22,14 @@ _DOUBLE_QUOTE = regex.compile(rf"(?V1)[\p{{Quotation_Mark}}--[{_SINGLE}]]")
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 _LETTER = rf"[\w--[{_UNSPACED}]]"  # one that an apostrophe can follow
 _INSIDE = rf"(?:[^{_SINGLE}]|(?<={_LETTER})[{_SINGLE}](?={_LETTER}))+"
-# Straight marks may be two apostrophes, as in "'cause he gon' go". So they must enclose one word, or end a clause.
+# Two marks may be two apostrophes, as in "told 'em we was goin'". So a doubtful pair is no quotation.
+_NO_ELISION = r"(?!(?:[a-z]{1,2}|(?i:cause|bout|till?|round))\b)"
 _SINGLY_QUOTED = regex.compile(
     rf"""(?xV1) (?<!{_LETTER}) (?:
-        [‘‚‛] {_INSIDE} [{_SINGLE}]
-      | [{_SINGLE}] (?=\S) {_INSIDE} (?<=\S) [{_SINGLE}] (?: (?<=\p{{P}}.) | (?=\p{{P}}|$) )
-      | [{_SINGLE}] \w+ [{_SINGLE}]
+        [{_SINGLE}] \w+ [{_SINGLE}]
+      | [{_SINGLE}] (?=\S) {_INSIDE} (?<=\p{{P}}) [{_SINGLE}]
+      | [‘‚‛] {_NO_ELISION} {_INSIDE} [{_SINGLE}]
+      | [{_SINGLE}] {_NO_ELISION} (?=\S) {_INSIDE} (?<=\S) [{_SINGLE}] (?=\p{{P}}|$)
     ) (?!{_LETTER})"""
 )
 _SENTENCE_END = regex.compile(r"[\p{Sentence_Terminal}…][\p{Quotation_Mark})\]\s\p{Cf}]*$")

@@ -167,7 +167,7 @@ def test_tags_and_remarks_beside_two_sides_need_no_flag():
     contrast = load_contrast(FILES / "question_header.csv")
     assert len(contrast) == 3 and (contrast[0].text_b, contrast[0].columns) == ("I woaß ned.", {"Checked?": "yes"})
     pairs = SCRIPTS["devanagari"][1]
-    assert texts(write("x.csv", [("टिप्पणी", "hi", "bho"), *((pair[0], *pair) for pair in pairs)])) == pairs
+    assert texts(write("x.csv", [("टिप्पणी", "hi", "bho"), *(("ठीक है", *pair) for pair in pairs)])) == pairs
 
 
 def test_labels_and_remarks_are_never_a_side():
@@ -240,3 +240,54 @@ def test_two_encodings_of_one_sentence_are_identical(text):
     forms = [unicodedata.normalize(form, text) for form in ("NFC", "NFD")]
     assert forms[0] != forms[1]
     assert load_contrast(write("x.csv", [("text_a", "text_b"), forms]))[0].defect == "identical on both sides"
+
+
+SENTENCES = [("Jeg vet ikke.", "Eg veit ikkje."), ("Hun kom hjem.", "Ho kom heim."), ("Vi spiste fisk.", "Vi åt fisk.")]
+WORDS = [("jeg", "eg"), ("ikke", "ikkje"), ("hun", "ho")]
+
+
+def beside(pairs, *cells):
+    return [(*pair, cell) for pair, cell in zip(pairs, cells, strict=True)]
+
+
+@pytest.mark.parametrize(
+    ("rows", "pairs"),
+    [
+        (beside(SENTENCES, "-", "4", "5"), SENTENCES),
+        ([("nb", "nn", *pair) for pair in SENTENCES], SENTENCES),
+        (
+            [SENTENCES[0], (), ("Auf Deutsch", "Uf Deutsch"), (), SENTENCES[1], (), SENTENCES[2]],
+            [SENTENCES[0], ("Auf Deutsch", "Uf Deutsch"), *SENTENCES[1:]],
+        ),
+        ([("Author", "K. N."), ("id", "nb", "nn"), *((n, *pair) for n, pair in enumerate(SENTENCES))], SENTENCES),
+        ([("Oslo speaker", "Trøndersk mål"), *SENTENCES], SENTENCES),
+        ([("comment_standard", "comment_dialect"), *SENTENCES], SENTENCES),
+        (
+            [("nb", "nn", "document"), *beside(SENTENCES, "Et dukkehjem akt en", "Et dukkehjem akt to", "Sult del en")],
+            SENTENCES,
+        ),
+        ([("nb", "nn", "source"), *beside(WORDS, "NRK", "VG", "Dag")], WORDS),
+        ([("Oslo", "Voss"), *WORDS], WORDS),
+        (
+            [SENTENCES[0], (), ("Norsk", "Nynorsk"), *SENTENCES[1:]],
+            [SENTENCES[0], ("Norsk", "Nynorsk"), *SENTENCES[1:]],
+        ),
+    ],
+)
+def test_other_cells_do_not_change_what_the_pairs_are(rows, pairs):
+    assert texts(write("x.tsv", rows)) == pairs
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [("comment", "translation", "author"), *beside(SENTENCES, "x", "y", "x")],
+        [("standard", "dialect", "example", "translation"), *((*w, *s) for w, s in zip(WORDS, SENTENCES, strict=True))],
+        [("arabizi", "arabic", "english"), ("3ayez", "عايز", "want"), ("7elw", "حلو", "nice"), ("ba7r", "بحر", "sea")],
+        [("Kjære venn:", "Kjære ven,"), *SENTENCES],
+        [("电话", "電話"), ("学校", "學校"), ("时间", "時間")],
+    ],
+)
+def test_a_doubtful_table_is_asked_about(rows):
+    with pytest.raises(DialocError, match="--columns|--no-header"):
+        load_contrast(write("x.tsv", rows))

@@ -145,6 +145,31 @@ import dialoc.running.progress
 resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 150 * 2**20, -1))
 main(["import", "x.csv", "--out", "x.jsonl"])
 """
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=60)
     assert done.returncode == 1 and "x.csv holds 28 MiB, too much for the memory" in done.stderr
     assert "Traceback" not in done.stderr and [path.name for path in Path().iterdir()] == ["x.csv"]
+
+
+def test_lists_in_different_orders_are_not_paired():
+    lists = {
+        "cn": [{"id": n, "q": a} for n, (a, _) in enumerate(PAIRS)],
+        "tw": [{"id": 1, "q": "不"}, {"id": 0, "q": "錢"}],
+    }
+    with pytest.raises(DialocError, match="different orders"):
+        load_contrast(write("x.json", lists), columns=["cn.q", "tw.q"])
+
+
+def test_no_field_is_lost():
+    lists = {"data": {"nb": ["Ja.", "Nei."], "nn": ["Jo.", "Nei då."], "label": [0, 1]}}
+    assert load_contrast(write("x.json", lists), columns=["data.nb", "data.nn"])[1].columns == {"label": 1}
+    others = {"dialect": "Sogn", "A": 1, "a": 2, "raw": "cut \ud83d"}
+    row = others | {"forms": {"standard": {"text": "Jeg."}, "dialect": {"text": "Eg."}}}
+    load_contrast(write("x.jsonl", [row]), columns=["forms.standard.text", "forms.dialect.text"]).save("y.jsonl")
+    assert list(load_contrast("y.jsonl")[0].columns.values()) == list(others.values())
+
+
+def test_a_sides_name_follows_its_column():
+    write("x.jsonl", [{"text_a": "Jeg.", "text_b": "Eg.", "eng": "I.", "lang_a": "nob", "lang_b": "nno"}])
+    for columns, names in [(["text_b", "text_a"], ("nno", "nob")), (["text_a", "eng"], ("nob", "eng"))]:
+        (pair,) = load_contrast("x.jsonl", columns=columns)
+        assert (pair.lang_a, pair.lang_b) == names

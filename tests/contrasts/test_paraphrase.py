@@ -77,6 +77,7 @@ def test_retries_are_bounded_paid_answers_are_kept_and_the_key_is_not(httpserver
 @pytest.mark.parametrize(
     ("response", "message"),
     [
+        (Response("Could not finish: max_tokens or model output limit was reached.", 400), "--max-new-tokens"),
         (Response("no", 401), "OPENAI_API_KEY"),
         (Response('{"choices": []}'), "wrong form"),
         (reply(SOURCE), "copy: 1"),
@@ -164,7 +165,9 @@ def test_a_filtered_sentence_is_counted_and_the_build_goes_on(refusal, reason, h
     ("status", "message"), [(400, "answered 400.*No such model"), (403, "No such model.*valid key")]
 )
 def test_a_refusal_of_every_request_stops_the_build_at_once(status, message, httpserver):
-    httpserver.expect_request("/chat/completions").respond_with_response(error(status, "No such model."))
+    httpserver.expect_request("/chat/completions").respond_with_response(
+        error(status, "No such model, or the key was flagged.")
+    )
     with pytest.raises(DialocError, match=message):
         build_paraphrases([SOURCE] * 9, ChatEndpoint(httpserver.url_for("/"), "m"), language="nob")
     assert len(httpserver.log) == 2

@@ -42,6 +42,8 @@ def test_words_in_every_script(expected):
 def test_an_apostrophe_is_part_of_its_word_and_a_quote_is_not():
     assert words("He gon’ say ‘don’t go’ or 'no'") == ["he", "gon'", "say", "don't", "go", "or", "no"]
     assert normalise_text("'cause he gon' say ‘don’t go’") == "'cause he gon' say don't go"
+    for elided in ["I told 'em we was goin'.", "Get ‘em, we goin’ home", "'s Wetter isch guet, gäll'?"]:
+        assert normalise_text(elided).count("'") == 2
     assert pieces("a \ud800 b") == [(0, 1), (2, 3), (4, 5)]
 
 

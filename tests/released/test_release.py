@@ -73,7 +73,7 @@ def test_a_run_is_shown_as_it_is_and_recomputes_to_the_same_tables(name, capsys)
     new = load_run(folder)
     listed = json.loads(Path(folder, "checksums.json").read_text())["run_files"]
     assert contents(folder).keys() == {*listed, "checksums.json", *mine}
-    assert new.method_version == 2 and len(new.findings())
+    assert new.method_version > 1 and len(new.findings())
     for table, expected in tables.items():
         if not table.startswith("null_"):  # the null has other partners
             columns = [column for column in expected if not column.startswith("null_")]

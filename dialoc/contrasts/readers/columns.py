@@ -1,13 +1,14 @@
 """Which columns of a table hold the varieties."""
 
 import logging
+import re
 from collections.abc import Sequence
 from statistics import median
 
 from dialoc.contrasts.readers.headers import has_letters
 from dialoc.contrasts.readers.names import column_key, names_remarks
 from dialoc.contrasts.readers.table import Table, shown
-from dialoc.contrasts.text import words
+from dialoc.contrasts.text import ends_sentence, words
 from dialoc.errors import DialocError
 
 log = logging.getLogger(__name__)
@@ -16,6 +17,7 @@ SIDES = ("text_a", "text_b")
 LABELS = ("id", "lang_a", "lang_b", "source", "document")
 _SAMPLE_ROWS, _MEASURED_ROWS = 1000, 50
 _SENTENCE_WORDS = 3
+_KEY = re.compile(r"[!-~]*(\d|/[!-~]*)|[\da-f-]{8,}")
 
 Samples = dict[int, list[str]]  # by column, some of its filled cells
 
@@ -32,8 +34,8 @@ def _text_samples(table: Table) -> Samples:
 
 
 def _are_keys(cells: Sequence[str]) -> bool:
-    """Such as p12 or an address."""
-    return all(cell.isascii() and " " not in cell and ("/" in cell or any(map(str.isdigit, cell))) for cell in cells)
+    """Such as p12, a hash or an address. Words in Arabizi have digits too."""
+    return all(map(_KEY.fullmatch, cells))
 
 
 def _length(cells: Sequence[str]) -> float:
@@ -50,32 +52,50 @@ def _like_sentences(samples: Samples) -> set[int]:
     return {column for column, length in lengths.items() if 2 * length >= max(lengths.values())}
 
 
+def _are_punctuated(cells: Sequence[str]) -> bool:
+    return 2 * sum(map(ends_sentence, cells)) > len(cells)
+
+
+def _is_label(column: int, samples: Samples, unlabelled: Sequence[int]) -> bool:
+    """Of a column with a label's name. That name does not make a column of sentences a label."""
+    if column not in _like_sentences(samples):
+        return True
+    if len(unlabelled) < 2:
+        return False
+    titles = not _are_punctuated(samples[column]) and all(_are_punctuated(samples[other]) for other in unlabelled)
+    return titles or (_length(samples[column]) < _SENTENCE_WORDS and column > unlabelled[1])
+
+
 def _candidates(table: Table) -> Samples:
-    """The columns of text, without labels. A label's name does not make a column of sentences a label."""
-    samples = _text_samples(table)
+    """The columns of text, without labels and keys."""
+    texts = _text_samples(table)
     labels = {column_key(name) for name in LABELS if name != "source" or table.find("target") is None}
-    named = {column for column in samples if column_key(table.names[column]) in labels}
-    for column in named - _like_sentences(samples) if named else ():
-        del samples[column]
+    unlabelled = [column for column in texts if column_key(table.names[column]) not in labels]
+    samples = {n: cells for n, cells in texts.items() if n in unlabelled or not _is_label(n, texts, unlabelled)}
     worded = {column: cells for column, cells in samples.items() if not _are_keys(cells)}
     return worded if len(worded) >= 2 else samples
 
 
+def _are_tags(cells: Sequence[str]) -> bool:
+    """A few single words that come again, such as yes and no."""
+    return _length(cells) < 2 and 3 * len(set(filter(has_letters, cells))) <= 2 * len(cells)
+
+
 def _without_asides(table: Table, samples: Samples) -> Samples:
-    """Leaves out remarks, and short tags beside two columns of sentences.
+    """Leaves out remarks and tags, where that clearly leaves two sides.
 
     A `source` that holds text may be a side or a citation, so beside one nothing is left out.
     """
     if len(samples) <= 2 or table.find("source") in samples:
         return samples
-    kept = {column: cells for column, cells in samples.items() if not names_remarks(table.names[column])}
-    sentences = {column: kept[column] for column in sorted(_like_sentences(kept))}
-    tags = [cells for column, cells in kept.items() if column not in sentences]
-    clear = all(_length(cells) >= _SENTENCE_WORDS for cells in sentences.values()) and all(
-        _length(cells) < 2 for cells in tags
-    )
-    kept = sentences if clear and len(sentences) == 2 else kept
-    return kept if len(kept) == 2 else samples
+    longest = max(map(len, samples.values()))
+    full = {column for column in _like_sentences(samples) if len(samples[column]) == longest}  # comments can be a side
+    kept = {n: cells for n, cells in samples.items() if n in full or not names_remarks(table.names[n])}
+    if len(kept) > 2:
+        kept = {column: cells for column, cells in kept.items() if not _are_tags(cells)}
+        if any(_length(cells) < _SENTENCE_WORDS for cells in kept.values()):
+            return samples
+    return kept if len(kept) == len(_like_sentences(kept)) == 2 else samples
 
 
 def _described(table: Table) -> str:
@@ -89,7 +109,7 @@ def side_columns(table: Table, chosen: Sequence[str] | None) -> list[int]:
     if chosen is None and all(table.find(side) is None for side in SIDES):
         found = list(_without_asides(table, _candidates(table)))
         remarks = [table.names[column] for column in found if names_remarks(table.names[column])]
-        if len(found) != 2 or remarks:
+        if len(found) != 2 or len(remarks) == 1:
             problem = f"has {len(found)}" if len(found) != 2 else f"{remarks[0]!r} seems to hold remarks"
             raise DialocError(
                 f"{table.path} needs two columns of text, and {problem}. {_described(table)} Choose the "

@@ -6,6 +6,7 @@ A wrong guess loses a pair or adds one. So a row that no rule settles is put to 
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from itertools import pairwise
 from statistics import median
 
 from dialoc.contrasts.readers.grids import Row
@@ -16,6 +17,7 @@ _TITLE_ROWS = 30
 _COMPARED_ROWS, _COMPARED_COLUMNS, _COMPARED_CHARACTERS = 200, 50, 300
 _PHRASE_WORDS, _LONGEST_NAME_WORDS = 3, 9
 _NUMBER = re.compile(r"[-+]?\d[\d.,]*%?")
+_QUESTION_MARKS = ("?", "？", "؟")
 _NO_VALUE = {"na", "n/a", "nan", "null", "none"}
 
 Cell = tuple[str, list[str]]  # a cell of the row in question, and the filled cells below it
@@ -48,12 +50,22 @@ def _over_numbers(cells: Sequence[Cell]) -> list[str]:
 
 def _names_its_columns(cells: Sequence[Cell]) -> bool:
     """A word above numbers, numbers above words, or two names of languages or of kinds of column."""
-    labels = [cell for cell in _over_numbers(cells) if cell and cell.lower() not in _NO_VALUE]
+    labels = [cell for cell in _over_numbers(cells) if has_letters(cell) and cell.lower() not in _NO_VALUE]
     if any(not any(map(str.isdigit, cell)) for cell in labels):
         return True
     if not any(has_letters(cell) for cell, _ in cells):
         return True
-    return len({cell for cell, _ in cells if reads_as_name(cell.removesuffix(":"))}) >= 2
+    return len({cell for cell, column in cells if cell not in column and reads_as_name(cell.removesuffix(":"))}) >= 2
+
+
+def _are_capitals_above_words(texts: Sequence[Cell]) -> bool:
+    lower_below = all(len(column) > 1 and all(map(str.islower, column)) for _, column in texts)
+    return len(texts) > 1 and lower_below and all(cell[0].isupper() and _is_one_word(cell) for cell, _ in texts)
+
+
+def _has_two_statements(row: Sequence[str]) -> bool:
+    stopped = [cell for cell in row[:_COMPARED_COLUMNS] if ends_sentence(cell) and not cell.endswith(_QUESTION_MARKS)]
+    return sum(len(words(cell)) > 1 for cell in stopped) >= 2
 
 
 def _words_in(column: Sequence[str], left_out: str) -> set[str]:
@@ -70,14 +82,14 @@ def _are_words_above_sentences(texts: Sequence[Cell], below: Sequence[Sequence[s
     return not all(set(words(cell)) <= _words_in(column, cell) for cell, column in texts)
 
 
-def _is_a_pair(texts: Sequence[Cell]) -> bool:
+def _is_a_pair(texts: Sequence[Cell], repeated: bool) -> bool:
     """Two sentences, or two phrases of the kind that stand below them."""
     possible = [(cell, column) for cell, column in texts if ends_sentence(cell) or _is_phrase(cell)]
     full = sorted(possible, key=lambda own: -len(words(own[0])))[:2]  # the others are labels
     if len(full) < 2:
         return False
     endings = [cell for cell, _ in full if ends_sentence(cell)]
-    if not all(cell.endswith(("?", "？", "؟")) for cell in endings):
+    if not all(cell.endswith(_QUESTION_MARKS) for cell in endings):
         return True
     # A long header speaks of its column, also when it is a form's question.
     used = [set(name_words(cell)) for cell, _ in full]
@@ -91,34 +103,42 @@ def _is_a_pair(texts: Sequence[Cell]) -> bool:
     if min(len(own) for own in used) > _LONGEST_NAME_WORDS:
         return True
     unpunctuated = any(not column or not all(map(ends_sentence, column)) for _, column in full)
-    return unpunctuated and all(_is_at_home(*cell, parts) for cell in full for parts in (words, str.lower))
+    return (repeated or unpunctuated) and all(
+        _is_at_home(*cell, parts) for cell in full for parts in (words, str.lower)
+    )
 
 
 def _cells(row: Sequence[str], below: Sequence[Sequence[str]]) -> list[Cell]:
+    others = [cells for cells in below if cells != row] or below  # joined files repeat their header
+
     def column(number: int) -> list[str]:
-        return [cells[number] for cells in below if number < len(cells) and cells[number]]
+        return [cells[number] for cells in others if number < len(cells) and cells[number]]
 
     return [(cell, column(number)) for number, cell in enumerate(row[:_COMPARED_COLUMNS])]
 
 
 def is_header(row: Sequence[str], below: Sequence[Sequence[str]]) -> bool | None:
     """True for a header, False for a pair, and None where the table does not show which."""
-    cells = _cells(row, below)
-    if _names_its_columns(cells):
-        return True
-    texts = [(cell, column) for cell, column in cells if has_letters(cell)]
-    above_numbers = _over_numbers(cells)
-    if any(map(_NUMBER.fullmatch, above_numbers)) or _is_a_pair(texts):
+    if _has_two_statements(row):
         return False
-    unnamed_index = _over_numbers(cells[:1]) == [""]
-    return True if unnamed_index or _are_words_above_sentences(texts, below) else None
+    cells = _cells(row, below)
+    texts = [(cell, column) for cell, column in cells if has_letters(cell)]
+    if _names_its_columns(cells) or _are_capitals_above_words(texts):
+        return True
+    first_is = _over_numbers(cells[:1])
+    if any(map(_NUMBER.fullmatch, first_is)) or _is_a_pair(texts, repeated=row in below):
+        return False
+    like_names = _are_words_above_sentences(texts, below)
+    if any(map(_NUMBER.fullmatch, _over_numbers(cells))):
+        return None if like_names else False  # the number may be a year that names its column
+    return True if like_names or first_is == [""] else None  # an index often has no name
 
 
 def _is_note(cells: Sequence[str]) -> bool:
     """Such as "Saved:" and a date."""
-    key, *values = filter(None, cells)
-    short = key.endswith(":") and not _is_phrase(key)
-    return short and not any(value.endswith(":") or ends_sentence(value) for value in values)
+    key, value, *more = filter(None, cells)
+    plain = not (more or value.endswith(":") or ends_sentence(value) or (has_letters(value) and _is_phrase(value)))
+    return plain and key.endswith(":") and len(words(key)) == 1
 
 
 def find_start(rows: Sequence[Row], expected: Sequence[str]) -> tuple[int, bool | None]:
@@ -134,14 +154,18 @@ def find_start(rows: Sequence[Row], expected: Sequence[str]) -> tuple[int, bool 
         return 0, True
     ((usual, _),) = Counter(filled[number] for number in wide).most_common(1)
     start, verdict = wide[0], is_header(top[wide[0]], top[wide[0] + 1 :])
-    # A row of several cells is a title only if it is narrow or set apart, and a header follows.
-    for previous, number in zip(wide, wide[1:], strict=False):
-        set_apart = rows[number][0] > rows[previous][0] + 1
-        if not (set_apart or filled[previous] < usual - 1):
+    gaps = [after[0] > before[0] + 1 for before, after in pairwise(rows[: len(top)])]
+    double_spaced = len(gaps) > 2 and all(gaps)
+    # A row of several cells is a title only if it looks like one, and a header follows.
+    for previous, number in pairwise(wide):
+        set_apart = rows[number][0] > rows[previous][0] + 1 and not double_spaced
+        narrow = filled[previous] < (usual - 1 if verdict else usual)
+        if _has_two_statements(top[previous]) or not (set_apart or narrow or top[previous][0].endswith(":")):
             break
-        if top[number] == top[start]:
-            continue
         below = top[number + 1 :]
-        if _names_its_columns(_cells(top[number], below)) or (verdict is not False and is_header(top[number], below)):
+        if top[number] == top[start] or not is_header(top[number], below):
+            continue
+        may_be_title = verdict or previous == wide[0]  # one row of prose can be a title, and two are pairs
+        if verdict is None or (may_be_title and _names_its_columns(_cells(top[number], below))):
             start, verdict = number, True
     return start, verdict

@@ -9,21 +9,23 @@ import regex
 from dialoc.contrasts.text import ends_sentence, words
 
 _REMARK_WORDS = """
-note notes comment comments remark remarks gloss merknad merknader kommentar kommentare anmerkung anmerkungen notat
+note notes comment comments remark remarks merknad merknader kommentar kommentare anmerkung anmerkungen notat
 nota notas commentaire remarque 备注 備註 備考 ملاحظات ملاحظة หมายเหตุ टिप्पणी
 """
 _COLUMN_WORDS = """
 text texts sentence sentences utterance phrase word words prompt standard standardized dialect dialectal variety
 variant version original translation paraphrase rewrite rewritten source target reference spelling language column
 side simplified traditional american british formal informal vernacular colloquial normalized transcription
-col speech spoken written
+col speech speaker spoken written mål bre ame
 tekst setning omsetjing oversettelse dialekt bokmål nynorsk satz übersetzung mundart hochdeutsch plattdeutsch texto
 frase tradução dialeto dialecto traducción texte dialecte traduction teks kalimat terjemahan текст перевод диалект
 原文 译文 譯文 句子 文本 方言 简体 繁体 簡體 繁體 普通话 普通話 標準語 共通語 표준어 방언
 النص الجملة الترجمة اللهجة لهجة الفصحى فصحى العامية عامية वाक्य अनुवाद बोली मानक ภาษา ประโยค ถิ่น ភាសា
 """
 REMARK_WORDS, COLUMN_WORDS = frozenset(_REMARK_WORDS.split()), frozenset(_COLUMN_WORDS.split())
-_HAN_NAME = regex.compile(r"\p{Han}{1,3}[语語话話弁]")  # a place, and "speech"
+_HAN_NAME = regex.compile(
+    r"\p{Han}{1,3}(?<![说說电電讲講对對笑的实實废廢会會句成词詞])[语語话話弁]"
+)  # a place, and "speech"
 _OTHER_CODES = {"a", "b", "x", "y", "src", "tgt", "trg", "std", "us", "gb", "msa", "aae", "sae"}
 # The languages in which a language's name is known.
 _LOCALES = ("en", "de", "es", "fr", "pt", "nb", "nn", "fi", "cs", "id", "ru", "ar", "hi", "th", "km", "ja", "ko", "zh")
@@ -63,13 +65,14 @@ def _is_code(cell: str) -> bool:
 
 
 def reads_as_name(cell: str) -> bool:
-    """Whether the cell is a language's code, or half of its words name a language or a kind of column."""
+    """Whether the cell is a language's code, or most of its words name a language or a kind of column."""
     own = name_words(cell)
     if not own or ends_sentence(cell):
         return False
-    if 2 * sum(word in COLUMN_WORDS for word in own) >= len(own) or _is_code(cell) or _HAN_NAME.fullmatch(cell):
+    needed = 1 if len(own) <= 2 else len(own) // 2 + 1
+    if sum(word in COLUMN_WORDS for word in own) >= needed or _is_code(cell) or _HAN_NAME.fullmatch(cell):
         return True
-    return 2 * sum(word in COLUMN_WORDS or word in language_names() for word in own) >= len(own)
+    return sum(word in COLUMN_WORDS or word in language_names() for word in own) >= needed
 
 
 def names_remarks(name: str) -> bool:

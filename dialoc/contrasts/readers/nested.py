@@ -51,17 +51,37 @@ def follow(
         key, rest = step
         # Above the first list, fields describe the file and not a row.
         others = {other: value for other, value in node.items() if other != key} if position else {}
-        yield from follow(node[key], rest, position, beside | others)
+        # An inner field hides an outer one of its name, but an inner branch must not.
+        others = {other: value for other, value in others.items() if not (other in beside and isinstance(value, dict))}
+        if isinstance(node[key], list) and not rest:  # a list for each column
+            yield from _parallel(node, key, position, beside | others)
+        else:
+            yield from follow(node[key], rest, position, beside | others)
     else:
         yield Reached(position, None, beside)
 
 
+def _parallel(node: dict[str, Any], key: str, position: tuple[int, ...], beside: dict[str, Any]) -> Iterator[Reached]:
+    """The items of one list, each with those that stand at its place in the equally long lists beside it."""
+    lists = {name: own for name, own in node.items() if isinstance(own, list) and len(own) == len(node[key])}
+    for reached in follow(node[key], (), position, beside):
+        number = reached.position[len(position)]
+        others = {name: own[number] for name, own in lists.items() if name != key}
+        yield Reached(reached.position, reached.value, reached.beside | others)
+
+
 def other_fields(sides: Sequence[Sequence[Reached]], paths: Sequence[str]) -> list[dict[str, Any]]:
     """Each row's other fields. One that ever differs between the sides is kept for each, as NAME_a and NAME_b."""
-    on_the_way = {column_key(step) for path in paths for step in [path, *path.split(".")]}
+    on_the_way = {column_key(step) for path in paths for step in path.split(".")}
     rows = [[reached.beside for reached in row] for row in zip(*sides, strict=True)]
-    keys = {key for row in rows for fields in row for key in fields}
-    kept = {key for key in keys if column_key(key) not in on_the_way}
+    texts = {column_key(name) for path in paths for name in (path, path.rpartition(".")[2])}
+    keys = {key: column_key(key) for key in {key for row in rows for fields in row for key in fields}}
+
+    def is_other(key: str, value: Any) -> bool:
+        """Not one of the texts, nor a branch that leads to one."""
+        return keys[key] not in (on_the_way if isinstance(value, list | dict) else texts)
+
+    rows = [[{key: value for key, value in own.items() if is_other(key, value)} for own in row] for row in rows]
     differing = {
         key for row in rows for fields in row for key, value in fields.items() if row[0].get(key, value) != value
     }
@@ -70,7 +90,6 @@ def other_fields(sides: Sequence[Sequence[Reached]], paths: Sequence[str]) -> li
             f"{key}_{letter}" if key in differing else key: value
             for letter, fields in zip(ascii_lowercase, row, strict=False)
             for key, value in fields.items()
-            if key in kept
         }
         for row in rows
     ]

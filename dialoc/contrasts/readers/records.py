@@ -25,7 +25,9 @@ def _from_records(path: Path, records: Sequence[Any], places: Sequence[int], uni
         if not isinstance(record, dict):
             raise DialocError(f"{path}, {unit} {place}: expected an object with text_a and text_b.")
         for name in [name for name in record if name not in by_spelling]:
-            by_spelling[name] = by_key.setdefault(column_key(name), len(names))
+            column = by_key.setdefault(column_key(name), len(names))
+            taken = column < len(names) and names[column] in record  # two spellings in one record are two columns
+            by_spelling[name] = len(names) if taken else column
             if by_spelling[name] == len(names):
                 names.append(name)
         rows.append({by_spelling[name]: "" if value is None else value for name, value in record.items()})
@@ -94,6 +96,11 @@ def _by_paths(path: Path, document: Any, columns: Sequence[str], lines: list[int
         sizes = ", ".join(f"{column} has {len(own):,}" for column, own in zip(columns, positions, strict=True))
         raise DialocError(f"{path}: the paths lead through lists of unequal lengths, so rows cannot pair ({sizes}).")
     records = nested.other_fields(sides, columns)
+    ids_a, ids_b = ([str(record.get(key)) for record in records] for key in ("id_a", "id_b"))
+    if ids_a != ids_b and not set(ids_a).isdisjoint(ids_b):
+        raise DialocError(
+            f"{path}: the two lists hold their ids in different orders, so rows cannot pair. Sort them alike."
+        )
     for number, record in enumerate(records):
         texts = {column: side[number].value for column, side in zip(columns, sides, strict=True)}
         record.update({column: text for column, text in texts.items() if text is not None})

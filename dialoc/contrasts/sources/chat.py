@@ -22,10 +22,13 @@ _ADJUSTMENTS = {
     "temperature": "the model's own temperature",
     "seed": "no seed",
 }
-_UNSUPPORTED = re.compile("unsupported|not support|unknown|unrecognized|not permitted|max_completion_tokens", re.I)
-_FILTERED = re.compile("content.?(filter|policy|management)|moderation|flagged|safety", re.I)
+_UNSUPPORTED = re.compile(
+    "unsupported|not support|unknown|unrecognized|not permitted|only .* allowed|max_completion_tokens", re.I
+)
+_FILTERED = re.compile("content.?(filter|policy|management)|moderation|input was flagged", re.I)
 _HARMLESS_PROMPT = "Say hello."
-_THOUGHTS = re.compile(r"\s*<think>.*?(</think>|$)", re.DOTALL)
+_THOUGHTS = re.compile(r"^.*?</think>|<think>.*", re.DOTALL)  # some templates open the tag themselves
+_SPENT = re.compile("output limit was reached")
 
 
 @dataclass(frozen=True)
@@ -85,6 +88,8 @@ class ChatEndpoint:
 
     def _ask(self, prompt: str, seed: int) -> Reply:
         response = self._post(prompt, seed)
+        if response.status_code == 400 and _SPENT.search(response.text):
+            return "", False
         # Where the server does not say that the sentence is at fault, a harmless one shows whether it is.
         if response.status_code in (400, 403) and (
             _FILTERED.search(response.text) or self._post(_HARMLESS_PROMPT, seed).ok
