@@ -75,6 +75,9 @@ def test_a_run_is_shown_as_it_is_and_recomputes_to_the_same_tables(name, capsys)
     assert contents(folder).keys() == {*listed, "checksums.json", *mine}
     assert new.method_version > 1 and len(new.findings())
     for table, expected in tables.items():
+        for column in {"token", "source_token"} & set(expected):  # part of a character now shows all of it
+            expected[column] = expected[column].mask(expected[column] == "\ufffd", new.table(table)[column])
+            assert not expected[column].str.contains("\ufffd").any()
         if not table.startswith("null_"):  # the null has other partners
             columns = [column for column in expected if not column.startswith("null_")]
             pd.testing.assert_frame_equal(new.table(table)[columns], expected[columns], atol=2e-3, rtol=2e-3, obj=table)
