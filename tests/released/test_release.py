@@ -75,7 +75,8 @@ def test_a_run_is_shown_as_it_is_and_recomputes_to_the_same_tables(name, capsys)
     assert contents(folder).keys() == {*listed, "checksums.json", *mine}
     assert new.method_version > 1 and len(new.findings())
     for table, expected in tables.items():
-        for column in {"token", "source_token"} & set(expected):  # part of a character now shows all of it
+        # In a position map, a token that is part of a character now shows all of it.
+        for column in ["token", "source_token"] if "source_token" in expected else []:
             expected[column] = expected[column].mask(expected[column] == "\ufffd", new.table(table)[column])
             assert not expected[column].str.contains("\ufffd").any()
         if not table.startswith("null_"):  # the null has other partners
