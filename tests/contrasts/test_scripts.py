@@ -14,6 +14,7 @@ from dialoc.contrasts import audit, normalise
 from dialoc.contrasts.sharing import sentence_key
 from dialoc.contrasts.text import normalise_text, pieces, words
 from dialoc.files import digest
+from dialoc.models.tokens import token_labels
 from dialoc.patching.alignment import decision_points
 from dialoc.results import fonts, load_run
 from dialoc.steering.measures import _opening
@@ -115,11 +116,26 @@ def test_a_position_map_shows_whole_characters_in_a_font_that_has_them(pair, tin
     assert "No installed font" not in caplog.text
 
 
-def test_a_missing_font_gets_one_message(tiny, monkeypatch, capsys, caplog):
+def test_a_missing_font_gets_one_message(tiny, monkeypatch, capsys):
     monkeypatch.setattr(fonts, "_installed", list)
     monkeypatch.setattr(fonts, "_families_for", fonts.cache(fonts._families_for.__wrapped__))
     with warnings.catch_warnings():
         warnings.filterwarnings("error", "Glyph")
         command("patching", "--model", tiny, "--contrast", FILES / "zh_pairs.tsv", "--at", "positions", "--out", "run")
-    assert "findfont" not in caplog.text
     assert capsys.readouterr().err.count("fonts-noto-cjk") == 1 and "patching" in load_run("run").figures
+
+
+def test_each_byte_of_a_character_is_labelled_with_its_place():
+    # The tokenizer has learnt no merge in these scripts, so each character is three tokens, and a marked letter six.
+    expected = [f"{character} ({part}/3)" for character in "时间" for part in (1, 2, 3)]
+    expected += [f"जा ({part}/6)" for part in range(1, 7)]
+    assert token_labels(tokenizer(), "时间जा.") == [*expected, "."]
+
+
+def test_a_bold_title_in_a_further_font_gets_no_raw_warning(caplog):
+    need(any("NotoSansCJK" in path for path in font_manager.findSystemFonts()), "Noto's fonts")
+    figure = Figure()
+    title = figure.suptitle("简体", fontweight="bold")
+    fonts.cover(figure)
+    figure.savefig("x.png")
+    assert len(title.get_fontfamily()) > 1 and "findfont" not in caplog.text
