@@ -18,6 +18,7 @@ import dialoc
 from dialoc import contrasts, decoupling, probes, sae
 from dialoc.registry import analyses
 from dialoc.results import load_run
+from dialoc.running import comparing
 from tests.support import command, contents, refused
 
 STORED = Path(__file__).parent / "v1"
@@ -74,7 +75,8 @@ def test_a_run_is_shown_as_it_is_and_recomputes_to_the_same_tables(name, capsys)
     new = load_run(folder)
     listed = json.loads(Path(folder, "checksums.json").read_text())["run_files"]
     assert contents(folder).keys() == {*listed, "checksums.json", *mine}
-    assert new.method_version == analyses()[new.experiment].method_version > 1 and len(new.findings())
+    current = comparing.METHOD_VERSION if name == "compare" else analyses()[new.experiment].method_version
+    assert new.method_version == current > 1 and len(new.findings())
     for table, expected in tables.items():
         # In a position map, a token that is part of a character now shows all of it.
         for column in ["token", "source_token"] if "source_token" in expected else []:
