@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 Pairs: TypeAlias = "Contrast | Sequence[Pair | Sequence[str]] | pd.DataFrame"
 _UNNAMED = "pairs"
-STARTERS = ("d1", "d2", "d3")
+STARTERS = ("d1", "d2", "d3", "spelling")
 
 
 def starter_folder() -> Path:
@@ -39,7 +39,7 @@ def load_contrast(
     """Loads a starter set or a file of pairs. A file's contrast is named by its stem.
 
     Args:
-        name_or_file: `d1`, `d2`, `d3`, or a JSONL, JSON, CSV, TSV or xlsx file.
+        name_or_file: `d1`, `d2`, `d3`, `spelling`, or a JSONL, JSON, CSV, TSV or xlsx file.
         columns: The columns of sides a and b. By default `text_a` and `text_b`, or else the only two of text.
             In nested JSON they are dotted paths. The other columns are kept in each pair's `columns`.
         sheet: The sheet of a workbook that has several tables.
