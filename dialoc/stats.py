@@ -7,6 +7,7 @@ from statistics import NormalDist
 import numpy as np
 
 RESAMPLES = 2000
+FEWEST_UNITS = 10  # independent ones, for any test
 _Z = NormalDist().inv_cdf(0.975)
 
 
@@ -63,6 +64,12 @@ def weighted_mean(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
 def mean_interval(values: np.ndarray, seed: int = 0) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The mean over the first axis, and its bootstrap bounds."""
     return values.mean(axis=0), *interval(weighted_mean(values, resample_weights(len(values), seed)))
+
+
+def first_reaching(curves: np.ndarray, threshold: float) -> np.ndarray:
+    """The first index on the last axis at or above `threshold`; infinite for a curve that never gets there."""
+    reached = curves >= threshold
+    return np.where(reached.any(axis=-1), reached.argmax(axis=-1), np.inf)
 
 
 def derangement(size: int, seed: int = 0) -> np.ndarray:

@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PACKAGES = ["decoupling", "steering", "sae", "patching", "probes", "activations", "hooks", "models", "results"]
-PACKAGES += ["contrasts"]
-SMALL_PARTS = ["registry", "protocols", "work", "ranks", "direction", "stats", "files", "lazy", "errors"]
+PACKAGES = ["behaviour", "decoupling", "steering", "sae", "patching", "probes", "activations", "hooks", "models"]
+PACKAGES += ["results", "contrasts"]
+SMALL_PARTS = ["registry", "protocols", "work", "ranks", "direction", "inference", "stats", "files", "lazy", "errors"]
 ORDER = ["experiments", "running", *PACKAGES, *SMALL_PARTS]
 PUBLIC = ["dialoc", *(f"dialoc.{name}" for name in PACKAGES)]
 

@@ -3,23 +3,26 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 
 from dialoc import files
 from dialoc.contrasts.pairs import Contrast, Pair
 from dialoc.contrasts.sharing import linked_groups
+from dialoc.contrasts.units import FEWEST_DOCUMENTS, differences, is_spread
 from dialoc.contrasts.varieties import Group, Variety, groups, variety
 from dialoc.errors import DialocError, check_positive, unknown
+from dialoc.stats import FEWEST_UNITS
 
 _PAPER_SPLIT = 1000
-_FEWEST_DOCUMENTS = 20
 
 
 def independent_groups(*datasets: "Contrast | Corpus") -> list[int]:
-    """The units for folds and resampling, over the rows of all `datasets`: whole documents where there are
-    enough of them, and else rows that share a sentence."""
+    """The groups for folds and resampling, over the rows of all `datasets`. Rows that share a sentence are in one.
+
+    So are those of a document, and pairs that differ in the same words, as far as enough groups remain.
+    """
     rows: list[Iterable[str]] = []
     documents: list[str] = []
     for data in datasets:
@@ -29,9 +32,14 @@ def independent_groups(*datasets: "Contrast | Corpus") -> list[int]:
         else:
             rows += zip(*data.columns.values(), strict=True)
             documents += data.documents or [""] * len(data)
+    last = slice(-len(datasets[-1]), None)
+    if all(isinstance(data, Contrast) for data in datasets):
+        traits = [own for data in datasets for own in differences(cast(Contrast, data))]
+        for links, fewest in [(documents, FEWEST_DOCUMENTS), ([], FEWEST_UNITS)]:
+            if is_spread((by_words := linked_groups(rows, links, traits))[last], fewest):
+                return by_words
     by_document = linked_groups(rows, documents)
-    enough = len(set(by_document[-len(datasets[-1]) :])) >= _FEWEST_DOCUMENTS
-    return by_document if enough or not any(documents) else linked_groups(rows)
+    return by_document if len(set(by_document[last])) >= FEWEST_DOCUMENTS else linked_groups(rows)
 
 
 @dataclass(frozen=True, repr=False)

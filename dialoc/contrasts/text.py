@@ -34,6 +34,9 @@ _SINGLY_QUOTED = regex.compile(
 )
 _SENTENCE_END = regex.compile(r"[\p{Sentence_Terminal}…][\p{Quotation_Mark})\]\s\p{Cf}]*$")
 _WORDLIKE = regex.compile(r"[\p{L}\p{N}]")
+# Thai and its neighbours have no space between words, but do have one between sentences.
+_SET_CLOSE = regex.compile(r"(?V1)[\p{Han}\p{Hiragana}\p{Katakana}[\p{P}&&[\p{ea=W}\p{ea=F}]]]")
+_CLOSES = regex.compile(r"[\p{Terminal_Punctuation}\p{Pe}](?!\w)")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -91,6 +94,13 @@ def spaced(text: str) -> str:
     own = [span for span in pieces(text) if is_word(text[slice(*span)])]
     cuts = [start for (_, end), (start, _) in pairwise(own) if start == end]
     return " ".join(text[start:end] for start, end in pairwise([0, *cuts, len(text)]))
+
+
+def separator(before: str, after: str) -> str:
+    """What stands between two texts as running text: a space, unless one is there or the script has none."""
+    if not (before and after) or before[-1].isspace() or after[0].isspace():
+        return ""
+    return "" if _SET_CLOSE.search(before[-1] + after[0]) or _CLOSES.match(after) else " "
 
 
 def ends_sentence(text: str) -> bool:

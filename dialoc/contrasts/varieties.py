@@ -81,3 +81,10 @@ def members(group: Group, source: str) -> list[str]:
     """The group's varieties that `source` has, the dominant one first and any pivot last."""
     codes = [group.dominant, *group.others, *([group.pivot] if group.pivot else [])]
     return [code for code in codes if source in variety(code).codes or not variety(code).codes]
+
+
+def side_names(lang_a: str, lang_b: str) -> tuple[str, str]:
+    """What a sentence calls a contrast's sides: their varieties' names, if those tell them apart."""
+    if not (lang_a and lang_b) or variety(lang_a).name == variety(lang_b).name:
+        return "side a", "side b"
+    return variety(lang_a).name, variety(lang_b).name

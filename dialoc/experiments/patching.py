@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, Literal
 
 from dialoc.contrasts import Contrast
-from dialoc.errors import DialocError, check_choice
+from dialoc.errors import DialocError, check_choice, check_positive
 from dialoc.running import inputs
 from dialoc.running.analysis import Analysis, Experiment
 from dialoc.running.command import run_analysis
@@ -25,8 +25,9 @@ class Settings(ContrastSettings):
 
     limit: int | None = Usable(50)
     """Use only the first N pairs of each contrast. The default counts only those that can be used."""
-    at: Literal["last", "decision", "positions"] = "last"
-    """The last token, as in the paper; each choice between two forms of a word; or every token of one pair."""
+    at: Literal["last", "cue", "decision", "positions"] = "last"
+    """The last token, as in the paper; a choice between two forms after another pair's sentence; each such choice
+    within its own sentence; or every token of one pair."""
     component: Literal["resid", "attn", "mlp", "head"] = "resid"
     """What to patch: a block's output, its attention's, its MLP's, or each head's."""
     reverse: Switch = False
@@ -35,19 +36,25 @@ class Settings(ContrastSettings):
     """Also patch from side a of an unrelated sentence: the curve that needs no contrast."""
     pair: str | None = None
     """The id of the pair for --at positions; by default each contrast's first."""
+    cues: int = 4
+    """For --at cue: how many other pairs to put before each pair's choice. The null needs two."""
 
     def unused(self) -> set[str]:
-        return {"protocol", "null", "seed"} if self.at == "positions" else {"protocol"}
+        by_place = {"cue": set(), "positions": {"cues", "null", "seed"}}
+        return {"protocol"} | by_place.get(self.at, {"cues"})
 
 
 def _sweeps(contrasts: list[Contrast], settings: Settings, context: Context) -> None:
+    from dialoc.patching.cues import cue_sweeps
     from dialoc.patching.decisions import decision_sweeps
-    from dialoc.patching.last_token import commit_order, layer_sweeps
+    from dialoc.patching.last_token import layer_sweeps
+    from dialoc.patching.order import commit_order
 
     run, seed = context.run, settings.seed
-    measure: Any = layer_sweeps if settings.at == "last" else decision_sweeps
+    measures: Any = {"last": layer_sweeps, "cue": partial(cue_sweeps, cues=settings.cues), "decision": decision_sweeps}
     options = settings.pick("component", "reverse", "null", "seed", "max_tokens")
-    sweeps, nulls = measure(context.model(), contrasts, **options)
+    sweeps = measures[settings.at](context.model(), contrasts, **options)
+    nulls = {name: sweep.null for name, sweep in sweeps.items() if sweep.null}
     run.record["methods"] = {name: sweep.method for name, sweep in sweeps.items()}
     for prefix, found in {"": sweeps, "null_": nulls}.items():
         run.record["skipped"] |= {prefix + name: sweep.skipped for name, sweep in found.items()}
@@ -55,16 +62,14 @@ def _sweeps(contrasts: list[Contrast], settings: Settings, context: Context) -> 
             run.write_table(f"{prefix}patching", *(sweep.to_frame() for sweep in found.values()))
             run.write_table(f"{prefix}curves", *(sweep.curves(seed=seed) for sweep in found.values()))
     if settings.component == "resid":
-        commits = {name: sweep.commit_layers(seed=seed) for name, sweep in sweeps.items()}
-        for name in nulls if settings.at == "last" else ():
-            control = nulls[name].commit_layers(seed=seed)[["layer", "low", "high", "kl_baseline"]]
-            commits[name] = commits[name].join(control.add_prefix("null_"))
-        run.write_table("commit_layers", *commits.values())
+        run.write_table("commit_layers", *(sweep.commit_layers(seed=seed) for sweep in sweeps.values()))
         if settings.at == "last" and len(sweeps) > 1:
             run.write_table("order", commit_order(list(sweeps.values()), seed=seed))
-    if settings.at == "decision":
+    if settings.at != "last":
         run.record["passed_over"] = {name: sweep.passed_over for name, sweep in sweeps.items()}
         run.write_table("preferences", *(sweep.preferences(seed=seed) for sweep in sweeps.values()))
+    if settings.at == "cue":
+        run.record["names"] = {name: sweep.names for name, sweep in sweeps.items()}
 
 
 def _position_maps(contrasts: list[Contrast], settings: Settings, context: Context) -> None:
@@ -86,11 +91,12 @@ def _one_pair(contrast: Contrast, pair_id: str | None) -> Contrast:
 
 def prepare(settings: Settings) -> Experiment:
     mapping = settings.at == "positions"
+    check_positive(cues=settings.cues)
     if (settings.pair and not mapping) or (mapping and settings.component == "head"):
         raise DialocError("--pair needs --at positions, which does not take --component head.")
     names = settings.contrast
-    if settings.at != "last" and names == Settings.contrast:
-        log.info("Of the starter sets only d1 aligns word by word, so only d1 is used.")
+    if settings.at in ("decision", "positions") and names == Settings.contrast:
+        log.info("Of the default sets only d1 aligns word by word, so only d1 is used.")
         names = ("d1",)
     contrasts = inputs.read_contrasts(names, None if mapping else settings.limit, settings.sample, settings.seed)
     contrasts = [_one_pair(contrast, settings.pair) for contrast in contrasts] if mapping else contrasts
@@ -111,7 +117,7 @@ ANALYSIS = Analysis(
     settings=Settings,
     prepare=prepare,
     view=_view,
-    method_version=3,
+    method_version=4,
     changed_defaults=("null",),
 )
 main = partial(run_analysis, ANALYSIS)

@@ -10,7 +10,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from dialoc.errors import DialocError, check_index
-from dialoc.models import generation, tokens
+from dialoc.models import generation, scoring, tokens
 from dialoc.models.engine import BackendName as BackendName
 from dialoc.models.engine import Engine, HookFunction
 from dialoc.models.layout import padded
@@ -75,6 +75,30 @@ class HookedModel(Engine):
             for row, index in enumerate(indices):
                 logits[index] = self.readout(final[row, batch.layout.real[row]])
         return [logits[index] for index in range(len(texts))]
+
+    @overload
+    def logprob(self, texts: str, *, given: str = "") -> float: ...  # type: ignore[overload-overlap]
+    @overload
+    def logprob(self, texts: Sequence[str], *, given: str | Sequence[str] = "") -> list[float]: ...
+    def logprob(self, texts: str | Sequence[str], *, given: str | Sequence[str] = "") -> float | list[float]:
+        """The summed log-probability in nats of a text, or of each of several, under the active hooks.
+
+        Every token counts, the first too: it follows the model's BOS, or else its end-of-text token. `given` is a
+        prompt, or one for each text. It is not scored, and a space joins it to the text where the script uses one.
+        """
+        if isinstance(texts, str):
+            return self.logprob([texts], given=given)[0]
+        prompts = [given] * len(texts) if isinstance(given, str) else given
+        if len(prompts) != len(texts):
+            raise DialocError(f"`given` is one prompt, or one for each of the {len(texts)} texts, not {len(prompts)}.")
+        sentences, queries = [], []
+        for number, (prompt, text) in enumerate(zip(prompts, texts, strict=True), 1):
+            if not text:
+                raise DialocError(f"Text {number} is empty.")
+            ids, first = tokens.after_prompt(self.tokenizer, prompt, text)
+            sentences.append(ids)
+            queries.append(scoring.every_token(ids, first))
+        return [float(own.sum()) for own in scoring.logprobs(self, sentences, queries, "Scoring")]
 
     @overload
     def generate(self, prompts: str, **options: Any) -> str: ...

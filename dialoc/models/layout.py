@@ -102,7 +102,7 @@ class Row:
     targets: list[int]  # for each set of forks, the index of the sentence whose last token they copy
 
 
-def _paths(sentences: Sequence[Tokens], share: bool) -> list[list[int]]:
+def slot_paths(sentences: Sequence[Tokens], share: bool) -> list[list[int]]:
     """The slots of each sentence's tokens. With `share`, a beginning that two have in common is laid out once."""
     paths: list[list[int]] = []
     used = 0
@@ -123,7 +123,7 @@ def forked(rows: Sequence[Row], first_blocks: Sequence[int], n_layers: int, *, s
     sentence as any slot does, so it comes out different if the model cares where in a row a token lies.
     The batch's ends are the last tokens of the sentences.
     """
-    paths = [_paths(row.sentences, share) for row in rows]
+    paths = [slot_paths(row.sentences, share) for row in rows]
     text = max(own[-1][-1] for own in paths) + 1
     sets = max(len(row.targets) for row in rows)
     width = text + sets * len(first_blocks) + 1

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from dialoc.contrasts.text import characters
+from dialoc.contrasts.text import characters, separator
 from dialoc.errors import DialocError
 
 
@@ -54,6 +54,28 @@ def leading_tokens(tokenizer: Any) -> list[int]:
     """What the tokenizer puts before every text."""
     encoded = tokenizer("a", return_special_tokens_mask=True)
     return encoded["input_ids"][: encoded["special_tokens_mask"].index(0)]
+
+
+def start_tokens(tokenizer: Any) -> list[int]:
+    """What a text's first token is scored after: what the tokenizer puts there, or else its BOS or end of text."""
+    if leading := leading_tokens(tokenizer):
+        return leading
+    named = [tokenizer.bos_token_id, tokenizer.eos_token_id]
+    known = [token for token in named if token is not None]
+    if not known:
+        raise DialocError("This tokenizer has no BOS or end-of-text token, so a text's first token cannot be scored.")
+    return known[:1]
+
+
+def after_prompt(tokenizer: Any, prompt: str, text: str) -> tuple[list[int], int]:
+    """The tokens of a prompt and a text as running text, after the start tokens; and where the text's begin."""
+    start, leading = start_tokens(tokenizer), len(leading_tokens(tokenizer))
+    # A space belongs to the token after it.
+    before, both = encode(tokenizer, [prompt.rstrip(" "), prompt + separator(prompt, text) + text])
+    if both[: len(before)] != before:  # a token spans the join, and part of the prompt must not be scored
+        before = encode(tokenizer, [prompt])[0]
+        both = before + tokenizer(separator(prompt, text) + text, add_special_tokens=False)["input_ids"]
+    return start + both[leading:], len(start) + len(before) - leading
 
 
 def continuation_text(tokenizer: Any, ids: Sequence[int]) -> str:

@@ -1,7 +1,17 @@
 """Activation patching: where does a model commit to one side of a contrast?"""
 
+from dialoc.patching.cues import CueSweep, cue_sweep
 from dialoc.patching.decisions import DecisionSweep, decision_sweep
 from dialoc.patching.last_token import LayerSweep, layer_sweep
 from dialoc.patching.positions import PositionMap, position_map
 
-__all__ = ["DecisionSweep", "LayerSweep", "PositionMap", "decision_sweep", "layer_sweep", "position_map"]
+__all__ = [
+    "CueSweep",
+    "DecisionSweep",
+    "LayerSweep",
+    "PositionMap",
+    "cue_sweep",
+    "decision_sweep",
+    "layer_sweep",
+    "position_map",
+]

@@ -1,20 +1,17 @@
 """From per-pair transfer to curves and commit layers."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from dialoc import stats
+from dialoc import inference, stats
+from dialoc.errors import DialocError
+from dialoc.stats import first_reaching
 
 THRESHOLDS = (0.5, 0.9)
-
-
-def first_reaching(curves: Float[np.ndarray, "... layer"], threshold: float) -> np.ndarray:
-    """The first layer at or above `threshold`; infinite for a curve that never gets there."""
-    reached = curves >= threshold
-    return np.where(reached.any(axis=-1), reached.argmax(axis=-1), np.inf)
 
 
 def commit_table(
@@ -29,3 +26,21 @@ def commit_table(
         depth = layer / max(len(curve) - 1, 1)
         rows.append({"threshold": threshold, "layer": layer, "depth": depth, "low": low, "high": high})
     return pd.DataFrame(rows).replace(np.inf, np.nan).astype(dict.fromkeys(["layer", "low", "high"], "Int64"))
+
+
+def check_null(sweep: Any, null: Any) -> None:
+    if not (type(null) is type(sweep) and null.is_null and not sweep.is_null):
+        raise DialocError("`against` takes the same kind of sweep, made with null=True.")
+    if sweep.component != null.component or not sweep.sites.equals(null.sites):
+        raise DialocError("The null must patch the same component of the same model.")
+
+
+def lead_columns(
+    leads: Float[np.ndarray, "row site"], null_curve: np.ndarray, units: Sequence[Any], seed: int
+) -> dict[str, Any]:
+    """For a table of curves: the null's, and the test of the lead over it, corrected for all sites."""
+    return {
+        "null": null_curve,
+        "lead_p": inference.lead_p(leads, *units, seed=seed),
+        "units": inference.count_units(*units),
+    }

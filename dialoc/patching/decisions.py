@@ -4,7 +4,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ from jaxtyping import Float
 from matplotlib.axes import Axes
 from torch import Tensor
 
-from dialoc import files, stats
+from dialoc import files, inference, stats
 from dialoc.contrasts import Contrast
 from dialoc.contrasts.reading import Pairs, as_contrast
 from dialoc.errors import DialocError
@@ -20,22 +20,16 @@ from dialoc.models.hooked import HookedModel
 from dialoc.models.pairs import MAX_TOKENS, tokenize_pairs
 from dialoc.patching import forks
 from dialoc.patching.alignment import DecisionPoint, decision_points
-from dialoc.patching.curves import THRESHOLDS, commit_table
+from dialoc.patching.curves import THRESHOLDS, check_null, commit_table, lead_columns
+from dialoc.results.cues import EVERY_WORD
 from dialoc.results.findings import Finding
 from dialoc.results.notebook import Result
-from dialoc.results.patching_sites import decision_findings, draw_sites
+from dialoc.results.patching_sites import draw_sites
+from dialoc.results.site_findings import decision_findings, no_decision_point
 
 log = logging.getLogger(__name__)
 
-EVERY_WORD = "(all)"
 _NO_NULL = "no choice between two words comes up in two sentences"
-
-
-def _resample_sentences(points: pd.DataFrame, seed: int) -> np.ndarray:
-    """Bootstrap counts for the points, drawn by sentence and in the order of the ids."""
-    ids = points["pair_id"].tolist()
-    order = stats.natural_order(ids)
-    return stats.resample_weights([ids[row] for row in order], seed)[:, np.argsort(order)]
 
 
 @dataclass(frozen=True)
@@ -43,7 +37,7 @@ class DecisionSweep(Result):
     """`m` is the logit of b's next token minus that of a's."""
 
     contrast: str
-    points: pd.DataFrame  # pair_id, word_a, word_b, m_a, m_b
+    points: pd.DataFrame  # pair_id, word_a, word_b, unit, m_a, m_b
     m_patched: Float[np.ndarray, "point site"]
     sites: pd.DataFrame  # layer, and head for the head component
     passed_over: dict[str, int]  # differing words that give no decision point, by reason
@@ -51,6 +45,22 @@ class DecisionSweep(Result):
     method: str
     component: str = "resid"
     is_null: bool = False  # patched from other sentences of side a
+    null: "DecisionSweep | None" = None
+
+    def against(self, null: "DecisionSweep") -> Self:
+        """With its null beside it, so that its curves and findings are tested."""
+        check_null(self, null)
+        return replace(self, null=null)
+
+    @staticmethod
+    def _units(points: pd.DataFrame) -> tuple[pd.Series, ...]:
+        return (points["unit"],)
+
+    def _weights(self, points: pd.DataFrame, seed: int) -> np.ndarray:
+        """Bootstrap counts for the points, drawn by sentence and in the order of the ids."""
+        ids = points["pair_id"].tolist()
+        order = stats.natural_order(ids)
+        return stats.resample_weights([ids[row] for row in order], seed)[:, np.argsort(order)]
 
     def to_frame(self) -> pd.DataFrame:
         points = self.points.reset_index(names="point")
@@ -66,8 +76,10 @@ class DecisionSweep(Result):
     def _curve(self, rows: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
         """The pooled ratio, and the same for each resample of sentences."""
         points = self.points[rows]
+        if points.empty:
+            return np.full(len(self.sites), np.nan), np.full((1, len(self.sites)), np.nan)
         moved, gaps = self.m_patched[rows] - points[["m_a"]].to_numpy(), (points["m_b"] - points["m_a"]).to_numpy()
-        weights = _resample_sentences(points, seed)
+        weights = self._weights(points, seed)
         return moved.sum(axis=0) / gaps.sum(), weights @ moved / (weights @ gaps)[:, None]
 
     def curves(self, *, fewest: int = 5, seed: int = 0) -> pd.DataFrame:
@@ -77,21 +89,36 @@ class DecisionSweep(Result):
             curve, resampled = self._curve(rows, seed)
             low, high = stats.interval(resampled)
             frames.append(self.sites.assign(contrast=self.contrast, words=words, transfer=curve, low=low, high=high))
-        return pd.concat(frames, ignore_index=True)[["contrast", "words", *self.sites, "transfer", "low", "high"]]
+        if self.null:
+            frames[0] = frames[0].assign(**self._lead_over(self.null, seed))
+        table = pd.concat(frames, ignore_index=True)
+        return table[list(dict.fromkeys(["contrast", "words", *table]))]
+
+    def _lead_over(self, null: "DecisionSweep", seed: int) -> dict[str, Any]:
+        keys = [name for name in ("pair_id", "cue_id", "word_a", "word_b") if name in self.points]
+        ours, theirs = (own.assign(nth=own.groupby(keys).cumcount()) for own in (self.points, null.points))
+        both = theirs.reset_index(names="theirs").merge(ours[[*keys, "nth"]].reset_index(names="ours"))
+        leads = self.m_patched[both["ours"]] - null.m_patched[both["theirs"]]
+        null_curve, _ = null._curve(np.ones(len(theirs), dtype=bool), seed)
+        return lead_columns(leads, null_curve, self._units(both), seed)
 
     def preferences(self, *, fewest: int = 5, seed: int = 0) -> pd.DataFrame:
         """The share of points with `m_b > m_a`, and the mean gap. Near one half, the curve means nothing."""
         found = []
         for words, rows in self._groups(fewest).items():
             points = self.points[rows]
+            if points.empty:
+                found.append((self.contrast, words, 0, *[np.nan] * 6))
+                continue
             gaps = (points["m_b"] - points["m_a"]).to_numpy()
-            share, weights = (gaps > 0).mean(), _resample_sentences(points, seed)
+            share, weights = (gaps > 0).mean(), self._weights(points, seed)
             share_bounds = stats.share_interval(share, stats.weighted_mean(gaps > 0, weights), len(gaps))
             gap_bounds = stats.interval(stats.weighted_mean(gaps, weights))
             found.append((self.contrast, words, len(points), share, *share_bounds, gaps.mean(), *gap_bounds))
-        return pd.DataFrame(
-            found, columns=["contrast", "words", "points", "share", "low", "high", "gap", "gap_low", "gap_high"]
-        )
+        names = ["contrast", "words", "points", "share", "low", "high", "gap", "gap_low", "gap_high"]
+        gaps, units = self.points["m_b"] - self.points["m_a"], self.points["unit"]
+        test = {"units": [inference.count_units(units)], "p": [float(inference.swap_p(gaps, units, seed=seed))]}
+        return pd.DataFrame(found, columns=names).join(pd.DataFrame(test).astype({"units": "Int64"}))
 
     def commit_layers(self, thresholds: Sequence[float] = THRESHOLDS, *, seed: int = 0) -> pd.DataFrame:
         forks.check_whole_layers(self.sites)
@@ -99,7 +126,7 @@ class DecisionSweep(Result):
         return table.assign(contrast=self.contrast)[["contrast", *table]]
 
     @property
-    def _labelled(self) -> "DecisionSweep":
+    def _labelled(self) -> Self:
         return replace(self, contrast=f"{self.contrast} (null)") if self.is_null else self
 
     def _draw(self, axes: Axes) -> None:
@@ -108,7 +135,7 @@ class DecisionSweep(Result):
     def _findings(self) -> Iterable[Finding]:
         own = self._labelled
         commits = own.commit_layers() if self.component == "resid" else None
-        return decision_findings(own.curves(), own.preferences(), {own.contrast: self.passed_over}, commits)
+        return decision_findings(own.curves(), own.preferences(), commits, {own.contrast: self.passed_over})
 
 
 def _null_contexts(points: Sequence[DecisionPoint], seed: int) -> dict[int, list[int]]:
@@ -131,16 +158,10 @@ def _null_contexts(points: Sequence[DecisionPoint], seed: int) -> dict[int, list
 
 def _with_null(
     model: HookedModel, contrast: Contrast, component: str, reverse: bool, null: bool, seed: int, max_tokens: int
-) -> tuple[DecisionSweep, DecisionSweep | None]:
-    """The sweep, and with `null` its null if it has one. The two share their work."""
+) -> DecisionSweep:
+    """The sweep, which may have no points; and with `null` its null attached, if it has one."""
     pairs = tokenize_pairs(model, contrast.swapped() if reverse else contrast, max_tokens)
     points, passed_over = decision_points(model.tokenizer, pairs.contrast)
-    if not points:
-        reasons = "; ".join(f"{count} where {reason}" for reason, count in passed_over.items())
-        raise DialocError(
-            f"{contrast.name} has no decision point. That takes pairs that align word by word and differ in two "
-            f"places or more. Of its differing words: {reasons or 'none'}."
-        )
     null_contexts = _null_contexts(points, seed) if null else {}
     patches = [(point, point.context_b) for point in points]
     patches += [(points[index], context) for index, context in null_contexts.items()]
@@ -151,19 +172,22 @@ def _with_null(
 
     sites = forks.sites_of(model, component)
     cases = [(tuple(point.context_a), tuple(source)) for point, source in patches]
-    m, method = forks.sweep(model, cases, sites, margin, f"Patching the decisions of {contrast.name}")
+    m, method = np.empty((0, 2 + len(sites))), "forks"
+    if cases:
+        m, method = forks.sweep(model, cases, sites, margin, f"Patching the decisions of {contrast.name}")
     names = [(pairs.contrast[point.pair].id, point.word_a, point.word_b) for point in points]
     real, patched_by_null = m[: len(points)], m[len(points) :, 2:]
-    table = pd.DataFrame(names, columns=["pair_id", "word_a", "word_b"]).assign(m_a=real[:, 0], m_b=real[:, 1])
+    table = pd.DataFrame(names, columns=["pair_id", "word_a", "word_b"], dtype=str)
+    table = table.assign(m_a=real[:, 0], m_b=real[:, 1])
+    table["unit"] = [" / ".join(sorted([point.word_a.lower(), point.word_b.lower()])) for point in points]
     sweep = DecisionSweep(
         contrast.name, table, real[:, 2:], forks.site_table(sites), passed_over, pairs.skipped, method, component
     )
     if not null_contexts:
-        return sweep, None
+        return sweep
     # The null's scale is still the gap to the real side b.
-    return sweep, replace(
-        sweep, points=table.loc[list(null_contexts)].reset_index(drop=True), m_patched=patched_by_null, is_null=True
-    )
+    with_null = table.loc[list(null_contexts)].reset_index(drop=True)
+    return sweep.against(replace(sweep, points=with_null, m_patched=patched_by_null, is_null=True))
 
 
 def decision_sweep(
@@ -191,21 +215,20 @@ def decision_sweep(
         max_tokens: Longer pairs are skipped and counted.
     """
     contrast = as_contrast(contrast)
-    sweep, control = _with_null(model, contrast, component, reverse, null, seed, max_tokens)
-    if null and control is None:
+    sweep = _with_null(model, contrast, component, reverse, null, seed, max_tokens)
+    if sweep.points.empty:
+        raise DialocError(f"{contrast.name} has {no_decision_point(sweep.passed_over)}")
+    if null and sweep.null is None:
         raise DialocError(f"{contrast.name} has no null: {_NO_NULL}.")
-    return control or sweep
+    return sweep.null or sweep
 
 
 def decision_sweeps(
     model: HookedModel, contrasts: Sequence[Contrast], *, null: bool, **options: Any
-) -> tuple[dict[str, DecisionSweep], dict[str, DecisionSweep]]:
-    """By name: the contrasts' sweeps, and with `null` the nulls of those that have one."""
-    sweeps, nulls = {}, {}
-    for contrast in contrasts:
-        sweeps[contrast.name], control = _with_null(model, contrast, null=null, **options)
-        if control:
-            nulls[contrast.name] = control
-        elif null:
-            log.warning("%s has no null: %s.", contrast.name, _NO_NULL)
-    return sweeps, nulls
+) -> dict[str, DecisionSweep]:
+    """By name. With `null`, each that has one is set against it."""
+    sweeps = {contrast.name: _with_null(model, contrast, null=null, **options) for contrast in contrasts}
+    for name, sweep in sweeps.items():
+        if null and sweep.null is None:
+            log.warning("%s has no null: %s.", name, _NO_NULL)
+    return sweeps

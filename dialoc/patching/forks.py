@@ -18,19 +18,18 @@ from jaxtyping import Float
 from torch import Tensor
 
 from dialoc import work
-from dialoc.errors import DialocError, check_choice, first_line, is_out_of_memory
+from dialoc.errors import DialocError, check_choice, first_line
 from dialoc.models.engine import READOUT_ROWS
 from dialoc.models.hooked import HookedModel
 from dialoc.models.layout import forked, padded
 from dialoc.models.points import point
+from dialoc.models.self_check import check_same, may_be_the_layout
 from dialoc.patching.packing import Case, Sentence, arrange, plan_passes
 
 log = logging.getLogger(__name__)
 
 # From a case's index, some of its logits and the source's logits, to one number for each row of logits.
 Measure = Callable[[int, Float[Tensor, "row vocab"], Float[Tensor, " vocab"]], Float[Tensor, " row"]]
-
-_TOLERANCE = {torch.float32: 2e-4, torch.float64: 2e-4, torch.float16: 1e-2, torch.bfloat16: 5e-2}
 
 
 @dataclass(frozen=True)
@@ -76,16 +75,6 @@ class _Finals:
     patched: Float[Tensor, "case site d_model"]
 
 
-class _ForksUnsound(Exception):
-    """This model does not compute a forked row as it would the row's sentences alone."""
-
-
-def _check_same(model: HookedModel, value: Tensor, expected: Tensor) -> None:
-    error = (value.float() - expected.float()).norm(dim=-1) / expected.float().norm(dim=-1)
-    if float(error.max()) > _TOLERANCE[model.dtype]:
-        raise _ForksUnsound(f"relative error {float(error.max()):.1e}")
-
-
 def _by_forks(model: HookedModel, cases: Sequence[Case], indices: Sequence[int], sites: Sequence[Site]) -> _Finals:
     share = not model.hooked  # a hook that counts from the end would treat a shared token differently in each sentence
     rows = arrange(cases, indices, len(sites), model.d_model, share=share)
@@ -116,7 +105,7 @@ def _by_forks(model: HookedModel, cases: Sequence[Case], indices: Sequence[int],
 
     edits = [(name, partial(patch, name)) for name in by_point]
     ends, patched, canaries = model.run(batch, {point(model.n_layers - 1): read}, edits=edits).popitem()[1]
-    _check_same(model, canaries, ends[:, 0])
+    check_same(model.dtype, canaries, ends[:, 0])
     clean = {s: ends[number, index] for number, (row, _) in enumerate(rows) for index, s in enumerate(row.sentences)}
     return _Finals(clean, patched)  # type: ignore[arg-type]
 
@@ -182,7 +171,7 @@ class _Patcher:
             # A canary cannot show that the mask itself is wrong, so one sentence is also run alone.
             self._first_finals = _by_forks(self._model, self._cases, self._first_pass, self._sites)
             alone = self._model.final_residual(padded([self._checked]), lambda hidden: hidden[0, -1].clone())
-            _check_same(self._model, self._first_finals.clean[self._checked], alone)
+            check_same(self._model.dtype, self._first_finals.clean[self._checked], alone)
         if indices == self._first_pass:
             return self._first_finals
         return _by_forks(self._model, self._cases, indices, self._sites)
@@ -191,8 +180,8 @@ class _Patcher:
         if self.by_forks:
             try:
                 return self._forked(indices)
-            except Exception as error:  # models that take no 4D mask or position ids fail in many ways
-                if isinstance(error, DialocError) or is_out_of_memory(error):
+            except Exception as error:
+                if not may_be_the_layout(error):
                     raise
                 self.by_forks, reason = False, first_line(error)
             finals = _by_reruns(self._model, self._cases, indices, self._sites)  # a hook's own error comes up again

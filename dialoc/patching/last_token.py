@@ -2,8 +2,9 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,20 +14,24 @@ from jaxtyping import Float
 from matplotlib.axes import Axes
 from torch import Tensor
 
-from dialoc import files, stats
+from dialoc import files, inference, stats
 from dialoc.contrasts.pairs import Contrast
 from dialoc.contrasts.reading import Pairs, as_contrast
-from dialoc.contrasts.sharing import linked_groups
+from dialoc.contrasts.text import words
+from dialoc.contrasts.units import shares_most_words, units_of
 from dialoc.errors import DialocError
 from dialoc.models.hooked import HookedModel
 from dialoc.models.pairs import MAX_TOKENS, TokenPairs, report_skipped, tokenize_pairs
 from dialoc.patching import forks
-from dialoc.patching.curves import THRESHOLDS, commit_table, first_reaching
+from dialoc.patching.curves import THRESHOLDS, check_null, commit_table, lead_columns
 from dialoc.patching.packing import Case, Sentence
-from dialoc.results.findings import Finding
+from dialoc.results.drawing import GREY
+from dialoc.results.findings import Estimate, Finding
 from dialoc.results.notebook import Result
 from dialoc.results.patching import commit_findings, draw_transfer, mark_thresholds, null_findings
-from dialoc.results.patching_sites import draw_sites, site_findings
+from dialoc.results.patching_sites import draw_sites
+from dialoc.results.site_findings import site_findings
+from dialoc.stats import first_reaching
 
 log = logging.getLogger(__name__)
 
@@ -46,6 +51,17 @@ class LayerSweep(Result):
     method: str  # "forks" or "rerun"
     component: str = "resid"
     is_null: bool = False  # patched from unrelated sentences
+    null: "LayerSweep | None" = None
+
+    def against(self, null: "LayerSweep") -> "LayerSweep":
+        """With its null beside it, so that its curves, commit layers and findings are tested."""
+        check_null(self, null)
+        return replace(self, null=null)
+
+    @cached_property
+    def _unit_of(self) -> dict[str, str]:
+        pairs = {pair.id: pair for sweep in (self.null or self, self) for pair in sweep.contrast}
+        return dict(zip(pairs, units_of(list(pairs.values())), strict=True))
 
     @property
     def transfer(self) -> Float[np.ndarray, "pair site"]:
@@ -63,6 +79,7 @@ class LayerSweep(Result):
             kl_baseline=np.repeat(self.kl_baseline, len(self.sites)),
             kl_patched=self.kl_patched.ravel(),
             transfer=self.transfer.ravel(),
+            unit=lambda table: table["pair_id"].map(self._unit_of),
         )
 
     def curves(self, *, seed: int = 0) -> pd.DataFrame:
@@ -70,7 +87,29 @@ class LayerSweep(Result):
         mean, low, high = stats.mean_interval(self.transfer[self._by_id], seed)
         pooled = 1 - self.kl_patched.sum(axis=0) / self.kl_baseline.sum()
         table = self.sites.assign(mean=mean, low=low, high=high, median=np.median(self.transfer, axis=0), pooled=pooled)
+        if self.null:
+            ours, theirs = (pd.DataFrame(own.transfer, [pair.id for pair in own.contrast]) for own in (self, self.null))
+            leads = (ours - theirs).dropna()
+            units = [leads.index.map(self._unit_of)]
+            table = table.assign(**lead_columns(leads.to_numpy(), theirs.mean().to_numpy(), units, seed))
         return table.assign(contrast=self.contrast.name)[["contrast", *table]]
+
+    def _from_null(self, null: "LayerSweep", thresholds: Sequence[float], seed: int) -> pd.DataFrame:
+        """The null's layers, and the difference from them. Both sweeps are resampled together, by unit."""
+        own = null.commit_layers(thresholds, seed=seed)
+        table = own[["layer", "low", "high", "kl_baseline", "kl_baseline_median"]].add_prefix("null_")
+        sweeps = (self, null)
+        units = [[self._unit_of[sweep.contrast[row].id] for row in sweep._by_id] for sweep in sweeps]
+        curves = [
+            stats.weighted_mean(sweep.transfer[sweep._by_id], np.vstack([np.ones(weights.shape[1]), weights]))
+            for sweep, weights in zip(sweeps, stats.joint_resample_weights(units, seed), strict=True)
+        ]
+        rows = []
+        for threshold in thresholds:
+            ours, theirs = (np.minimum(first_reaching(each, threshold), len(self.sites)) for each in curves)
+            later = ours - theirs
+            rows.append(Estimate(later[0], *map(float, stats.interval(later[1:]))).columns("difference"))
+        return table.join(pd.DataFrame(rows)).assign(units=inference.count_units(*units))
 
     def commit_layers(self, thresholds: Sequence[float] = THRESHOLDS, *, seed: int = 0) -> pd.DataFrame:
         """The first layer at which the mean reaches each threshold, with the same for the other curves."""
@@ -82,7 +121,9 @@ class LayerSweep(Result):
         for name in ("median", "pooled"):
             layers = pd.Series([float(first_reaching(curves[name].to_numpy(), each)) for each in thresholds])
             table[f"{name}_layer"] = layers.replace(np.inf, np.nan).astype("Int64")
-        return table.assign(kl_baseline=self.kl_baseline.mean(), pairs=len(self.contrast))
+        table = table.assign(kl_baseline=self.kl_baseline.mean(), pairs=len(self.contrast))
+        table["kl_baseline_median"] = np.median(self.kl_baseline)
+        return table.join(self._from_null(self.null, thresholds, seed)) if self.null else table
 
     @property
     def _label(self) -> str:
@@ -94,6 +135,8 @@ class LayerSweep(Result):
             draw_sites(axes, curves)
             return
         draw_transfer(axes, curves, linestyle=":" if self.is_null else "-")
+        if self.null:
+            draw_transfer(axes, curves, "null", linestyle=":", color=GREY, label="null")
         mark_thresholds(axes, min(curves["mean"].min(), axes.get_ylim()[0] + 0.05))
 
     def _findings(self) -> Iterable[Finding]:
@@ -116,16 +159,22 @@ def kl_to_source(_: int, logits: Float[Tensor, "row vocab"], source: Float[Tenso
     return torch.cat(divergences).clamp_min_(0)
 
 
-def null_partners(sentences: Iterable[Sentence], seed: int) -> dict[Sentence, Sentence]:
-    """For each sentence that has one, another with the same final token.
+def null_partners(texts: Mapping[Sentence, str], seed: int) -> dict[Sentence, Sentence]:
+    """For each sentence that has one, another with the same final token that does not share most of its words.
 
-    Each takes the next in a ring that is ordered by a seeded hash, so the order of the pairs does not matter.
+    Each takes the next such in a ring that is ordered by a seeded hash, so the order of the pairs does not matter.
     """
     by_ending = defaultdict(list)
-    for sentence in sorted(set(sentences), key=lambda sentence: files.digest([seed, sentence])):
+    for sentence in sorted(texts, key=lambda sentence: files.digest([seed, sentence])):
         by_ending[sentence[-1]].append(sentence)
-    rings = [ring for ring in by_ending.values() if len(ring) > 1]
-    return {sentence: ring[(place + 1) % len(ring)] for ring in rings for place, sentence in enumerate(ring)}
+    vocabulary, partners = {sentence: set(words(text)) for sentence, text in texts.items()}, {}
+    for ring in by_ending.values():
+        for place, sentence in enumerate(ring):
+            others = (ring[(place + step) % len(ring)] for step in range(1, len(ring)))
+            unrelated = (other for other in others if not shares_most_words(vocabulary[sentence], vocabulary[other]))
+            if partner := next(unrelated, None):
+                partners[sentence] = partner
+    return partners
 
 
 @dataclass(frozen=True)
@@ -139,7 +188,7 @@ class _Request:
 
     def result(self, kl: dict[Case, np.ndarray], sites: pd.DataFrame, method: str, component: str) -> LayerSweep:
         ids = [pair.id for pair in self.pairs.contrast]
-        skipped = {own: "with a final token that no other sentence has" for own in ids if own not in self.cases}
+        skipped = {own: "with a final token that no unrelated sentence has" for own in ids if own not in self.cases}
         skipped |= {own: "with no baseline KL" for own, case in self.cases.items() if kl[case][0] < MIN_BASELINE_KL}
         kept = self.pairs.contrast.with_pairs(pair for pair in self.pairs.contrast if pair.id not in skipped)
         report_skipped(self.name, skipped, len(kept))
@@ -154,7 +203,7 @@ def _request(pairs: TokenPairs, null: bool, seed: int) -> _Request:
     if not null:
         cases = {own: (target, tuple(b)) for (own, target), b in zip(targets.items(), pairs.b, strict=True)}
         return _Request(pairs.contrast.name, pairs, cases)
-    partners = null_partners(targets.values(), seed)
+    partners = null_partners(dict(zip(targets.values(), pairs.contrast.texts_a, strict=True)), seed)
     cases = {own: (target, partners[target]) for own, target in targets.items() if target in partners}
     return _Request(f"{pairs.contrast.name} (null)", pairs, cases, is_null=True)
 
@@ -203,37 +252,16 @@ def layer_sweeps(
     null: bool = False,
     seed: int = 0,
     max_tokens: int = MAX_TOKENS,
-) -> tuple[dict[str, LayerSweep], dict[str, LayerSweep]]:
-    """Several contrasts at once, sharing their work: their sweeps, and with `null` the nulls of those that have one."""
+) -> dict[str, LayerSweep]:
+    """Several contrasts by name, sharing their work. With `null`, each that has one is set against it."""
     tokenized = [tokenize_pairs(model, each.swapped() if reverse else each, max_tokens) for each in contrasts]
     real = [_request(pairs, False, seed) for pairs in tokenized]
     controls = [_request(pairs, True, seed) for pairs in tokenized if null]
     result_of = _measure(model, real + controls, component)
-    sweeps, nulls = {request.name: result_of(request) for request in real}, {}
-    for request in controls:
+    sweeps = {request.name: result_of(request) for request in real}
+    for name, request in zip(sweeps, controls, strict=False):
         try:
-            nulls[request.pairs.contrast.name] = result_of(request)
+            sweeps[name] = sweeps[name].against(result_of(request))
         except DialocError as error:
             log.warning("%s The run goes on without that null.", error)
-    return sweeps, nulls
-
-
-def commit_order(sweeps: Sequence[LayerSweep], *, seed: int = 0) -> pd.DataFrame:
-    """The order in which the contrasts commit, and the share of resamples in which it holds strictly.
-
-    Contrasts that share a sentence resample it together.
-    """
-    pairs = [sweep.contrast[row] for sweep in sweeps for row in sweep._by_id]
-    groups = iter(linked_groups([(pair.text_a, pair.text_b) for pair in pairs]))
-    weights = stats.joint_resample_weights([[next(groups) for _ in sweep.contrast] for sweep in sweeps], seed)
-    resampled = np.stack([stats.weighted_mean(s.transfer[s._by_id], w) for s, w in zip(sweeps, weights, strict=True)])
-    rows = []
-    for threshold in THRESHOLDS:
-        observed = np.array([first_reaching(sweep.transfer.mean(axis=0), threshold) for sweep in sweeps])
-        order = np.argsort(observed, kind="stable")
-        layers = first_reaching(resampled[order], threshold)
-        text = sweeps[order[0]].contrast.name
-        for earlier, later in zip(order, order[1:], strict=False):
-            text += f" {'=' if observed[earlier] == observed[later] else '<'} {sweeps[later].contrast.name}"
-        rows.append({"threshold": threshold, "order": text, "share": (layers[:-1] < layers[1:]).all(axis=0).mean()})
-    return pd.DataFrame(rows)
+    return sweeps

@@ -6,9 +6,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dialoc.errors import DialocError, check_choice
 from dialoc.protocols import protocol_of
 from dialoc.registry import analyses
+from dialoc.results import model_differences
 from dialoc.results.findings import Estimate, Finding, finding
 from dialoc.results.runs import Run
 from dialoc.results.views import view_of
+
+_SKIPPED = "skipped pairs of"
 
 
 def labelled(runs: Sequence[Run]) -> dict[str, Run]:
@@ -38,7 +41,7 @@ def _traits(run: Run) -> dict[str, object]:
         **{f"setting {name}": value for name, value in run.settings.items() if name not in untold},
         **{f"data {name}": f"{own['rows']} rows, hash {own['sha256'][:8]}" for name, own in run.datasets.items()},
         **{f"input {role}": f"hash {digest[:8]}" for role, digest in run.other_inputs.items()},
-        **{f"skipped pairs of {name}": sorted(ids) for name, ids in run.record["skipped"].items() if ids},
+        **{f"{_SKIPPED} {name}": sorted(ids) for name, ids in run.record["skipped"].items() if ids},
         "dtype": run.record["model"]["dtype"],
         "the version of the method": run.method_version,
     }
@@ -56,20 +59,30 @@ def _first_tokens(runs: Mapping[str, Run]) -> Iterator[str]:
         )
 
 
+def _unlike_traits(runs: Mapping[str, Run]) -> dict[str, dict[str, str]]:
+    by_run = {label: _traits(run) for label, run in runs.items()}
+    traits = dict.fromkeys(name for own in by_run.values() for name in own)
+    values = {trait: {label: str(own.get(trait, "none")) for label, own in by_run.items()} for trait in traits}
+    return {trait: own for trait, own in values.items() if len(set(own.values())) > 1}
+
+
 def differences(runs: Mapping[str, Run]) -> list[str]:
     """Every way, the model aside, in which the runs were not alike."""
-    by_run = {label: _traits(run) for label, run in runs.items()}
     flags = []
-    for trait in dict.fromkeys(name for own in by_run.values() for name in own):
-        values = {label: str(own.get(trait, "none")) for label, own in by_run.items()}
-        if len(set(values.values())) > 1:
-            listed = "; ".join(f"{label}: {value:.80}" for label, value in values.items())
-            flags.append(f"The runs differ in {trait}: {listed}.")
+    for trait, values in _unlike_traits(runs).items():
+        listed = "; ".join(f"{label}: {value:.80}" for label, value in values.items())
+        flags.append(f"The runs differ in {trait}: {listed}.")
     return [*flags, *_first_tokens(runs)]
 
 
-def findings(flags: Sequence[str]) -> Iterator[Finding]:
+def findings(runs: Mapping[str, Run]) -> Iterator[Finding]:
+    """What was not alike comes first. Each model's tokenizer may skip other pairs, which is no bar to a test."""
+    flags = differences(runs)
     for flag in flags:
         yield finding("", "conditions differ", "{flag}", Estimate(), flag=flag)
-    alike = "" if flags else "The runs used the same data and settings. "
-    yield finding("", "models differ", alike + "Differences between their results are not tested.", Estimate())
+    if len(runs) < 2:
+        yield model_differences.untested("", "there is only one run")
+    elif any(not trait.startswith(_SKIPPED) for trait in _unlike_traits(runs)):
+        yield model_differences.untested("", "the runs differ in more than the model")
+    else:
+        yield from view_of(next(iter(runs.values()))).differences(runs)

@@ -132,16 +132,30 @@ def heat_map(axes: Axes, rows: pd.DataFrame, x: str, y: str, value: str, label: 
 
 
 def by_layer_and_depth(
-    out: Run, table: pd.DataFrame, value: str, title: str, label: str, finish: Callable[[Axes], None] | None = None
+    out: Run,
+    table: pd.DataFrame,
+    value: str,
+    title: str,
+    label: str,
+    finish: Callable[[Axes], None] | None = None,
+    control: str = "",
 ) -> None:
-    """The figure of a comparison: a colour for each contrast, and a dash pattern for each model."""
+    """The figure of a comparison: a colour for each contrast, and a dash pattern for each model.
+
+    The column `control` is drawn in thin lines, where the table has it.
+    """
     colour, dash = colours(table["contrast"]), dashes(table["model"])
+    title += f"\nThin lines: the {control.rpartition('_')[2]} control" if control in table else ""
     with figure(out, "comparison", title, 1, 2, sharey=True, size=(9, 4)) as (both,):
         for axes, x, name in zip(both, ("layer", "depth"), ("Layer", "Relative depth"), strict=True):
             for (model, contrast), rows in table.groupby(["model", "contrast"], sort=False):
-                curve(axes, rows, x, value, color=colour[contrast], linestyle=dash[model])
+                style = {"color": colour[contrast], "linestyle": dash[model]}
+                curve(axes, rows, x, value, **style)
+                if control in rows:
+                    curve(axes, rows, x, control, band=False, linewidth=0.6, **style)
             axes.set_xlabel(name)
             if finish:
                 finish(axes)
         both[0].set_ylabel(label)
-        legend(both[0], colour, dash)
+        if colour:
+            legend(both[0], colour, dash)

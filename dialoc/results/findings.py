@@ -2,9 +2,12 @@
 
 import math
 from collections.abc import Iterable
+from statistics import NormalDist
 from typing import Any, NamedTuple
 
 import pandas as pd
+
+from dialoc.stats import FEWEST_UNITS
 
 SIGNIFICANT = 0.05
 _OUTCOMES = {True: "found", False: "not found", None: "untested"}
@@ -23,11 +26,21 @@ class Estimate(NamedTuple):
         prefix = f"{column}_" if f"{column}_low" in row else ""
         return cls(*(number(row[name]) for name in (column, f"{prefix}low", f"{prefix}high")))
 
+    def columns(self, name: str) -> dict[str, float]:
+        return {name: self.value, f"{name}_low": self.low, f"{name}_high": self.high}
+
+    def exceeds(self, other: "Estimate", searched: int = 1) -> bool:
+        """Whether the intervals lie apart, widened by Bonferroni's rule: a cautious test, however the two covary."""
+        widening = NormalDist().inv_cdf(SIGNIFICANT / 2 / searched) / NormalDist().inv_cdf(SIGNIFICANT / 2)
+        return self.value - other.value > widening * (self.value - self.low + other.high - other.value)
+
     def __format__(self, spec: str) -> str:
         """`spec` is a float's, or `layer` for a layer that may never be reached."""
         if spec == "layer":
             value, low, high = ("never" if math.isnan(part) else int(part) for part in self)
             return f"{value} ({low} to {high})"
+        if math.isnan(self.low):
+            return "none" if math.isnan(self.value) else f"{self.value:z{spec}}"
         return f"{self.value:z{spec}} ({self.low:z{spec}} to {self.high:z{spec}})"
 
 
@@ -45,6 +58,15 @@ class Finding(NamedTuple):
 
 def number(cell: Any) -> float:
     return math.nan if pd.isna(cell) else float(cell)
+
+
+def p_text(p: float) -> str:
+    return "p < 0.001" if p < 0.001 else f"p = {p:.2g}"
+
+
+def too_few(units: int, kind: str = "differences") -> str:
+    """Why a claim is untested, to follow a colon."""
+    return f"a test needs {FEWEST_UNITS} distinct {kind} between the sides, and there are {int(units)}"
 
 
 def finding(

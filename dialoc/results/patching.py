@@ -6,10 +6,11 @@ from typing import Any
 import pandas as pd
 from matplotlib.axes import Axes
 
-from dialoc.results import drawing, published
-from dialoc.results.findings import Estimate, Finding, finding
+from dialoc.results import drawing, model_differences, published
+from dialoc.results.findings import SIGNIFICANT, Estimate, Finding, finding, number, too_few
 from dialoc.results.runs import Run
 from dialoc.results.views import View, stacked, with_intervals
+from dialoc.stats import FEWEST_UNITS
 
 VARIANTS = {"at": "last", "component": "resid"}
 _CURVES = {"mean": "Mean, with 95% interval", "median": "Median", "pooled": "Pooled over pairs"}
@@ -60,6 +61,12 @@ def _null_layers(commits: pd.DataFrame) -> list[str]:
     return pd.Series(with_intervals(nulls, "layer", "layer")).where(nulls["kl_baseline"].notna().array, "").tolist()
 
 
+def _later_by(commits: pd.DataFrame) -> list[str]:
+    """Empty where the difference from the null has no interval to trust."""
+    tested = commits["units"].astype(float) >= FEWEST_UNITS
+    return pd.Series(with_intervals(commits, "difference", "+.0f")).where(tested.array, "").tolist()
+
+
 def summary(run: Run) -> pd.DataFrame:
     commits = run.table("commit_layers")
     table = commits[["contrast", "threshold"]].assign(
@@ -70,22 +77,55 @@ def summary(run: Run) -> pd.DataFrame:
     )
     if "null_layer" in commits:
         table["null's layer"] = _null_layers(commits)
-    return table.assign(**{"baseline KL": commits["kl_baseline"]}, pairs=commits["pairs"])
+    if "difference" in commits:
+        table["later by"] = _later_by(commits)
+    if "kl_baseline_median" in commits:
+        table["median KL"] = commits["kl_baseline_median"]
+    return table.assign(**{"mean KL": commits["kl_baseline"]}, pairs=commits["pairs"])
 
 
-def commit_findings(commits: pd.DataFrame, no_null: str = "No null was run") -> Iterator[Finding]:
-    halves = commits.query("threshold == 0.5")
-    for (_, row), null in zip(halves.iterrows(), _null_layers(halves), strict=True):
-        wording = "half of the prediction transfers at layer {estimate:layer}, from a baseline KL of {kl:.2g} nats"
-        if null:
-            wording += "; an unrelated sentence gets there at layer {null}. The difference is not tested."
+def _apart_from_null(row: pd.Series, no_null: str) -> Finding:
+    layer, later, found = Estimate.of(row, "layer"), Estimate(), None
+    measured = "Half of the prediction transfers at layer {layer:layer}"
+    kl = "The median baseline KL is {row[kl_baseline_median]:.2g} nats."
+    details: dict[str, Any] = {"layer": layer, "row": row}
+    if pd.isna(row.get("units")):
+        wording = f"untested, as {no_null}, and any two sentences reach full transfer. {measured}. {kl}"
+    else:
+        details["null"] = Estimate(*map(number, row[["null_layer", "null_low", "null_high"]]))
+        measured += ", and from an unrelated sentence at layer {null:layer}"
+        if row.units < FEWEST_UNITS:
+            details["too_few"], later = too_few(row.units), Estimate(row.difference)
+            wording = f"whether it commits apart from the null is untested: {{too_few}}. {measured}. {kl}"
         else:
-            wording += f". {no_null}, and any two sentences reach full transfer, so this is untested."
-        control = ("unrelated sentence", row.get("null_layer"))
-        layer = Estimate.of(row, "layer")
-        yield finding(
-            row.contrast, "commits apart from null", wording, layer, control=control, kl=row.kl_baseline, null=null
-        )
+            later = Estimate.of(row, "difference")
+            found = later.low > 0 or later.high < 0
+            when = "neither clearly earlier nor later" if not found else "later" if later.low > 0 else "earlier"
+            wording = f"the model commits {when} than for unrelated sentences, by {{estimate:+.0f}} layers. "
+            wording += f"{measured}. {kl}"
+            wording += " That concerns these sentences, and does not show that it knows a variety." if found else ""
+    control = ("unrelated sentence", 0)
+    return finding(row.contrast, "commits apart from null", wording, later, found=found, control=control, **details)
+
+
+def commit_findings(commits: pd.DataFrame, no_null: str = "no null was run") -> Iterator[Finding]:
+    return (_apart_from_null(row, no_null) for _, row in commits.query("threshold == 0.5").iterrows())
+
+
+def order_finding(order: pd.DataFrame) -> Finding:
+    """The order was read off the data, so each of its steps must hold as one of all the steps there could be."""
+    row = order.iloc[0]
+    needed = 1 - SIGNIFICANT / (row.contrasts * (row.contrasts - 1))
+    found = None if row.units < FEWEST_UNITS else row.share >= needed
+    wording = {
+        None: "The order of the contrasts is untested: {too_few}. At 50% it is {order}.",
+        True: "The contrasts commit in the order {order}, which holds strictly in {value:.1%} of resamples.",
+        False: "The order {order} is not established: it holds strictly in {value:.1%} of resamples, and would need "
+        "{control_value:.1%}.",
+    }[found]
+    details = {"order": row["order"], "too_few": too_few(row.units)}
+    control = ("share needed", needed)
+    return finding("", "commits in order", wording, Estimate(row.share), found=found, control=control, **details)
 
 
 def null_findings(commits: pd.DataFrame) -> Iterator[Finding]:
@@ -95,12 +135,10 @@ def null_findings(commits: pd.DataFrame) -> Iterator[Finding]:
 
 
 def findings(run: Run) -> Iterator[Finding]:
-    no_null = "No null could be made from its sentences" if run.settings["null"] else "No null was run"
+    no_null = "no null could be made from its sentences" if run.settings["null"] else "no null was run"
     yield from commit_findings(run.table("commit_layers"), no_null)
     if "order" in run.tables:
-        row = run.table("order").iloc[0]
-        wording = "The order at 50% is {order}. It holds strictly in {value:.0%} of resamples, which is no test."
-        yield finding("", "commits in order", wording, Estimate(row["share"]), order=row["order"])
+        yield order_finding(run.table("order"))
 
 
 def write_comparison(runs: Mapping[str, Run], out: Run, curves: pd.DataFrame) -> None:
@@ -123,6 +161,8 @@ def write_comparison(runs: Mapping[str, Run], out: Run, curves: pd.DataFrame) ->
     headline = commits[["threshold", "contrast", "model"]].assign(**layers)
     if "null_layer" in commits:
         headline["null's layer"] = [own for run in runs.values() for own in _null_layers(run.table("commit_layers"))]
+    if "difference" in commits:
+        headline["later by"] = _later_by(commits)
     out.set_headline(headline.sort_values(["threshold", "contrast"], kind="stable"))
 
 
@@ -151,6 +191,7 @@ VIEW = View(
     draw=draw,
     summary=summary,
     compare=compare,
+    differences=model_differences.by_depth,
     variants=VARIANTS,
     details=("order",),
     published=published.patching,

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -9,6 +10,7 @@ import pandas as pd
 
 from dialoc.registry import analyses
 from dialoc.results.findings import Estimate, Finding
+from dialoc.results.model_differences import by_intervals
 from dialoc.results.runs import Run
 
 
@@ -38,6 +40,8 @@ class View:
     )
     # Settings that make another kind of run, which cannot be compared with this one; and their usual values.
     variants: Mapping[str, str] = field(default_factory=dict)
+    # The findings of a comparison. `model_differences` has the tests.
+    differences: Callable[[Mapping[str, Run]], Iterable[Finding]] = partial(by_intervals, measures={})
     pools: bool = False  # whether its numbers rest on means over a sentence's tokens
 
     # The rest is for the report.

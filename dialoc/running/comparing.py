@@ -12,7 +12,7 @@ from dialoc.results.runs import Run
 from dialoc.results.views import view_of
 from dialoc.running import console
 
-METHOD_VERSION = 2
+METHOD_VERSION = 3
 
 
 def compare_runs(compared: Sequence[Run], out: Path | None, *, overwrite: bool, refresh: bool = False) -> Run:
@@ -45,7 +45,7 @@ def compare_runs(compared: Sequence[Run], out: Path | None, *, overwrite: bool, 
     }
     with folders.writing(out, record, lambda run: run.record["key"] in keys) as run:
         view = view_of(compared[0])
-        run.write_table("findings", findings_table(compare.findings(run.record["differences"])))
+        run.write_table("findings", findings_table(compare.findings(by_label)))
         view.compare(by_label, run)
         if "summary" not in run.tables:
             run.write_labelled("summary", "model", {label: view.summary(own) for label, own in by_label.items()})

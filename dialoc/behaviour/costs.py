@@ -1,0 +1,82 @@
+"""What each side of a pair costs in bits, and which words make the difference."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from difflib import SequenceMatcher
+
+import numpy as np
+import pandas as pd
+
+from dialoc.contrasts.text import Span, is_word, pieces
+from dialoc.contrasts.units import differs_only_in_length, units_of
+from dialoc.models import scoring
+from dialoc.models.hooked import HookedModel
+from dialoc.models.pairs import TokenPairs
+from dialoc.models.tokens import encode_with_offsets, leading_tokens, start_tokens
+
+_LONGEST_PHRASE = 3  # words; a longer stretch is a rewording, and no word's doing
+
+
+@dataclass(frozen=True)
+class _Scored:
+    text: str
+    bits: np.ndarray  # of each of the text's own tokens
+    token_ends: np.ndarray  # in characters
+
+    def cost(self, spans: list[Span]) -> float:
+        """Of the tokens that end within these words, or in the space before them."""
+        begin, end = len(self.text[: spans[0][0]].rstrip()), spans[-1][1]
+        return float(self.bits[(self.token_ends > begin) & (self.token_ends <= end)].sum())
+
+    def phrase(self, spans: list[Span]) -> str:
+        return self.text[spans[0][0] : spans[-1][1]].lower()
+
+
+def _replacements(text_a: str, text_b: str) -> Iterator[tuple[list[Span], list[Span]]]:
+    """The words of a, and those that stand for them in b."""
+    of_a, of_b = pieces(text_a), pieces(text_b)
+    a, b = [text_a[slice(*span)] for span in of_a], [text_b[slice(*span)] for span in of_b]
+    for tag, from_a, to_a, from_b, to_b in SequenceMatcher(None, a, b, autojunk=False).get_opcodes():
+        if tag != "replace" or max(to_a - from_a, to_b - from_b) > _LONGEST_PHRASE:
+            continue
+        if to_a - from_a == to_b - from_b:
+            yield from (([x], [y]) for x, y in zip(of_a[from_a:to_a], of_b[from_b:to_b], strict=True))
+        else:
+            yield of_a[from_a:to_a], of_b[from_b:to_b]
+
+
+def _costly_words(sides_a: list[_Scored], sides_b: list[_Scored]) -> pd.DataFrame:
+    rows = [
+        (a.phrase(of_a), b.phrase(of_b), b.cost(of_b) - a.cost(of_a))
+        for a, b in zip(sides_a, sides_b, strict=True)
+        for of_a, of_b in _replacements(a.text, b.text)
+        if is_word(a.phrase(of_a) + b.phrase(of_b))
+    ]
+    each = pd.DataFrame(rows, columns=["word_a", "word_b", "bits"]).astype({"bits": float})
+    words = each.groupby(["word_a", "word_b"])["bits"].agg(times="size", extra_bits="sum", each="mean")
+    return words.sort_values("extra_bits", ascending=False, kind="stable").reset_index()
+
+
+def costs(model: HookedModel, pairs: TokenPairs) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """A row for each pair; and one for each differing word, the costliest first."""
+    contrast, count = pairs.contrast, len(pairs.contrast)
+    start, leading = start_tokens(model.tokenizer), len(leading_tokens(model.tokenizer))
+    sentences = [start + ids[leading:] for ids in pairs.a + pairs.b]
+    queries = [scoring.every_token(sentence, len(start)) for sentence in sentences]
+    bits = [-nats / math.log(2) for nats in scoring.logprobs(model, sentences, queries, f"Scoring {contrast.name}")]
+
+    texts = contrast.texts_a + contrast.texts_b
+    measures = {"bits": list(map(np.sum, bits)), "tokens": list(map(len, bits))}
+    measures["bytes"] = [len(text.encode()) for text in texts]
+    table = pd.DataFrame({"pair_id": [pair.id for pair in contrast]})
+    for name, values in measures.items():
+        table[f"{name}_a"], table[f"{name}_b"] = values[:count], values[count:]
+    table["unit"] = units_of(contrast)
+    table["only_length"] = [differs_only_in_length(pair.text_a, pair.text_b) for pair in contrast]
+
+    scored = []
+    for text, own in zip(texts, bits, strict=True) if model.tokenizer.is_fast else ():  # others give no offsets
+        offsets = encode_with_offsets(model.tokenizer, text)[1][leading:]
+        scored.append(_Scored(text, own, np.array([end for _, end in offsets])))
+    return table, _costly_words(scored[:count], scored[count:])

@@ -1,0 +1,111 @@
+"""The gap between two varieties: what side b costs, and whether the model keeps to a variety that it has just read."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import pandas as pd
+from matplotlib.axes import Axes
+
+from dialoc import inference
+from dialoc.behaviour.costs import costs
+from dialoc.contrasts.reading import Pairs, as_contrast
+from dialoc.contrasts.varieties import side_names
+from dialoc.models.choices import CUES, CuedChoice, case_table, cued_choices, margins
+from dialoc.models.hooked import HookedModel
+from dialoc.models.pairs import MAX_TOKENS, TokenPairs, tokenize_pairs
+from dialoc.models.tokens import leading_tokens
+from dialoc.results import cues as cue_results
+from dialoc.results.findings import Estimate, Finding
+from dialoc.results.gap import draw_bits, gap_findings
+from dialoc.results.notebook import Result
+
+
+@dataclass(frozen=True)
+class Gap(Result):
+    """`m` is the logit of b's next token minus that of a's: `m_a` after the cue's side a, and `m_b` after its b."""
+
+    contrast: str
+    names: tuple[str, str]  # of the two sides
+    table: pd.DataFrame  # pair_id, bits_a, bits_b, tokens_a, tokens_b, bytes_a, bytes_b, unit, only_length
+    cues: pd.DataFrame  # pair_id, cue_id, unit, cue_unit, word_a, word_b, m_a, m_b
+    words: pd.DataFrame  # word_a, word_b, times, extra_bits, each
+    passed_over: dict[str, int]  # pairs that face no cued choice, by reason
+    skipped: dict[str, str]
+    seed: int = 0
+    yardstick: "Gap | None" = None
+
+    def to_frame(self) -> pd.DataFrame:
+        return self.table.assign(contrast=self.contrast)[["contrast", *self.table]]
+
+    def summary(self) -> pd.DataFrame:
+        """One row: the ratios of b to a, the share of pairs in which b costs more, and the test of the bits."""
+        table, units = self.table, self.table["unit"]
+        # A longer text costs more in any variety.
+        tested = table[~table["only_length"]]
+        row = {"contrast": self.contrast, "name_a": self.names[0], "name_b": self.names[1], "pairs": len(table)}
+        for name in ("bits", "tokens", "bytes"):
+            row |= Estimate(*inference.ratio(table[f"{name}_b"], table[f"{name}_a"], units)).columns(f"{name}_ratio")
+        row |= Estimate(*inference.share(table["bits_b"] > table["bits_a"], units)).columns("share")
+        row |= {"only_length": len(table) - len(tested), "units": inference.count_units(tested["unit"])}
+        row["p"] = float(inference.swap_p(tested["bits_b"] - tested["bits_a"], tested["unit"], seed=self.seed))
+        row["yardstick"] = self.yardstick.contrast if self.yardstick else ""
+        paraphrases = Estimate.of(self.yardstick.summary().iloc[0], "bits_ratio") if self.yardstick else Estimate()
+        return pd.DataFrame([row | paraphrases.columns("yardstick_ratio")])
+
+    def preferences(self) -> pd.DataFrame:
+        """One row: the share of cued choices with `m_b > m_a`, the mean of that shift as `gap`, and its test."""
+        return cue_results.preferences(self.contrast, self.cues, self.seed)
+
+    def _draw(self, axes: Axes) -> None:
+        if len(self.cues):
+            cue_results.draw_shifts(axes, self.cues, self.names)
+        else:
+            draw_bits(axes, self.table, self.names)
+
+    def _findings(self) -> Iterable[Finding]:
+        return gap_findings(self.summary(), self.preferences(), {self.contrast: self.passed_over})
+
+
+def cued_table(model: HookedModel, cases: Sequence[CuedChoice], name: str) -> pd.DataFrame:
+    choices = [case.after_a for case in cases] + [case.after_b for case in cases]
+    m = margins(model, choices, f"Cueing the choices of {name}")
+    return case_table(cases).assign(m_a=m[: len(cases)], m_b=m[len(cases) :])
+
+
+def _usable(model: HookedModel, contrast: Pairs, max_tokens: int) -> TokenPairs:
+    if model.max_positions and not leading_tokens(model.tokenizer):  # the start token takes a position
+        max_tokens = min(max_tokens, model.max_positions - 1)
+    return tokenize_pairs(model, as_contrast(contrast), max_tokens)
+
+
+def _costs_alone(model: HookedModel, pairs: TokenPairs, seed: int) -> Gap:
+    table, words = costs(model, pairs)
+    name, first = pairs.contrast.name, pairs.contrast[0]
+    no_cues = cued_table(model, [], name)
+    return Gap(name, side_names(first.lang_a, first.lang_b), table, no_cues, words, {}, pairs.skipped, seed)
+
+
+def gap(
+    model: HookedModel,
+    contrast: Pairs,
+    *,
+    cues: int = CUES,
+    yardstick: "Pairs | None" = None,
+    seed: int = 0,
+    max_tokens: int = MAX_TOKENS,
+) -> Gap:
+    """Scores both sides of every pair, and tests whether one sentence's variety changes the choice in another.
+
+    Args:
+        model: The model, with any active hooks.
+        contrast: A `Contrast`, a list of pairs of strings, or a DataFrame.
+        cues: How many other pairs to put before each choice. More give a steadier figure, and take longer.
+        yardstick: Paraphrases within side a's variety. Side b must then cost more than a rewording does.
+        seed: Chooses the cues, and seeds the tests.
+        max_tokens: Longer pairs are skipped and counted.
+    """
+    pairs = _usable(model, contrast, max_tokens)
+    cases, passed_over = cued_choices(model, pairs.contrast, cues, seed)
+    paraphrases = None if yardstick is None else _costs_alone(model, _usable(model, yardstick, max_tokens), seed)
+    found = _costs_alone(model, pairs, seed)
+    return replace(found, cues=cued_table(model, cases, found.contrast), passed_over=passed_over, yardstick=paraphrases)

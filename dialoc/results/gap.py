@@ -1,0 +1,142 @@
+"""Figures and findings of the gap."""
+
+import math
+from collections.abc import Iterator, Mapping
+from functools import partial
+
+import pandas as pd
+from matplotlib.axes import Axes
+
+from dialoc.results import cues, drawing
+from dialoc.results.findings import SIGNIFICANT, Estimate, Finding, finding, p_text, too_few
+from dialoc.results.model_differences import by_intervals
+from dialoc.results.runs import Run
+from dialoc.results.views import View, stacked, with_intervals
+
+_WORDS_DRAWN, _WORDS_LISTED, _LONGEST_LABEL = 10, 3, 30
+_ADVICE = (
+    "So `patching --at cue` and `steering` are worth running.",
+    "So the later analyses would mostly measure the words themselves. Try more pairs or a larger model first.",
+)
+
+
+def draw_bits(axes: Axes, pairs: pd.DataFrame, names: tuple[str, str]) -> None:
+    axes.plot(pairs["bits_a"], pairs["bits_b"], ".", color=drawing.PALETTE[0], markersize=4, label="a pair")
+    least = pairs["bits_a"].min()
+    axes.axline((least, least), slope=1, color="black", linestyle=":", linewidth=1, label="equal cost")
+    axes.set(xlabel=f"Bits in {names[0]}", ylabel=f"Bits in {names[1]}")
+
+
+def _both_words(words: pd.DataFrame) -> list[str]:
+    return [f"{row.word_a} / {row.word_b}"[:_LONGEST_LABEL] for row in words.itertuples()]
+
+
+def _draw_words(axes: Axes, words: pd.DataFrame) -> None:
+    costliest = words[words["extra_bits"] > 0].head(_WORDS_DRAWN)
+    axes.barh(range(len(costliest)), costliest["extra_bits"], color=drawing.PALETTE[0])
+    axes.set_yticks(range(len(costliest)), _both_words(costliest))
+    axes.set(xlabel="Extra bits, summed over the pairs", ylim=(_WORDS_DRAWN - 0.5, -0.5))
+
+
+def draw(run: Run) -> None:
+    ratios, tables = run.table("ratios"), {name: run.table(name) for name in ("gap", "words", "cues")}
+    with drawing.figure(run, "gap", f"The gap between the varieties in {run.model_name}", len(ratios), 3) as grid:
+        for (bits, words, shifts), row in zip(grid, ratios.itertuples(), strict=True):
+            own = {name: table[table["contrast"] == row.contrast] for name, table in tables.items()}
+            draw_bits(bits, own["gap"], (row.name_a, row.name_b))
+            _draw_words(words, own["words"])
+            cues.draw_shifts(shifts, own["cues"], (row.name_a, row.name_b))
+            for axes, title in [(bits, "cost"), (words, "the costliest words"), (shifts, "the cued choice")]:
+                axes.set_title(f"{row.contrast}: {title}")
+        drawing.legend(grid[0, 0], {"measured": drawing.PALETTE[0]}, {"equal cost; sides swapped at random": ":"})
+
+
+def summary(run: Run) -> pd.DataFrame:
+    ratios, preferences, words = (run.table(name) for name in ("ratios", "preferences", "words"))
+    costly = words[words["extra_bits"] > 0]
+    return ratios[["contrast", "pairs"]].assign(
+        **{
+            "bits, b / a": with_intervals(ratios, "bits_ratio", ".3f"),
+            "tokens, b / a": ratios["tokens_ratio"],
+            "follows the cue in": with_intervals(preferences, "share"),
+            "by (logits)": with_intervals(preferences, "gap"),
+            "costliest words": [
+                ", ".join(_both_words(costly[costly["contrast"] == name].head(_WORDS_LISTED)))
+                for name in ratios["contrast"]
+            ],
+        }
+    )
+
+
+def _costs_more(row: pd.Series) -> Finding:
+    ratio, paraphrases = Estimate.of(row, "bits_ratio"), Estimate.of(row, "yardstick_ratio")
+    measured = (
+        "It takes {estimate:.3f} times the bits and {tokens:.3f} times the tokens, and costs more in a share of "
+        "{share:.2f} of {row[pairs]} pairs"
+    )
+    has_yardstick = not math.isnan(paraphrases.low)
+    above_a = row.p < SIGNIFICANT and ratio.value > 1
+    found: bool | None = above_a and (not has_yardstick or ratio.exceeds(paraphrases))
+    if math.isnan(row.p):
+        found, wording = None, "whether {b} costs more than {a} is untested: {too_few}."
+        wording += " In {row[only_length]} pairs the sides differ only in length." if row.only_length else ""
+    elif found:
+        wording = "{b} costs the model more than {a} ({p})."
+    elif above_a:
+        wording = "{b} does not clearly cost the model more than a rewording does, though more than {a} ({p})."
+    elif row.p < SIGNIFICANT:
+        wording = "{b} costs the model less than {a} ({p})."
+    else:
+        wording = "{b} does not clearly cost the model more than {a} ({p})."
+    wording += f" {measured}."
+    if has_yardstick:
+        wording += " The paraphrases of {row[yardstick]} take {paraphrases:.3f} times the bits."
+    elif row.yardstick:
+        wording += " {row[yardstick]} has too few pairs to serve as a yardstick."
+    control = ("paraphrases", paraphrases.value) if has_yardstick else ("sides swapped at random", 1.0)
+    details = {"a": row.name_a, "b": row.name_b, "row": row, "p": p_text(row.p), "paraphrases": paraphrases}
+    details |= {"tokens": Estimate.of(row, "tokens_ratio"), "share": Estimate.of(row, "share")}
+    details["too_few"] = too_few(row.units)
+    return finding(row.contrast, "costs more", wording, ratio, found=found, control=control, **details)
+
+
+def gap_findings(
+    ratios: pd.DataFrame, preferences: pd.DataFrame, passed_over: Mapping[str, Mapping[str, int]]
+) -> Iterator[Finding]:
+    for (_, costs), (_, cued) in zip(ratios.iterrows(), preferences.iterrows(), strict=True):
+        yield _costs_more(costs)
+        yield cues.follows_cue(cued, (costs.name_a, costs.name_b), passed_over[costs.contrast], _ADVICE)
+
+
+def findings(run: Run) -> Iterator[Finding]:
+    return gap_findings(run.table("ratios"), run.table("preferences"), run.record["passed_over"])
+
+
+def compare(runs: Mapping[str, Run], out: Run) -> None:
+    cued = stacked(runs, "preferences").drop(columns="words").set_index(["model", "contrast"]).add_prefix("cue_")
+    cued = cued.rename(columns={"cue_low": "cue_share_low", "cue_high": "cue_share_high"})
+    table = stacked(runs, "ratios").join(cued, on=["model", "contrast"])
+    out.write_table("comparison", table)
+    shown = {"bits_ratio": ("Bits, b over a", 1), "cue_share": ("Share that follows the cue", 0.5)}
+    shown["cue_gap"] = ("Shift after the cue, in logits", 0)
+    colour, place = drawing.colours(table["contrast"]), {label: number for number, label in enumerate(runs)}
+    with drawing.panels(out, "comparison", "The gap across models, with 95% intervals", 3, sharey=True) as panels:
+        for axes, (column, (label, control)) in zip(panels, shown.items(), strict=True):
+            for number, (contrast, rows) in enumerate(table.groupby("contrast", sort=False)):
+                y = rows["model"].map(place) + 0.6 * ((number + 0.5) / len(colour) - 0.5)
+                axes.hlines(y, rows[f"{column}_low"], rows[f"{column}_high"], color=colour[contrast])
+                axes.plot(rows[column], y, "o", color=colour[contrast], markersize=4)
+            axes.axvline(control, color=drawing.GREY, linestyle=":")
+            axes.set(xlabel=label, ylim=(len(place) - 0.5, -0.5))
+        panels[0].set_yticks(list(place.values()), list(place))
+        drawing.legend(panels[0], colour, {"sides swapped at random": ":"})
+
+
+_COMPARED = {"costs more": "the ratio of bits", "follows cue": "the shift after a cue"}
+VIEW = View(
+    findings=findings,
+    draw=draw,
+    summary=summary,
+    compare=compare,
+    differences=partial(by_intervals, measures=_COMPARED),
+)

@@ -1,0 +1,120 @@
+"""Findings of patching at cues or decision points, or of a block's parts."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import pandas as pd
+
+from dialoc.results.cues import EVERY_WORD, follows_cue
+from dialoc.results.findings import SIGNIFICANT, Estimate, Finding, finding, p_text, too_few
+
+PassedOver = Mapping[str, Mapping[str, int]]  # by contrast and reason
+_NULL = "unrelated sentence"
+
+
+def valued(curves: pd.DataFrame) -> pd.DataFrame:
+    return curves.rename(columns={"mean": "value", "transfer": "value"})
+
+
+def overall_of(table: pd.DataFrame) -> pd.DataFrame:
+    return table[table["words"] == EVERY_WORD] if "words" in table else table
+
+
+def strongest_sites(curves: pd.DataFrame, null: pd.DataFrame | None = None) -> pd.DataFrame:
+    """Each contrast's site with the most transfer, and the null's there."""
+    curves = overall_of(valued(curves)).dropna(subset="value")
+    best = curves.loc[curves.groupby("contrast", sort=False)["value"].idxmax()]
+    keys = [name for name in ("contrast", "layer", "head") if name in best]
+    if null is not None and "null" not in best:  # older runs keep it in a table of its own
+        best = best.merge(overall_of(valued(null))[[*keys, "value"]].rename(columns={"value": "null"}), how="left")
+    sites = "layer " + best["layer"].astype(str) + (" head " + best["head"].astype(str) if "head" in best else "")
+    return best.assign(site=sites)
+
+
+def _against_null(row: pd.Series, claim: str, opening: str, **details: object) -> Finding:
+    """Tests the transfer in a row of curves against the null's."""
+    transfer, found = Estimate.of(row), None
+    if pd.isna(row.get("null")):
+        wording = f"untested, as there is no null to set beside it. {opening}: {{estimate:.2f}}."
+    else:
+        measured = f"{opening}: {{estimate:.2f}}, against {{control_value:.2f}} from an unrelated sentence"
+        details |= {"too_few": too_few(row.units), "p": p_text(row.lead_p)}
+        if pd.isna(row.lead_p):
+            wording = f"the lead over the null is untested: {{too_few}}. {measured}."
+        else:
+            found = row.lead_p < SIGNIFICANT and transfer.low > 0
+            wording = f"{measured}. That is {'' if found else 'not clearly '}more ({{p}}, corrected for every site)."
+            wording = wording[0].lower() + wording[1:]
+    return finding(row.contrast, claim, wording, transfer, found=found, control=(_NULL, row.get("null")), **details)
+
+
+def site_findings(curves: pd.DataFrame) -> Iterator[Finding]:
+    for _, row in strongest_sites(curves).iterrows():
+        yield _against_null(row, "site transfers", "Of all that were patched, {site} transfers most", site=row.site)
+
+
+def _where(premise: Finding, curves: pd.DataFrame, commits: pd.DataFrame | None) -> Iterator[Finding]:
+    """The curve is a ratio of noise unless the sides shift the choice at all."""
+    name = premise.contrast
+    own = overall_of(valued(curves[curves["contrast"] == name]))
+    if premise.outcome != "found":
+        claim = "site transfers" if commits is None else "commits apart from null"
+        yield finding(name, claim, "where that shift is carried is untested, as none was shown.", Estimate())
+    elif commits is None:
+        yield from site_findings(own)
+    else:  # the last layer transfers everything by construction, so the strongest site would say nothing
+        layer = Estimate.of(commits[commits["contrast"] == name].query("threshold == 0.5").iloc[0], "layer")
+        there = own[own["layer"] == layer.value].iloc[0]
+        yield _against_null(
+            there, "commits apart from null", "The transfer passes one half at layer {at:layer}", at=layer
+        )
+
+
+def no_decision_point(passed_over: Mapping[str, int]) -> str:
+    reasons = "; ".join(f"{count} where {reason}" for reason, count in passed_over.items())
+    return (
+        "no decision point. That takes pairs that align word by word and differ in two places or more. Of its "
+        f"differing words: {reasons or 'none'}."
+    )
+
+
+def _fits_context(row: pd.Series, passed_over: Mapping[str, int]) -> Finding:
+    measured = (
+        "A form fits its own sentence better than the other side's in a share of {estimate:.2f} of {points} decision "
+        "points, where chance is one half, and by {gap:.2f} logits on average"
+    )
+    found = None if pd.isna(row.p) else row.low > 0.5 and row.gap_low > 0 and row.p < SIGNIFICANT
+    if not row.points:
+        wording = "untested, as it has {no_point}"
+    elif found is None:
+        wording = f"whether words fit their context is untested: {{too_few}}. {measured}."
+    else:
+        wording = f"words {'fit' if found else 'do not clearly fit'} their own context. {measured} ({{p}})."
+    if row.points:
+        wording += " {passed_over} other differing words give no point. Any two sensible sentences can give such a "
+        wording += "fit, so it does not show that the model knows a variety: --at cue tests that."
+    details = {"points": row.points, "gap": Estimate.of(row, "gap"), "passed_over": sum(passed_over.values())}
+    details |= {"p": p_text(row.p), "too_few": too_few(row.units, "choices")}
+    details["no_point"] = no_decision_point(passed_over)
+    share = Estimate.of(row, "share")
+    return finding(row.contrast, "fits context", wording, share, found=found, control=("chance", 0.5), **details)
+
+
+def decision_findings(
+    curves: pd.DataFrame, preferences: pd.DataFrame, commits: pd.DataFrame | None, passed_over: PassedOver
+) -> Iterator[Finding]:
+    for _, row in overall_of(preferences).iterrows():
+        fits = _fits_context(row, passed_over[row.contrast])
+        yield from [fits, *_where(fits, curves, commits)]
+
+
+def cue_findings(
+    curves: pd.DataFrame,
+    preferences: pd.DataFrame,
+    commits: pd.DataFrame | None,
+    passed_over: PassedOver,
+    names: Mapping[str, Sequence[str]],
+) -> Iterator[Finding]:
+    advice = ("The curve gives the part of that shift that each patch restores.", "So do not read the curve.")
+    for _, row in preferences.iterrows():
+        follows = follows_cue(row, names[row.contrast], passed_over[row.contrast], advice)
+        yield from [follows, *_where(follows, curves, commits)]
