@@ -14,6 +14,7 @@ from dialoc.activations import pooling
 from dialoc.activations.capturer import Capturer, TokenActivations
 from dialoc.contrasts import Contrast, Corpus
 from dialoc.contrasts.reading import Pairs, as_contrast
+from dialoc.contrasts.units import units_of
 from dialoc.errors import DialocError, check_index
 from dialoc.models.hooked import HookedModel
 from dialoc.models.pairs import MAX_TOKENS, tokenize_corpus, tokenize_pairs
@@ -54,6 +55,11 @@ class Activations(Result):
     def texts(self) -> list[Sequence[str]]:
         data = self.data
         return [data.texts_a, data.texts_b] if isinstance(data, Contrast) else list(data.columns.values())
+
+    def units(self, side: int = 0, other: int = 1) -> list[str]:
+        """Each row's unit, for a test between two sides."""
+        data = self.data
+        return units_of(data if isinstance(data, Contrast) else data.contrast(self.sides[side], self.sides[other]))
 
     def index(self, layer: int) -> int:
         if layer not in self.layers:

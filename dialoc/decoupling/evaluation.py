@@ -1,7 +1,7 @@
 """Translating the test split with any model, and scoring the outputs."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import pandas as pd
@@ -10,10 +10,12 @@ from matplotlib.axes import Axes
 from dialoc import stats, work
 from dialoc.contrasts.classifier import VarietyClassifier
 from dialoc.contrasts.corpus import independent_groups
+from dialoc.contrasts.units import units_of
 from dialoc.decoupling.chrf import corpus_chrf, sentence_statistics
+from dialoc.decoupling.significance import compare_systems
 from dialoc.decoupling.tasks import Route, Task
 from dialoc.models import HookedModel, generation
-from dialoc.results.evaluate import draw_scores, score_findings
+from dialoc.results.evaluate import copying_findings, draw_scores, score_findings
 from dialoc.results.findings import Finding
 from dialoc.results.notebook import Result
 
@@ -22,6 +24,7 @@ from dialoc.results.notebook import Result
 class Evaluation(Result):
     outputs: pd.DataFrame  # source, target, pair_id, text, reference, output, cut_off, chrf, in_target
     scores: pd.DataFrame  # source, target, chrf, low, high, target_rate, reference_rate, cut_off
+    tests: pd.DataFrame | None = None  # against copying the source
 
     def to_frame(self) -> pd.DataFrame:
         return self.scores
@@ -30,7 +33,7 @@ class Evaluation(Result):
         draw_scores(axes, self.scores.assign(system="chrF++"))
 
     def _findings(self) -> Iterable[Finding]:
-        return score_findings(self.scores)
+        return score_findings(self.scores) if self.tests is None else copying_findings(self.tests)
 
 
 class Judge:
@@ -39,6 +42,18 @@ class Judge:
     def __init__(self, task: Task, seed: int = 0) -> None:
         self.task = task
         self.weights = stats.resample_weights(independent_groups(task.test), seed)
+        self._seed = seed
+
+    def compare(self, outputs: pd.DataFrame, pairs: Sequence[tuple[str, str]]) -> pd.DataFrame:
+        """`compare_systems`, and in each direction the number of distinct differences among the test pairs."""
+        tests = compare_systems(outputs, pairs, self.weights, self._seed)
+        units = {route: len(set(units_of(self.task.test.contrast(*route)))) for route in self.task.routes}
+        return tests.assign(units=[units[route] for route in zip(tests["source"], tests["target"], strict=True)])
+
+    def against_copying(self, evaluation: Evaluation) -> Evaluation:
+        systems = {"model": evaluation, "copy": self.copying()}
+        outputs = pd.concat([own.outputs.assign(system=name, seed=0) for name, own in systems.items()])
+        return replace(evaluation, tests=self.compare(outputs, [("model", "copy")]))
 
     @cached_property
     def _classifier(self) -> VarietyClassifier:
@@ -105,4 +120,4 @@ def evaluate(model: HookedModel | None, task: Task, *, seed: int = 0) -> Evaluat
         seed: Seeds every random choice, resampling included.
     """
     judge = Judge(task, seed)
-    return judge.copying() if model is None else judge.translating(model)
+    return judge.copying() if model is None else judge.against_copying(judge.translating(model))

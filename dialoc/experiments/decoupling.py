@@ -177,7 +177,7 @@ ANALYSIS = Analysis(
     settings=Settings,
     prepare=prepare,
     view="dialoc.results.decoupling",
-    method_version=2,
+    method_version=3,
     trains=True,
 )
 main = partial(run_analysis, ANALYSIS)

@@ -91,7 +91,7 @@ ANALYSIS = Analysis(
     settings=Settings,
     prepare=prepare,
     view="dialoc.results.geometry",
-    method_version=2,
+    method_version=3,
 )
 main = partial(run_analysis, ANALYSIS)
 

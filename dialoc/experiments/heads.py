@@ -86,7 +86,7 @@ ANALYSIS = Analysis(
     settings=Settings,
     prepare=prepare,
     view="dialoc.results.heads",
-    method_version=3,
+    method_version=4,
 )
 main = partial(run_analysis, ANALYSIS)
 

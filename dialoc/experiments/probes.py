@@ -66,7 +66,7 @@ ANALYSIS = Analysis(
     settings=Settings,
     prepare=prepare,
     view="dialoc.results.probes",
-    method_version=3,
+    method_version=4,
 )
 main = partial(run_analysis, ANALYSIS)
 

@@ -179,6 +179,7 @@ def prepare(settings: Settings) -> Experiment:
         run.record["skipped"]["text"] = {text[:80]: why for text, why in long.items()}
         run.write_table("features", *(each.to_frame() for each in results))
         run.write_table("differences", *(each.summary() for each in results))
+        run.write_labelled("held_out", "contrast", {each.contrast: each.held_out for each in results})
         run.write_table("overlap", saes.feature_overlap(results, top=settings.top))
 
         features = list(settings.features)
@@ -204,7 +205,7 @@ ANALYSIS = Analysis(
     settings=Settings,
     prepare=prepare,
     view="dialoc.results.sae",
-    method_version=3,
+    method_version=4,
 )
 main = partial(run_analysis, ANALYSIS)
 

@@ -72,7 +72,7 @@ ANALYSIS = Analysis(
     settings=Settings,
     prepare=prepare,
     view="dialoc.results.steering",
-    method_version=3,
+    method_version=4,
 )
 main = partial(run_analysis, ANALYSIS)
 

@@ -156,6 +156,18 @@ def cued_choices(model: Engine, pairs: Sequence[Pair], cues: int, seed: int) -> 
     return [case for own in choosers for case in by_pair[own.pair.id]], dict(+passed_over)
 
 
+def after_side_a(model: Engine, choosers: Sequence[Chooser], leads: Sequence[Chooser]) -> dict[Chooser, Choice]:
+    """Each choice after side a of one of `leads`, so that even a pair's first word has a context."""
+    found = {}
+    for place, chooser in enumerate(choosers):
+        in_turn = (leads[(place + step) % len(leads)] for step in range(min(len(leads), _FARTHEST_CUE)))
+        lead = next((own.pair.text_a for own in in_turn if chooser.can_follow(own)), _ANY_SENTENCE)
+        for choice in choices_after(model.tokenizer, [lead], chooser.pair) or ():
+            if len(choice.context) <= (model.max_positions or len(choice.context)):
+                found[chooser] = choice
+    return found
+
+
 def case_table(cases: Sequence[CuedChoice]) -> pd.DataFrame:
     rows = [
         (own.chooser.pair.id, own.cue.pair.id, own.chooser.unit, own.cue.unit, own.chooser.word_a, own.chooser.word_b)

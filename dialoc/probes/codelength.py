@@ -14,7 +14,7 @@ from matplotlib.axes import Axes
 from scipy.special import log_expit
 from torch import Tensor
 
-from dialoc import work
+from dialoc import inference, work
 from dialoc.activations import Activations
 from dialoc.errors import DialocError
 from dialoc.probes.curves import check_sample
@@ -103,6 +103,9 @@ class _Tokens:
         self._centre = (total / count).float()
         self._scale = (squares / count - (total / count).square()).clamp_min(1e-12).sqrt().float()
 
+    def units(self, side: int) -> np.ndarray:
+        return np.array(self._acts.units(side, 0 if side else 1))
+
     def load(self, addresses: np.ndarray) -> Float[Tensor, "example point width"]:
         values = torch.empty(len(addresses), *self._centre.shape)
         for side, sentence in np.unique(addresses[:, :2], axis=0):
@@ -112,9 +115,25 @@ class _Tokens:
         return values.sub_(self._centre).div_(self._scale) if self._acts.choices.standardises else values
 
 
+def _held_out_p(x: Float[np.ndarray, "example width"], labels: np.ndarray, units: np.ndarray, seed: int) -> float:
+    """Does a probe that is fitted on half of the units read the labels of the others?
+
+    A codelength alone cannot say: a sentence's tokens share their label, so remembering sentences compresses too.
+    """
+    distinct = np.unique(units)
+    held = np.isin(units, np.random.default_rng(seed).permutation(distinct)[: len(distinct) // 2])
+    if len(set(labels[~held])) < 2:
+        return math.nan
+    weights, _ = fit_logistic(x[~held], labels[~held], standardise=False, c=_STRENGTHS[2])
+    scores = pd.DataFrame({"unit": units[held], "label": labels[held], "score": x[held] @ weights})
+    means = scores.groupby(["unit", "label"])["score"].mean().unstack().reindex(columns=[0, 1]).dropna()
+    return float(inference.lead_p((means[1] - means[0]).to_numpy(), means.index, seed=seed))
+
+
 def _fit(
     tokens: _Tokens, side: int, size: int, protocol: Protocol, seed: int, shuffled: bool
-) -> tuple[VariationalProbe, float]:
+) -> tuple[VariationalProbe, float, float]:
+    """The probe, the online code's bits, and the p of `_held_out_p`."""
     random = np.random.default_rng([seed, side])
     rest = np.concatenate([each for other, each in enumerate(tokens.addresses) if other != side])
     addresses = np.concatenate([random.permutation(each)[:size] for each in (rest, tokens.addresses[side])])
@@ -125,10 +144,10 @@ def _fit(
     probe = fit_variational_probe(
         hidden, torch.from_numpy(labels), groups=sentences.tolist(), epochs=protocol.probe_epochs, seed=seed
     )
-    if not protocol.online_code:
-        return probe, math.nan
     # The plain mean of the layers, since the probe's own mix has seen every label.
-    return probe, online_codelength(hidden.mean(dim=1).numpy(), labels, sentences, seed)
+    plain = hidden.mean(dim=1).numpy()
+    online = online_codelength(plain, labels, sentences, seed) if protocol.online_code else math.nan
+    return probe, online, _held_out_p(plain, labels, tokens.units(side)[sentences], seed)
 
 
 def codelengths(acts: Activations, *, anchor: str | None = None, most_tokens: int = 1000, seed: int = 0) -> Codelengths:
@@ -151,11 +170,9 @@ def codelengths(acts: Activations, *, anchor: str | None = None, most_tokens: in
     ]
     probes, refits, rows = dict[str, VariationalProbe](), dict[str, VariationalProbe](), []
     for side, kind in work.track("Variational probes", fits):
-        probe, online = _fit(tokens, side, size, acts.choices, seed + (kind == "refit"), kind == "shuffled")
+        probe, online, p = _fit(tokens, side, size, acts.choices, seed + (kind == "refit"), kind == "shuffled")
         row = {"variety": acts.sides[side], "labels": kind, **probe.to_frame().iloc[0]}
-        rows.append(
-            row | {"examples": probe.examples, "online_codelength": online, "online_compression": 2 * size / online}
-        )
+        rows.append(row | {"online_codelength": online, "online_compression": 2 * size / online, "p": p})
         if kind != "shuffled":
             (probes if kind == "real" else refits)[acts.sides[side]] = probe
     pairs = [(x, y, probes[y]) for x, y in combinations(probes, 2)] + [(x, x, probe) for x, probe in refits.items()]

@@ -24,6 +24,11 @@ class Curves(Result):
     contrast: str
     layers: list[int]
     metrics: Mapping[str, Estimate]
+    units: int = 0  # distinct differences between the sides; with too few, nothing is tested
+
+    @classmethod
+    def of(cls, acts: Activations, metrics: Mapping[str, Estimate], name: str | None = None) -> "Curves":
+        return cls(name or acts.data.name, list(acts.layers), metrics, len(set(acts.units())))
 
     def __getitem__(self, metric: str) -> Float[np.ndarray, " layer"]:
         return np.broadcast_to(self.metrics[metric][0], len(self.layers))
@@ -34,7 +39,7 @@ class Curves(Result):
             value, low, high = (np.broadcast_to(part, len(self.layers)) for part in estimate)
             columns = {"layer": self.layers, "metric": metric, "value": value, "low": low, "high": high}
             frames.append(pd.DataFrame({"contrast": self.contrast, **columns}))
-        return pd.concat(frames, ignore_index=True)
+        return pd.concat(frames, ignore_index=True).assign(units=self.units)
 
     def _draw(self, axes: Axes) -> None:
         draw_main_measure(axes, self.to_frame())

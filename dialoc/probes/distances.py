@@ -85,14 +85,9 @@ def geometry(acts: Activations, *, anchor: str | None = None, sentence: int | No
             own = acts.mean[side][:, indices].double()
             columns: dict[str, object] = {"variety": variety, "layer": list(acts.layers)}
             for measure, formula in zip(MEASURES, formulas, strict=True):
-                mean, low, high = stats.mean_interval(formula(own, base).numpy(), seed)
-                apart = formula(own, base[partner]).mean(dim=0).numpy()
-                columns |= {
-                    measure: mean,
-                    f"{measure}_low": low,
-                    f"{measure}_high": high,
-                    f"{measure}_mismatched": apart,
-                }
+                for name, others in {measure: base, f"{measure}_mismatched": base[partner]}.items():
+                    mean, low, high = stats.mean_interval(formula(own, others).numpy(), seed)
+                    columns |= {name: mean, f"{name}_low": low, f"{name}_high": high}
             identical = np.mean([x == y for x, y in zip(acts.texts[side], acts.texts[home], strict=True)])
-            frames.append(pd.DataFrame(columns).assign(identical=identical))
+            frames.append(pd.DataFrame(columns).assign(identical=identical, units=len(set(acts.units(home, side)))))
     return Geometry(anchor, pd.concat(frames, ignore_index=True), _trajectories(acts, sentence))

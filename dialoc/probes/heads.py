@@ -1,8 +1,9 @@
 """P5: which attention heads carry the distinction to the last layer?"""
 
+import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from itertools import combinations, product
+from dataclasses import dataclass, replace
+from itertools import combinations, compress, product
 from typing import Literal
 
 import numpy as np
@@ -14,9 +15,11 @@ from matplotlib.axes import Axes
 from scipy.stats import false_discovery_control, hypergeom, ttest_1samp
 from torch import Tensor
 
-from dialoc import stats, work
+from dialoc import inference, stats, work
+from dialoc.contrasts import Contrast
 from dialoc.contrasts.corpus import independent_groups
 from dialoc.contrasts.reading import Pairs, as_contrast
+from dialoc.contrasts.units import is_new, units_of
 from dialoc.errors import DialocError, check_choice, check_index, check_positive
 from dialoc.models import HookedModel
 from dialoc.models.pairs import MAX_TOKENS, TokenPairs, tokenize_pairs
@@ -38,11 +41,15 @@ class HeadEffects(Result):
     """A negative change means that the probe does worse without the head."""
 
     contrast: str
-    table: pd.DataFrame  # layer, head, method, delta_accuracy, delta_margin, low, high, q; and a screen's attribution
+    table: (
+        pd.DataFrame
+    )  # layer, head, method, delta_accuracy, delta_margin, low, high, q, p; and a screen's attribution
     clean_accuracy: float
     clean_margin: float
     pairs: int  # behind the exact values
     skipped: dict[str, str]
+    units: int = 0  # held out from the probe behind the column `p`
+    margin_p: float = math.nan  # of that probe reading the side at all
 
     def to_frame(self) -> pd.DataFrame:
         return self.table.assign(contrast=self.contrast)[["contrast", *self.table]]
@@ -54,7 +61,7 @@ class HeadEffects(Result):
 
     def clean_frame(self) -> pd.DataFrame:
         row = {"contrast": self.contrast, "accuracy": self.clean_accuracy, "margin": self.clean_margin}
-        return pd.DataFrame([row | {"pairs": self.pairs}])
+        return pd.DataFrame([row | {"pairs": self.pairs, "units": self.units, "margin_p": self.margin_p}])
 
     def _draw(self, axes: Axes) -> None:
         draw_heads(axes, self.to_frame())
@@ -77,6 +84,7 @@ class _Probing:
         clean = self.ablator.clean
         by_side = rearrange(clean, "(side pair) width -> side pair width", side=2)
         check_varies(by_side, f"{contrast.name}, layer {model.n_layers - 1}")
+        self._held_out, self._held_out_weights = np.zeros(len(contrast), dtype=bool), np.zeros(clean.shape[1])
         # A row's margin is `slopes . row + offsets`: its held-out logit, positive for the right side.
         self.slopes, self._offsets = np.empty(clean.shape), np.empty(len(clean))
         for train, test in self._folds:
@@ -86,11 +94,25 @@ class _Probing:
         signs = 2 * self.labels[rows] - 1
         self.slopes[rows], self._offsets[rows] = signs[:, None] * weights, signs * intercept
 
+    def hold_out(self, fitted_on: Contrast, weights: np.ndarray) -> None:
+        """The test takes this probe, on the pairs that differ in other words than those it was fitted on."""
+        seen = {pair.text_a for pair in fitted_on}
+        unseen = np.array([pair.text_a not in seen for pair in self.contrast])
+        self._held_out, self._held_out_weights = unseen & is_new(self.contrast, fitted_on), weights
+
+    def hold_out_half(self) -> None:
+        """Folds would not do for the test: each is trained on the others, so their errors are not independent."""
+        first, _ = self.contrast.split(0.5, seed=self._seed)
+        ids = {pair.id for pair in first}
+        if rows := [row for row, pair in enumerate([*self.contrast] * 2) if pair.id in ids]:
+            self.hold_out(first, fit_logistic(self.ablator.clean[rows], self.labels[rows], standardise=self.scaled)[0])
+
     def _measures(self, pooled: np.ndarray) -> work.Step:
         logits = out_of_fold(pooled, self.labels, self._folds, standardise=self.scaled)
         by_row = (self.slopes * pooled).sum(axis=1) + self._offsets
         margins = reduce(by_row, "(side pair) -> pair", "mean", side=2)
-        return {"accuracy": pair_accuracy(logits, self.labels), "margin": margins}
+        of_a, of_b = rearrange(pooled @ self._held_out_weights, "(side pair) -> side pair", side=2)
+        return {"accuracy": pair_accuracy(logits, self.labels), "margin": margins, "lean": of_b - of_a}
 
     def exact(self, heads: Iterable[Head], means: dict[int, Tensor] | None, skipped: dict[str, str]) -> HeadEffects:
         heads, clean = sorted(heads), self._measures(self.ablator.clean)
@@ -111,6 +133,9 @@ class _Probing:
         moved = np.abs(changes).max(axis=0) > 1e-4 * np.abs(clean["margin"]).mean()
         p = np.ones(len(heads))
         p[moved] = ttest_1samp(independent[:, moved], 0).pvalue
+        held = self._held_out
+        units = units_of(list(compress(self.contrast, held))) if held.any() else []
+        losses = np.stack([clean["lean"] - step["lean"] for step in steps], axis=1) * moved
         table = pd.DataFrame(heads, columns=["layer", "head"]).assign(
             method="exact",
             delta_accuracy=[step["accuracy"].mean() - clean["accuracy"].mean() for step in steps],
@@ -118,9 +143,11 @@ class _Probing:
             low=low,
             high=high,
             q=false_discovery_control(p),
+            p=inference.lead_p(losses[held], units, seed=self._seed),
         )
         accuracy, margin = (float(clean[name].mean()) for name in ("accuracy", "margin"))
-        return HeadEffects(self.contrast.name, table, accuracy, margin, len(self.contrast), skipped)
+        test = inference.count_units(units), float(inference.lead_p(clean["lean"][held], units, seed=self._seed))
+        return HeadEffects(self.contrast.name, table, accuracy, margin, len(self.contrast), skipped, *test)
 
 
 def _means(probing: _Probing, ablation: Ablation | None, protocol: Protocol) -> dict[int, Tensor] | None:
@@ -149,7 +176,8 @@ def ablate_heads(
     """Ablates heads one at a time, without recomputing the layers below.
 
     `delta_accuracy` refits P4 on the last layer; `delta_margin` uses probes frozen on the clean run, with an
-    interval and a false-discovery rate `q`.
+    interval and a false-discovery rate `q`. The finding rests on `p`, from a probe that is fitted on half of the
+    pairs and tested on the others.
 
     Args:
         model: The model, with any active hooks.
@@ -169,6 +197,7 @@ def ablate_heads(
         check_index("head", head, model.n_heads)
     pairs = tokenize_pairs(model, contrast, max_tokens)
     probing = _Probing(model, pairs, choices, seed)
+    probing.hold_out_half()
     return probing.exact(heads, _means(probing, ablation, choices), pairs.skipped)
 
 
@@ -226,12 +255,14 @@ def screen_heads(
     means = _means(choosing, ablation, choices)
     estimates = choosing.ablator.attribution(choosing.slopes, means, f"Screening heads on {contrast.name}")
     table = pd.DataFrame(heads, columns=["layer", "head"]).assign(attribution=[estimates[head] for head in heads])
-    testing.freeze(slice(None), *fit_logistic(choosing.ablator.clean, choosing.labels, standardise=choosing.scaled))
+    weights, intercept = fit_logistic(choosing.ablator.clean, choosing.labels, standardise=choosing.scaled)
+    testing.freeze(slice(None), weights, intercept)
+    testing.hold_out(chosen_on.contrast, weights)
     best = sorted(heads, key=lambda head: estimates[head])[:top]
     exact = testing.exact(best, means, chosen_on.skipped | tested_on.skipped)
     table = table.merge(exact.table, how="left")[[*exact.table, "attribution"]]
     table = table.fillna({"method": "attribution", "delta_margin": table["attribution"]})
-    return HeadEffects(contrast.name, table, exact.clean_accuracy, exact.clean_margin, exact.pairs, exact.skipped)
+    return replace(exact, contrast=contrast.name, table=table)
 
 
 def head_overlap(effects: Sequence[HeadEffects], *, top: int = 10) -> pd.DataFrame:

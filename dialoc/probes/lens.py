@@ -54,4 +54,4 @@ def logit_lens(model: HookedModel, acts: Activations, *, seed: int = 0) -> Curve
     values = torch.stack(by_layer, dim=1).double().numpy()
     names = [f"{name}{suffix}" for suffix in ("", "_mismatched") for name in ("top1", "jaccard10", "js")]
     metrics = {name: stats.mean_interval(values[..., number], seed) for number, name in enumerate(names)}
-    return Curves(acts.data.name, list(acts.layers), metrics)
+    return Curves.of(acts, metrics)

@@ -1,4 +1,4 @@
-"""P4: can a linear probe tell the sides apart, and does it know more than the words do?"""
+"""P4: can a linear probe tell the sides apart, and does it know more than the surface of the text does?"""
 
 from collections.abc import Sequence
 from typing import Any, Literal
@@ -18,6 +18,8 @@ from dialoc.probes.curves import Curves, Estimate, check_sample
 from dialoc.probes.folds import FOLDS, Fold, fit_logistic, make_folds, out_of_fold, pair_accuracy, side_labels
 from dialoc.protocols import CONTROLLED
 
+_LONGEST_NGRAM = 4
+
 
 def _rows(acts: Activations, index: int) -> np.ndarray:
     return rearrange(acts.mean[:, :, index], "side sentence width -> (side sentence) width").numpy()
@@ -27,6 +29,18 @@ def _swapped_labels(pairs: int, seed: int) -> np.ndarray:
     """Half of the pairs, chosen at random, have their sides exchanged."""
     swapped = np.random.default_rng(seed).permutation(pairs) % 2
     return np.concatenate([swapped, 1 - swapped])
+
+
+def _words(text: str) -> list[str]:
+    return words(text) or [text]
+
+
+def _character_ngrams(text: str) -> list[str]:
+    """Of the text as it is written, since an apostrophe or a capital can give the side away."""
+    text = f" {text} "
+    return [
+        text[start : start + size] for size in range(1, _LONGEST_NGRAM + 1) for start in range(len(text) - size + 1)
+    ]
 
 
 def _simultaneous(differences: np.ndarray, weights: np.ndarray) -> Estimate:
@@ -57,8 +71,9 @@ def _probed(train: Activations, test: Activations, folds: Sequence[Fold], groups
     }
     # A word that no training row has gets no weight, so one vocabulary for all folds leaks nothing.
     texts = [[*acts.texts[0], *acts.texts[1]] for acts in (train, test)]
-    bag = CountVectorizer(analyzer=lambda text: words(text) or [text], binary=True, dtype=np.float64).fit(texts[0])
-    correct["accuracy_words"] = accuracy(*map(bag.transform, texts), standardise=False)[:, None]
+    for metric, analyzer in {"accuracy_words": _words, "accuracy_characters": _character_ngrams}.items():
+        bag = CountVectorizer(analyzer=analyzer, binary=True, dtype=np.float64).fit(texts[0])
+        correct[metric] = accuracy(*map(bag.transform, texts), standardise=False)[:, None]
     lengths = (rearrange(acts.token_counts, "side sentence -> (side sentence) 1").numpy() for acts in (train, test))
     correct["accuracy_length"] = accuracy(*lengths)[:, None]
     if EMBEDDINGS in train.points and EMBEDDINGS in test.points:
@@ -71,12 +86,16 @@ def _probed(train: Activations, test: Activations, folds: Sequence[Fold], groups
         share = values.mean(axis=0)
         metrics[metric] = (share, *stats.share_interval(share, stats.weighted_mean(values, weights), len(truth)))
     metrics["accuracy_over_words"] = _simultaneous(correct["accuracy"] - correct["accuracy_words"], weights)
-    return Curves(name, list(train.layers), metrics)
+    surface = [values for metric, values in correct.items() if metric not in ("accuracy", "accuracy_swapped")]
+    # A control can fall below chance. Which is the strongest is itself uncertain, so each must be beaten.
+    leads = [_simultaneous(correct["accuracy"] - control, weights) for control in [*surface, 0.5]]
+    value, low, high = np.min(leads, axis=0)
+    return Curves.of(test, metrics | {"accuracy_over_surface": (value, low, high)}, name)
 
 
 def linear_probe(acts: Activations, *, seed: int = 0) -> Curves:
-    """Five-fold accuracy by layer. Beside it: labels swapped within pairs, a bag of words, the token count,
-    the embeddings alone, and the probe's lead over the words.
+    """Five-fold accuracy by layer. Beside it: labels swapped within pairs, a bag of words, character n-grams, the
+    token count, the embeddings alone, and the probe's lead over the words and over the strongest of these.
 
     Args:
         acts: A capture of both sides.

@@ -27,7 +27,7 @@ def cosine(acts: Activations, *, seed: int = 0) -> Curves:
         mismatched.append((a * b[partner]).sum(dim=-1))
     values = {"cosine": paired, "cosine_mismatched": mismatched}
     metrics = {name: stats.mean_interval(torch.stack(each, dim=1).numpy(), seed) for name, each in values.items()}
-    return Curves(acts.data.name, list(acts.layers), metrics)
+    return Curves.of(acts, metrics)
 
 
 def _hsic(x: Float[Tensor, "n width"], y: Float[Tensor, "n width"], debiased: bool) -> Float[Tensor, " n_plus_1"]:
@@ -81,4 +81,4 @@ def cka(acts: Activations, *, seed: int = 0) -> Curves:
         ]
         value, low, high = np.array(by_layer).T
         metrics[name] = value, low, high
-    return Curves(acts.data.name, list(acts.layers), metrics)
+    return Curves.of(acts, metrics)

@@ -8,9 +8,11 @@ import pandas as pd
 
 from dialoc.results import drawing, evaluate, published
 from dialoc.results.evaluate import with_direction
-from dialoc.results.findings import SIGNIFICANT, Estimate, Finding, finding
+from dialoc.results.findings import SIGNIFICANT, Estimate, Finding, finding, too_few
 from dialoc.results.geometry import MEASURES
 from dialoc.results.runs import Run
+from dialoc.results.views import View
+from dialoc.stats import FEWEST_UNITS
 
 
 def _draw_gains(run: Run) -> None:
@@ -132,6 +134,8 @@ def verdict(tests: pd.DataFrame) -> tuple[bool | None, str]:
     if "baseline" not in set(arms):
         return None, "cannot be judged without the baseline arm"
     controls, baseline = tests[arms.isin(["baseline", "random"])], tests[arms == "baseline"].iloc[0]
+    if baseline.get("units", FEWEST_UNITS) < FEWEST_UNITS:
+        return None, f"is untested: among the test pairs, {too_few(baseline['units'])}"
     if baseline["p_holm"] >= SIGNIFICANT:
         return False, "is within noise of the baseline"
     if baseline["seeds"] < 2:
@@ -145,28 +149,29 @@ def verdict(tests: pd.DataFrame) -> tuple[bool | None, str]:
     return False, "is above the baseline but not above a random direction, so no gain is claimed"
 
 
-def _gains(direction: str, system: str, tests: pd.DataFrame) -> Finding:
+def gains(direction: str, system: str, tests: pd.DataFrame, first_token_share: float) -> Finding:
     controls = tests[~tests["control"].isin(["copy", "untuned"])]
     leads = {row.control: Estimate.of(row, "difference") for _, row in controls.iterrows()}
     found, words = verdict(tests)
     wording = "{system} {verdict}" + ("; against baseline, {estimate:.1f} chrF++" if "baseline" in leads else "")
     lead = leads.pop("baseline", Estimate())
     others = "".join(f"; against {control}, {own:.1f} chrF++" for control, own in leads.items())
-    details = {"system": system, "verdict": words, "others": others}
-    return finding(direction, "gains", wording + "{others}.", lead, found=found, control=("baseline", 0), **details)
+    wording += "{others}. At the first step, the first token holds {share:.0%} of the projection."
+    details = {"system": system, "verdict": words, "others": others, "share": first_token_share}
+    return finding(direction, "gains", wording, lead, found=found, control=("baseline", 0), **details)
 
 
 def findings(run: Run) -> Iterator[Finding]:
     arm_of = dict(run.table("scores")[["system", "arm"]].to_numpy())
+    share = run.table("steps").query("step == 1")["first_token_share"].mean()
     for direction, tests in evaluate.tests_by_direction(run):
         for system, own in tests.groupby("system", sort=False):
             if arm_of[system] in ("online", "static"):
-                yield _gains(direction, system, own)
+                yield gains(direction, system, own, share)
             if arm_of[system] not in ("untuned", "random"):
-                yield evaluate.against_copying(direction, tests, system, system)
-    share = run.table("steps").query("step == 1")["first_token_share"].mean()
-    wording = "At the first step, the first token holds {value:.0%} of the projection. That share is not tested."
-    yield finding("", "first token dominates", wording, Estimate(share))
+                yield from evaluate.against_copying(direction, tests, system, system)
 
 
-VIEW = replace(evaluate.VIEW, findings=findings, draw=draw, published=published.decoupling)
+VIEW = replace(
+    evaluate.VIEW, findings=findings, draw=draw, differences=View.differences, published=published.decoupling
+)

@@ -145,7 +145,7 @@ def by_layer_and_depth(
     The column `control` is drawn in thin lines, where the table has it.
     """
     colour, dash = colours(table["contrast"]), dashes(table["model"])
-    title += f"\nThin lines: the {control.rpartition('_')[2]} control" if control in table else ""
+    title += f"\nThin lines: the {control} control" if control in table else ""
     with figure(out, "comparison", title, 1, 2, sharey=True, size=(9, 4)) as (both,):
         for axes, x, name in zip(both, ("layer", "depth"), ("Layer", "Relative depth"), strict=True):
             for (model, contrast), rows in table.groupby(["model", "contrast"], sort=False):

@@ -1,15 +1,19 @@
 """Figures and findings of translation scores."""
 
 from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
 from dialoc.results import drawing
-from dialoc.results.findings import SIGNIFICANT, Estimate, Finding, finding
+from dialoc.results.findings import SIGNIFICANT, Estimate, Finding, finding, p_text, too_few
+from dialoc.results.model_differences import by_intervals
 from dialoc.results.runs import Run
 from dialoc.results.views import View, stacked
+from dialoc.stats import FEWEST_UNITS
 
 _SAMPLES = 2  # of each system in each direction
 
@@ -53,27 +57,42 @@ def summary(run: Run) -> pd.DataFrame:
     return table.sort_values("direction", key=lambda names: names.map(order), kind="stable").dropna(axis=1, how="all")
 
 
-def against_copying(direction: str, tests: pd.DataFrame, system: str, name: str) -> Finding:
+def against_copying(direction: str, tests: pd.DataFrame, system: str, name: str) -> Iterator[Finding]:
+    """One two-sided test decides both claims. The second is made only of a system that scores lower."""
     row = tests[(tests["system"] == system) & (tests["control"] == "copy")].iloc[0]
-    differs, lead = row["p_holm"] < SIGNIFICANT, Estimate.of(row, "difference")
-    verdict = "is within noise of" if not differs else "beats" if lead.value > 0 else "is below"
-    wording = "{name} {verdict} copying the source: a difference of {estimate:.1f} chrF++."
-    beats, control = differs and lead.value > 0, ("copying the source", 0)
-    return finding(direction, "beats copying", wording, lead, found=beats, control=control, name=name, verdict=verdict)
+    lead = Estimate.of(row, "difference")
+    differs = None if row["units"] < FEWEST_UNITS else row["p_holm"] < SIGNIFICANT
+    details: dict[str, Any] = {"name": name, "p": p_text(row["p_holm"]), "too_few": too_few(row["units"])}
+    details["control"] = ("copying the source", 0)
+    if differs is None:
+        wording = "{name} is untested against copying the source: among the test pairs, {too_few}. The difference is "
+        yield finding(direction, "beats copying", wording + "{estimate:.1f} chrF++.", lead, **details)
+        return
+    beats = differs and lead.value > 0
+    wording = f"{{name}} {'beats' if beats else 'does not beat'} copying the source: a difference of "
+    yield finding(direction, "beats copying", wording + "{estimate:.1f} chrF++.", lead, found=beats, **details)
+    if lead.value < 0:
+        wording = f"{{name}} is {'below' if differs else 'within noise of'} copying ({{p}} after Holm's correction)."
+        yield finding(direction, "below copying", wording, lead, found=differs, **details)
 
 
 def tests_by_direction(run: Run) -> list[tuple[str, pd.DataFrame]]:
     return list(with_direction(run.table("tests")).groupby("direction", sort=False))
 
 
+def copying_findings(tests: pd.DataFrame) -> Iterator[Finding]:
+    for direction, own in with_direction(tests).groupby("direction", sort=False):
+        yield from against_copying(direction, own, "model", "the model")
+
+
 def score_findings(scores: pd.DataFrame) -> Iterator[Finding]:
-    wording = "chrF++ is {estimate:.1f}. Without the score of copying the source beside it, this is untested."
+    wording = "untested, as there is no other system to set beside it. chrF++ is {estimate:.1f}."
     for _, row in with_direction(scores).iterrows():
         yield finding(row.direction, "beats copying", wording, Estimate.of(row, "chrf"))
 
 
-def findings(run: Run) -> list[Finding]:
-    return [against_copying(direction, tests, "model", "the model") for direction, tests in tests_by_direction(run)]
+def findings(run: Run) -> Iterator[Finding]:
+    return copying_findings(run.table("tests"))
 
 
 def samples(run: Run) -> pd.DataFrame:
@@ -89,4 +108,12 @@ def compare(runs: Mapping[str, Run], out: Run) -> None:
     _save_scores(out, labelled, "comparison", "Translation across models")
 
 
-VIEW = View(findings=findings, draw=draw, summary=summary, compare=compare, details=("tests",), samples=samples)
+VIEW = View(
+    findings=findings,
+    draw=draw,
+    summary=summary,
+    compare=compare,
+    differences=partial(by_intervals, measures={"beats copying": "chrF++ over copying"}),
+    details=("tests",),
+    samples=samples,
+)

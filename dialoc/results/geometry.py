@@ -7,9 +7,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from dialoc.results import drawing
-from dialoc.results.findings import SIGNIFICANT, Estimate, Finding, finding
+from dialoc.results.findings import SIGNIFICANT, Estimate, Finding, finding, p_text, too_few
 from dialoc.results.runs import Run
 from dialoc.results.views import View, measure_of, stacked, with_intervals
+from dialoc.stats import FEWEST_UNITS
 
 MEASURES = {"l2": "L2 distance", "cosine_distance": "Cosine distance"}
 _CONTROL = "#BBBBBB"
@@ -94,30 +95,55 @@ def summary(run: Run) -> pd.DataFrame:
 def distance_findings(distances: pd.DataFrame, anchor: str) -> Iterator[Finding]:
     rows = _middle(distances).sort_values("cosine_distance")
     ends = {"the nearest variety": rows.iloc[0], "the farthest variety": rows.iloc[-1]}
-    wording = (
-        "at layer {layer}, {place} lies at a cosine distance of {estimate:.4f} from {anchor}, against "
-        "{control_value:.4f} for mismatched sentences. The difference is not tested."
-    )
-    for place, row in ends.items() if len(rows) > 1 else [("it", rows.iloc[0])]:
-        distance, control = Estimate.of(row, "cosine_distance"), ("mismatched", row.cosine_distance_mismatched)
-        details = {"layer": row.layer, "place": place, "anchor": anchor}
-        yield finding(row.variety, "lies apart", wording, distance, control=control, **details)
-    wording = "{value:.0%} of its sentences are copies of {anchor}, at distance 0. That is a count, and needs no test."
-    for row in rows[rows["identical"] > 0.1].itertuples():
-        yield finding(row.variety, "copies anchor", wording, Estimate(row.identical), anchor=anchor)
+    copies = ", ".join(f"{row.identical:.0%} in {row.variety}" for row in rows[rows["identical"] > 0.1].itertuples())
+    for number, (place, row) in enumerate(ends.items() if len(rows) > 1 else [("it", rows.iloc[0])]):
+        distance, mismatched = Estimate.of(row, "cosine_distance"), Estimate.of(row, "cosine_distance_mismatched")
+        found = None if row.units < FEWEST_UNITS else mismatched.exceeds(distance, len(rows))
+        if found is None:
+            wording = "whether its sentences lie nearer to their own in {anchor} than to others is untested: {too_few}."
+        else:
+            wording = f"its sentences lie {'' if found else 'not clearly '}nearer to their own in {{anchor}} than to "
+            wording += "others."
+        wording += " At layer {layer}, {place} lies at a cosine distance of {estimate:.4f}, against "
+        wording += "{control_value:.4f} for mismatched sentences."
+        wording += " Some sentences are copies of {anchor}, at distance 0: {copies}." if copies and not number else ""
+        details = {"layer": row.layer, "place": place, "anchor": anchor, "copies": copies}
+        details |= {"too_few": too_few(row.units), "control": ("mismatched", mismatched.value)}
+        yield finding(row.variety, "alike by distance", wording, distance, found=found, **details)
 
 
 def codelength_findings(table: pd.DataFrame, angles: pd.DataFrame) -> Iterator[Finding]:
-    real, shuffled = (table[table["labels"] == labels]["compression"] for labels in ("real", "shuffled"))
-    wording = (
-        "Variety labels compress by {least:.2f} to {value:.2f}, and shuffled labels by {control_value:.2f}. Only a "
-        "value above 1 can show that a variety is encoded. The difference is not tested."
+    real, shuffled = table[table["labels"] == "real"], table[table["labels"] == "shuffled"]["compression"].iloc[0]
+    best = real.loc[real["compression"].idxmax()]
+    p = best.p * len(real)
+    found = None if pd.isna(p) else p < SIGNIFICANT and best.compression > max(1, shuffled)
+    wording = {
+        None: "Whether single tokens encode a variety is untested: too few held-out rows differ in distinct words.",
+        True: "Single tokens encode {best[variety]}: its labels compress, and are read on held-out sentences ({p}, "
+        "corrected for the varieties).",
+        False: "No variety is shown to be encoded in single tokens. That takes a compression above 1, and labels that "
+        "are read on held-out sentences.",
+    }[found]
+    wording += (
+        " Variety labels compress by {least:.2f} to {value:.2f}, and shuffled labels by {control_value:.2f}. Two fits "
+        "of one probe lie {refit:.0f} degrees apart, which is the noise in any angle."
     )
-    control = ("shuffled labels", shuffled.iloc[0])
-    yield finding("", "compresses", wording, Estimate(real.max()), control=control, least=real.min())
-    refit = angles.query("first == second").iloc[0]
-    wording = "two fits of its own probe lie {value:.0f} degrees apart. That is the noise in any angle, and no test."
-    yield finding(refit["first"], "angles vary", wording, Estimate(refit["degrees"]))
+    details = {"best": best, "p": p_text(p), "least": real["compression"].min()}
+    details |= {"refit": angles.query("first == second")["degrees"].iloc[0], "control": ("shuffled labels", shuffled)}
+    yield finding("", "compresses", wording, Estimate(best.compression), found=found, **details)
+
+
+def correlation_finding(correlations: pd.DataFrame) -> Finding:
+    table = correlations.dropna()
+    row = table.loc[table["r"].abs().idxmax()]
+    p = min(1, row.p * len(table))
+    wording = (
+        "The strongest of {count} correlations with the scores is r = {estimate:.2f}, for {measure} at layer "
+        "{row[layer]} over {row[varieties]} varieties ({p} after Bonferroni's correction)."
+    )
+    details = {"count": len(table), "measure": MEASURES[row.measure], "row": row, "p": p_text(p)}
+    r, control = Estimate.of(row, "r"), ("no correlation", 0)
+    return finding("", "predicts score", wording, r, found=p < SIGNIFICANT, control=control, **details)
 
 
 def findings(run: Run) -> Iterator[Finding]:
@@ -125,23 +151,16 @@ def findings(run: Run) -> Iterator[Finding]:
     if "codelengths" in run.tables:
         yield from codelength_findings(run.table("codelengths"), run.table("angles"))
     if "correlations" in run.tables:
-        table = run.table("correlations").dropna()
-        row = table.loc[table["r"].abs().idxmax()]
-        p = min(1, row.p * len(table))
-        wording = (
-            "The strongest of {count} correlations with the scores is r = {estimate:.2f}, for {measure} at layer "
-            "{row[layer]} over {row[varieties]} varieties (p = {p:.2g} after Bonferroni's correction)."
-        )
-        details = {"count": len(table), "measure": MEASURES[row.measure], "row": row, "p": p}
-        r, control = Estimate.of(row, "r"), ("no correlation", 0)
-        yield finding("", "predicts score", wording, r, found=p < SIGNIFICANT, control=control, **details)
+        yield correlation_finding(run.table("correlations"))
 
 
 def compare(runs: Mapping[str, Run], out: Run) -> None:
     table = stacked(runs, "distances")
     out.write_table("comparison", table)
-    rows = measure_of(table, "cosine_distance").rename(columns={"variety": "contrast"})
-    drawing.by_layer_and_depth(out, rows, "value", "Distance from the anchor across models", "Cosine distance")
+    rows = measure_of(table, "cosine_distance")
+    rows = rows.rename(columns={"variety": "contrast", "cosine_distance_mismatched": "mismatched"})
+    title = "Distance from the anchor across models"
+    drawing.by_layer_and_depth(out, rows, "value", title, "Cosine distance", control="mismatched")
 
 
 VIEW = View(findings=findings, draw=draw, summary=summary, compare=compare, pools=True, details=("codelengths",))

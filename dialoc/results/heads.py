@@ -1,12 +1,12 @@
 """Figures and findings of P5."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 import pandas as pd
 from matplotlib.axes import Axes
 
 from dialoc.results import drawing, published
-from dialoc.results.findings import SIGNIFICANT, Estimate, Finding, finding
+from dialoc.results.findings import SIGNIFICANT, Estimate, Finding, finding, p_text, too_few
 from dialoc.results.runs import Run
 from dialoc.results.views import View, stacked
 
@@ -36,11 +36,13 @@ def draw(run: Run) -> None:
 
 
 def _strongest(heads: pd.DataFrame, clean: pd.DataFrame) -> pd.DataFrame:
+    """Each contrast's most harmful head: among those that pass the test, if any do."""
     exact = heads.query("method == 'exact'")
-    counts = exact.assign(tested=1, harmful=(exact["q"] < SIGNIFICANT) & (exact["delta_margin"] < 0))
-    totals = counts.groupby("contrast", sort=False)[["tested", "harmful"]].sum()
-    strongest = exact.loc[exact.groupby("contrast", sort=False)["delta_margin"].idxmin()]
-    return strongest.join(totals, on="contrast").merge(clean)
+    p = exact["p"] if "p" in exact else exact["q"].where(exact["delta_margin"] < 0)  # older runs have only q
+    exact = exact.assign(tested=1, harmful=p < SIGNIFICANT)
+    totals = exact.groupby("contrast", sort=False)[["tested", "harmful"]].sum()
+    ranked = exact.sort_values(["harmful", "delta_margin"], ascending=[False, True]).drop(columns=list(totals))
+    return clean.merge(ranked.drop_duplicates("contrast").join(totals, on="contrast"))
 
 
 def summary(run: Run) -> pd.DataFrame:
@@ -58,28 +60,48 @@ def summary(run: Run) -> pd.DataFrame:
     )
 
 
+def _heads_matter(row: pd.Series) -> Finding:
+    found = None
+    if pd.isna(row.margin_p):
+        wording = "whether heads matter is untested: among the held-out pairs, {too_few}."
+    elif row.margin_p >= SIGNIFICANT:
+        wording = (
+            "whether heads matter is untested, as the probe does not tell the sides apart on held-out pairs ({p})."
+        )
+    else:
+        found = row.harmful > 0
+        wording = "of {row[tested]} heads ablated exactly, {row[harmful]} lower the probe's margin on held-out pairs, "
+        wording += "after correction for all of them. The probe may read no more than the words."
+    wording += (
+        " On {row[pairs]} pairs, layer {row[layer]} head {row[head]} changes the margin by {estimate:.2f} from "
+        "{row[margin]:.2f}, and accuracy by {row[delta_accuracy]:+.2f} from {row[accuracy]:.2f}."
+    )
+    change, details = Estimate.of(row, "delta_margin"), {"p": p_text(row.margin_p), "too_few": too_few(row.units)}
+    control = ("no ablation", 0)
+    return finding(row.contrast, "heads matter", wording, change, found=found, control=control, row=row, **details)
+
+
 def head_findings(heads: pd.DataFrame, clean: pd.DataFrame) -> Iterator[Finding]:
-    wording = (
-        "of {row[tested]} heads ablated exactly on {row[pairs]} pairs, {row[harmful]} lower the probe's margin at a "
-        "false-discovery rate of 5%. The strongest, layer {row[layer]} head {row[head]}, changes it by {estimate:.2f} "
-        "from {row[margin]:.2f}, and accuracy by {row[delta_accuracy]:+.2f} from {row[accuracy]:.2f}."
-    )
-    for _, row in _strongest(heads, clean).iterrows():
-        change, found = Estimate.of(row, "delta_margin"), row.harmful > 0
-        yield finding(row.contrast, "heads matter", wording, change, found=found, control=("no ablation", 0), row=row)
+    return (_heads_matter(row) for _, row in _strongest(heads, clean).iterrows())
 
 
-def findings(run: Run) -> Iterator[Finding]:
-    yield from head_findings(run.table("heads"), run.table("clean"))
-    wording = (
-        "they share {value:.0f} of their top {top} heads, where chance gives {control_value:.1f} (p = {p:.2g} after "
-        "Bonferroni's correction). Heads that matter for any text count as shared too."
-    )
-    overlaps = list(run.table("overlap").itertuples()) if "overlap" in run.tables else []
-    for row in overlaps:
-        both, p = f"{row.first} and {row.second}", min(1, row.p * len(overlaps))
-        shared, chance = Estimate(row.shared), ("chance", row.expected)
-        yield finding(both, "heads shared", wording, shared, found=p < SIGNIFICANT, control=chance, top=row.top, p=p)
+def overlap_findings(overlap: pd.DataFrame, earlier: Iterable[Finding]) -> Iterator[Finding]:
+    with_heads = {own.contrast for own in earlier if own.outcome == "found"}
+    counts = "{value:.0f} of their top {top} heads, where chance gives {control_value:.1f}"
+    for row in overlap.itertuples():
+        p, found = min(1, row.p * len(overlap)), None
+        wording = f"untested, as heads were not shown to matter for both. They share {counts}."
+        if {row.first, row.second} <= with_heads:
+            found = p < SIGNIFICANT
+            wording = f"they share {counts} ({{p}} after Bonferroni's correction). "
+            wording += "Heads that matter for any text count as shared too."
+        both, shared, chance = f"{row.first} and {row.second}", Estimate(row.shared), ("chance", row.expected)
+        yield finding(both, "heads shared", wording, shared, found=found, control=chance, top=row.top, p=p_text(p))
+
+
+def findings(run: Run) -> list[Finding]:
+    own = list(head_findings(run.table("heads"), run.table("clean")))
+    return [*own, *overlap_findings(run.table("overlap"), own)] if "overlap" in run.tables else own
 
 
 def compare(runs: Mapping[str, Run], out: Run) -> None:

@@ -64,7 +64,7 @@ def _null_layers(commits: pd.DataFrame) -> list[str]:
 def _later_by(commits: pd.DataFrame) -> list[str]:
     """Empty where the difference from the null has no interval to trust."""
     tested = commits["units"].astype(float) >= FEWEST_UNITS
-    return pd.Series(with_intervals(commits, "difference", "+.0f")).where(tested.array, "").tolist()
+    return pd.Series(with_intervals(commits, "difference", ".0f")).where(tested.array, "").tolist()
 
 
 def summary(run: Run) -> pd.DataFrame:
@@ -101,7 +101,9 @@ def _apart_from_null(row: pd.Series, no_null: str) -> Finding:
             later = Estimate.of(row, "difference")
             found = later.low > 0 or later.high < 0
             when = "neither clearly earlier nor later" if not found else "later" if later.low > 0 else "earlier"
-            wording = f"the model commits {when} than for unrelated sentences, by {{estimate:+.0f}} layers. "
+            wording = (
+                f"the model commits {when} than for unrelated sentences: a difference of {{estimate:.0f}} layers. "
+            )
             wording += f"{measured}. {kl}"
             wording += " That concerns these sentences, and does not show that it knows a variety." if found else ""
     control = ("unrelated sentence", 0)

@@ -1,6 +1,7 @@
 """Figures and findings of P1 to P4."""
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -8,9 +9,11 @@ from matplotlib.axes import Axes
 
 from dialoc.protocols import protocol_of
 from dialoc.results import drawing, published
-from dialoc.results.findings import Estimate, Finding, finding
+from dialoc.results.findings import Estimate, Finding, finding, too_few
+from dialoc.results.model_differences import by_intervals
 from dialoc.results.runs import Run
 from dialoc.results.views import View, stacked
+from dialoc.stats import FEWEST_UNITS
 
 _MEASURES = {
     "cosine": "P1: cosine",
@@ -28,6 +31,7 @@ _LIKENESSES = {
 _ACCURACIES = {
     "accuracy": "probe",
     "accuracy_words": "bag of words",
+    "accuracy_characters": "character n-grams",
     "accuracy_embeddings": "embeddings alone",
     "accuracy_length": "token count",
     "accuracy_swapped": "swapped labels",
@@ -104,36 +108,44 @@ def summary(run: Run) -> pd.DataFrame:
 
 
 def _beats_surface(contrast: str, layer: int, rows: pd.DataFrame, caveat: str) -> Finding:
-    """Losing to the words settles the claim. Beating them does not: another surface control may be stronger."""
-    lead = Estimate.of(rows.loc["accuracy_over_words"])
-    if lead.low > 0:
-        verdict = "beats the word baseline, but is not tested against other surface controls"
-    elif lead.high < 0:
-        verdict = "does not beat the word baseline, and is worse at every layer"
+    lead, units = Estimate.of(rows.loc["accuracy_over_surface"]), rows["units"].iloc[0]
+    surface = rows["value"].filter(list(_ACCURACIES)).drop(["accuracy", "accuracy_swapped"])
+    found = None if units < FEWEST_UNITS else lead.low > 0
+    if found is None:
+        wording = "whether the probe beats the surface of the text is untested: {too_few}."
+    elif found:
+        wording = "the probe beats every surface control."
     else:
-        verdict = "does not beat the word baseline at any layer"
-    wording = (
-        "the probe {verdict}. At its best, layer {layer}, it scores {estimate:.2f} against {control_value:.2f} for a "
-        "bag of words and {swapped:.2f} with swapped labels; its lead over the words is {lead:.2f}.{caveat}"
+        wording = "the probe does not beat the surface of the text at any layer."
+    wording += (
+        " At its best, layer {layer}, it scores {estimate:.2f}, against {control_value:.2f} for the strongest control "
+        "({strongest}) and {swapped:.2f} with swapped labels. Its lead is {lead:.2f}.{caveat}"
     )
-    details = {"verdict": verdict, "layer": layer, "swapped": rows["value"]["accuracy_swapped"], "lead": lead}
-    accuracy, control = Estimate.of(rows.loc["accuracy"]), ("bag of words", rows["value"]["accuracy_words"])
-    found = None if lead.low > 0 else False
-    return finding(contrast, "beats surface", wording, accuracy, found=found, control=control, caveat=caveat, **details)
+    accuracy, control = Estimate.of(rows.loc["accuracy"]), (_ACCURACIES[surface.idxmax()], surface.max())
+    details = {"layer": layer, "swapped": rows["value"]["accuracy_swapped"], "lead": lead, "strongest": control[0]}
+    details |= {"caveat": caveat, "too_few": too_few(units)}
+    return finding(contrast, "beats surface", wording, accuracy, found=found, control=control, **details)
+
+
+def _alike(contrast: str, layer: int, rows: pd.DataFrame, metric: str) -> Finding:
+    (claim, name), units = _LIKENESSES[metric], rows["units"].iloc[0]
+    paired, mismatched = (Estimate.of(rows.loc[own]) for own in (metric, f"{metric}_mismatched"))
+    closer = mismatched.exceeds(paired) if metric == "js" else paired.exceeds(mismatched)
+    found = None if units < FEWEST_UNITS else closer
+    if found is None:
+        wording = "whether paired sentences are more alike than mismatched ones is untested: {too_few}."
+    else:
+        wording = f"paired sentences are {'' if found else 'not clearly '}more alike than mismatched ones."
+    wording += " At layer {layer} their {name} is {estimate:.3f}, against {control_value:.3f}."
+    details = {"layer": layer, "name": name, "too_few": too_few(units)}
+    return finding(contrast, claim, wording, paired, found=found, control=("mismatched", mismatched.value), **details)
 
 
 def probe_findings(table: pd.DataFrame, caveat: str = "") -> Iterator[Finding]:
-    wording = (
-        "at layer {layer}, paired sentences have a {name} of {estimate:.3f}, against {control_value:.3f} for "
-        "mismatched ones. The difference is not tested."
-    )
     for contrast, layer, rows in _quoted_layers(table):
         if "accuracy" in rows.index:
             yield _beats_surface(contrast, layer, rows, caveat)
-        for metric in [metric for metric in _LIKENESSES if metric in rows.index]:
-            claim, name = _LIKENESSES[metric]
-            estimate, control = Estimate.of(rows.loc[metric]), ("mismatched", rows["value"][f"{metric}_mismatched"])
-            yield finding(contrast, claim, wording, estimate, control=control, layer=layer, name=name)
+        yield from (_alike(contrast, layer, rows, metric) for metric in _LIKENESSES if metric in rows.index)
 
 
 def findings(run: Run) -> Iterator[Finding]:
@@ -145,18 +157,29 @@ def compare(runs: Mapping[str, Run], out: Run) -> None:
     table = stacked(runs, "probes")
     out.write_table("comparison", table)
     colour, dash = drawing.colours(table["contrast"]), drawing.dashes(runs)
+    surface = table[table["metric"].isin(_ACCURACIES.keys() - {"accuracy", "accuracy_swapped"})]
+    strongest = surface.loc[surface.groupby(["model", "contrast", "layer"])["value"].idxmax()]
+    table = pd.concat([table, strongest.assign(metric="surface")])
     with drawing.panels(out, "comparison", "P1 to P4 across models", len(_MEASURES)) as panels:
         for axes, (metric, title) in zip(panels, _MEASURES.items(), strict=True):
-            control = "accuracy_words" if metric == "accuracy" else f"{metric}_mismatched"
+            control = "surface" if metric == "accuracy" else f"{metric}_mismatched"
             for (model, contrast, own), rows in table.groupby(["model", "contrast", "metric"], sort=False):
                 if own in (metric, control):
                     style: dict[str, Any] = {"linewidth": 0.7, "alpha": 0.6, "band": False} if own == control else {}
                     drawing.curve(axes, rows, "depth", "value", color=colour[contrast], linestyle=dash[model], **style)
             axes.set(
-                title=f"{title}\nthin: {'bag of words' if metric == 'accuracy' else 'mismatched'}",
+                title=f"{title}\nthin: {'the strongest surface control' if metric == 'accuracy' else 'mismatched'}",
                 xlabel="Relative depth",
             )
         drawing.legend(panels[0], colour, dash)
 
 
-VIEW = View(findings=findings, draw=draw, summary=summary, compare=compare, pools=True, published=published.probes)
+VIEW = View(
+    findings=findings,
+    draw=draw,
+    summary=summary,
+    compare=compare,
+    differences=partial(by_intervals, measures={"beats surface": "the best probe's accuracy"}),
+    pools=True,
+    published=published.probes,
+)

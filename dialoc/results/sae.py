@@ -1,6 +1,7 @@
 """Figures and findings of an SAE run."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from dialoc.results import drawing, published
-from dialoc.results.findings import SIGNIFICANT, Estimate, Finding, finding
+from dialoc.results.findings import SIGNIFICANT, Estimate, Finding, finding, number, p_text, too_few
+from dialoc.results.model_differences import by_intervals
 from dialoc.results.runs import Run
 from dialoc.results.views import View, stacked
 
@@ -88,37 +90,72 @@ def summary(run: Run) -> pd.DataFrame:
 
 def quality_findings(quality: pd.DataFrame) -> Iterator[Finding]:
     row = quality.iloc[0]
-    wording = (
-        "On held-out text the SAE explains {estimate:.2f} of the variance with {row[l0]:.0f} active features a token"
-    )
-    if pd.notna(row.pca_explained_variance):
-        wording += "; as many principal components explain {control_value:.2f}"
-    wording += ". {row[dead]:.1%} of its features never fire there."
+    explained, has_control = Estimate.of(row, "explained_variance"), pd.notna(row.pca_explained_variance)
+    found = bool(not row.problems and explained.low > row.pca_explained_variance) if has_control else None
+    wording = "This SAE is too poor to interpret: {row[problems]}. " if row.problems else ""
+    wording += "On held-out text the SAE explains {estimate:.2f} of the variance with {row[l0]:.0f} active features "
+    wording += "a token"
+    if has_control:
+        verdict = "more" if explained.low > row.pca_explained_variance else "not clearly more"
+        wording += f", which is {verdict} than the {{control_value:.2f}} of as many principal components."
+    else:
+        wording += ". Without its training text there are no principal components to test that against."
+    wording += " {row[dead]:.1%} of its features never fire there."
     if pd.notna(row.loss_recovered):
         wording += " Spliced in, it recovers {row[loss_recovered]:.2f} of the loss."
-    wording += " These measures are not tested."
-    if row.problems:
-        wording += " This SAE is too poor to interpret: {row[problems]}."
-    explained, control = Estimate.of(row, "explained_variance"), ("principal components", row.pca_explained_variance)
-    yield finding("", "reconstructs", wording, explained, control=control, row=row)
+    control = ("principal components", row.pca_explained_variance)
+    yield finding("", "reconstructs", wording, explained, found=found, control=control, row=row)
 
 
-def difference_findings(differences: pd.DataFrame) -> Iterator[Finding]:
-    wording = (
-        "{row.significant} features differ at a false-discovery rate of 5%. The largest difference is {value:.3g} and "
-        "the mean {row.mean_difference:.3g}, against {control_value:.3g} and {row.mean_swapped:.3g} with swapped "
-        "labels."
+def _features_differ(row: pd.Series, sound: bool) -> Finding:
+    found = None
+    if not sound:
+        wording = "whether features differ is untested, as the SAE is too poor."
+    elif pd.isna(row.held_out_p):
+        wording = "whether features differ is untested: among the held-out pairs, {too_few}."
+    else:
+        found = row.confirmed > 0
+        wording = (
+            "of {row[picked]} features picked on half of the pairs, {row[confirmed]} differ between the sides on the "
+            "other half, after correction for all of them. There the clearest, feature {row[held_out_feature]:.0f}, "
+            "differs by {estimate:.3g}."
+        )
+        wording += " A feature may detect no more than a word or a letter." if found else ""
+    wording += " On all pairs the largest difference is {row[max_difference]:.3g}, against {row[max_swapped]:.3g} "
+    wording += "with swapped labels."
+    difference = Estimate(*map(number, row[["held_out_difference", "held_out_low", "held_out_high"]]))
+    details = {"row": row, "too_few": too_few(row.units)}
+    control = ("sides swapped at random", 0)
+    return finding(row.contrast, "features differ", wording, difference, found=found, control=control, **details)
+
+
+def difference_findings(differences: pd.DataFrame, sound: bool = True) -> Iterator[Finding]:
+    return (_features_differ(row, sound) for _, row in differences.iterrows())
+
+
+def overlap_findings(overlap: pd.DataFrame, earlier: Iterable[Finding]) -> Iterator[Finding]:
+    with_features = {own.contrast for own in earlier if own.outcome == "found"}
+    halves = overlap[overlap["first"] == overlap["second"]].set_index("first")["iou"]
+    between = overlap[overlap["first"] != overlap["second"]]
+    measured = (
+        " Their top {top} overlap by {value:.2f}, against {swapped:.2f} with swapped labels, and {halves[0]:.2f} and "
+        "{halves[1]:.2f} between halves of each."
     )
-    for row in differences.itertuples():
-        largest, control = Estimate(row.max_difference), ("swapped labels", row.max_swapped)
-        found = row.significant > 0
-        yield finding(row.contrast, "features differ", wording, largest, found=found, control=control, row=row)
+    for _, row in between.iterrows():
+        names, p, found = [row["first"], row["second"]], min(1, row.p * len(between)), None
+        wording = "untested, as features were not shown to differ in both."
+        if with_features.issuperset(names):
+            found = p < SIGNIFICANT
+            wording = f"they {'' if found else 'do not clearly '}share features ({{p}} after Bonferroni's correction)."
+        details = {"top": row.top, "swapped": Estimate.of(row, "swapped"), "halves": halves[names].tolist()}
+        details |= {"p": p_text(p), "found": found, "control": ("swapped labels", row.swapped)}
+        yield finding(" and ".join(names), "features shared", wording + measured, Estimate(row.iou), **details)
 
 
 def side_findings(sides: pd.DataFrame) -> Iterator[Finding]:
     wording = (
-        "feature {feature} has a mean of {value:.3g} on side b and {control_value:.3g} on side a. The difference is "
-        "not tested here."
+        "feature {feature} has a mean of {value:.3g} on side b and {control_value:.3g} on side a. It was picked on "
+        "these pairs, so this is untested."
     )
     for row in sides.itertuples():
         control = ("side a", row.mean_a)
@@ -127,20 +164,10 @@ def side_findings(sides: pd.DataFrame) -> Iterator[Finding]:
         )
 
 
-def findings(run: Run) -> Iterator[Finding]:
-    yield from quality_findings(run.table("quality"))
-    yield from difference_findings(run.table("differences"))
-    overlap = run.table("overlap")
-    halves = overlap[overlap["first"] == overlap["second"]].set_index("first")["iou"]
-    wording = (
-        "their top {top} features overlap by {value:.2f}, against {swapped:.2f} with swapped labels, and "
-        "{halves[0]:.2f} and {halves[1]:.2f} between halves of each. The difference is not tested."
-    )
-    for _, row in overlap[overlap["first"] != overlap["second"]].iterrows():
-        names = [row["first"], row["second"]]
-        details = {"top": row.top, "swapped": Estimate.of(row, "swapped"), "halves": halves[names].tolist()}
-        control = ("swapped labels", row.swapped)
-        yield finding(" and ".join(names), "features shared", wording, Estimate(row.iou), control=control, **details)
+def findings(run: Run) -> list[Finding]:
+    quality = run.table("quality")
+    differing = list(difference_findings(run.table("differences"), sound=not quality["problems"].iloc[0]))
+    return [*quality_findings(quality), *differing, *overlap_findings(run.table("overlap"), differing)]
 
 
 def shaded_features(run: Run) -> list[dict[str, Any]]:
@@ -180,6 +207,7 @@ VIEW = View(
     draw=draw,
     summary=summary,
     compare=compare,
+    differences=partial(by_intervals, measures={"reconstructs": "the variance that the SAE explains"}),
     pools=True,
     title="SAE",
     details=("overlap", "quality", "differences"),

@@ -1,24 +1,32 @@
 """Figures and findings of steering and erasure."""
 
+import math
 from collections.abc import Iterator, Mapping
+from functools import partial
 
 import pandas as pd
 from matplotlib.axes import Axes
 
 from dialoc.results import drawing
-from dialoc.results.findings import SIGNIFICANT, Estimate, Finding, finding
+from dialoc.results.findings import SIGNIFICANT, Estimate, Finding, finding, p_text, too_few
+from dialoc.results.model_differences import by_intervals
 from dialoc.results.runs import Run
 from dialoc.results.views import View, measure_of, stacked, with_intervals
 
 _DASHES = {"variety": "-", "random": ":"}
 _MEASURES = {
-    "preference_shift": "Shift toward b (nats a token)",
-    "target_rate": "Continuations in b",
+    "choice_shift": "Shift toward b at choices (logits)",
+    "target_rate": "Continuations with evidence of b",
     "perplexity_ratio": "Perplexity / unsteered",
 }
 
 
-def draw_strengths(axes: Axes, rows: pd.DataFrame, measure: str = "preference_shift") -> None:
+def _main_measure(table: pd.DataFrame) -> str:
+    """Runs of older methods, which can be compared too, have no choices."""
+    return "choice_shift" if "choice_shift" in table else "preference_shift"
+
+
+def draw_strengths(axes: Axes, rows: pd.DataFrame, measure: str = "choice_shift") -> None:
     """One contrast: a line for each layer, and dotted its random direction."""
     colour, unsteered = drawing.colours(rows["layer"].dropna()), rows[rows["direction"] == "none"]
     for (kind, layer), own in rows[rows["direction"].isin(_DASHES)].groupby(["direction", "layer"]):
@@ -46,55 +54,86 @@ def summary(run: Run) -> pd.DataFrame:
     table = run.table("steering")
     rest = {
         "target_rate": "a continues in b",
+        "undecided_rate": "undecided",
+        "broken_rate": "broken",
         "kept_rate": "b stays b",
         "perplexity_ratio": "perplexity x",
         "probe_accuracy": "probe",
     }
     settings = table[["contrast", "direction", "layer", "strength"]]
-    shift = {"shift (95% interval)": with_intervals(table, "preference_shift")}
-    return settings.assign(**shift).join(table[list(rest)].rename(columns=rest))
+    shift = {"shift (95% interval)": with_intervals(table, _main_measure(table))}
+    return settings.assign(**shift).join(table.filter(list(rest)).rename(columns=rest))
 
 
-def _best_setting(rows: pd.DataFrame) -> pd.Series:
-    """Broken text can count as b too, so a setting is judged by its lead over the random direction."""
-    twins = rows[rows["direction"] == "random"].set_index(["layer", "strength"])["target_rate"]
-    steered = rows[rows["direction"] == "variety"].join(twins.rename("random_rate"), on=["layer", "strength"])
-    steered["rate_lead"] = (steered["target_rate"] - steered["random_rate"]).round(9)
-    return steered.sort_values(["rate_lead", "perplexity_ratio"], ascending=[False, True]).iloc[0]
+def _steers(contrast: str, chosen: pd.Series, twin: pd.Series, settings: int) -> Finding:
+    found = None if pd.isna(chosen.choice_p) else chosen.choice_p < SIGNIFICANT
+    if found is None:
+        wording = "whether the direction steers is untested: among the held-out pairs, {too_few}."
+    else:
+        wording = f"the direction {'steers' if found else 'does not clearly steer'} the model toward b ({{p}})."
+    wording += " At layer {row[layer]} and strength {row[strength]:g},"
+    wording += " chosen among {settings} settings on the training pairs," if settings > 1 else ""
+    if chosen.choices:
+        wording += " it shifts held-out choices by {estimate:.2f} logits, against {control_value:.2f} for a random "
+        wording += "direction, and"
+    wording += " perplexity changes by a factor of {cost:.2f}."
+    details = {"row": chosen, "settings": settings, "cost": Estimate.of(chosen, "perplexity_ratio")}
+    details |= {"p": p_text(chosen.choice_p), "too_few": too_few(chosen.choices, "choices")}
+    shift, control = Estimate.of(chosen, "choice_shift"), ("random direction", twin.choice_shift)
+    return finding(contrast, "steers", wording, shift, found=found, control=control, **details)
+
+
+def _continues(steers: Finding, rows: Mapping[str, pd.Series], reference_rates: Mapping[str, float]) -> Finding:
+    """Any direction promotes the words of its own training pairs, so this counts only once it has steered."""
+    chosen, found = rows["chosen"], None
+    if steers.outcome != "found":
+        wording = "whether the text goes on in b is untested, as steering was not shown."
+    elif pd.isna(chosen.rate_p):
+        wording = "whether the text goes on in b is untested: among the held-out pairs, {too_few}."
+    else:
+        found = chosen.rate_p < SIGNIFICANT
+        wording = (
+            f"with that setting, the text {'goes' if found else 'does not clearly go'} on in b more often ({{p}})."
+        )
+    wording += (
+        " A share of {estimate:.2f} of the continuations holds evidence of b, against {plain[target_rate]:.2f} "
+        "unsteered and {control_value:.2f} for a random direction; {chosen[undecided_rate]:.2f} are undecided, and "
+        "{chosen[broken_rate]:.2f} broken. Of real sentences, {rates[b]:.2f} of b's and {rates[a]:.2f} of a's count "
+        "as b."
+    )
+    details = {**rows, "rates": reference_rates, "p": p_text(chosen.rate_p), "too_few": too_few(chosen.units)}
+    rate, control = Estimate.of(chosen, "target_rate"), ("random direction", rows["twin"].target_rate)
+    return finding(steers.contrast, "continues in b", wording, rate, found=found, control=control, **details)
+
+
+def _erasure_costs(contrast: str, row: pd.Series, plain: pd.Series, layers: int) -> Finding:
+    p = min(1, row.cost_p * layers) if pd.notna(row.cost_p) else math.nan
+    found = None if math.isnan(p) else p < SIGNIFICANT
+    if found is None:
+        wording = "the cost of erasing at layer {row[layer]} is untested: among the held-out pairs, {too_few}."
+    else:
+        wording = f"erasing the difference at layer {{row[layer]}} {'costs' if found else 'does not clearly cost'} "
+        wording += "more than erasing a made-up one ({p}, corrected for the layers)."
+    wording += (
+        " Perplexity changes by a factor of {estimate:.2f}, against {control_value:.2f} with sides swapped at random. "
+        "A fresh last-layer probe goes from {plain[probe_accuracy]:.2f} to {row[probe_accuracy]:.2f}, and b stays b "
+        "in {row[kept_rate]:.2f} of continuations, from {plain[kept_rate]:.2f}; these two are not part of the test."
+    )
+    details = {"row": row, "plain": plain, "p": p_text(p), "too_few": too_few(row.units)}
+    cost, control = Estimate.of(row, "perplexity_ratio"), ("sides swapped at random", row.swapped_ratio)
+    return finding(contrast, "erasure costs", wording, cost, found=found, control=control, **details)
 
 
 def steering_findings(contrast: str, rows: pd.DataFrame, reference_rates: Mapping[str, float]) -> Iterator[Finding]:
-    plain, best, settings = rows.iloc[0], _best_setting(rows), sum(rows["direction"] == "variety")
-    wording = (
-        "with layer {best[layer]} at strength {best[strength]:g},{chosen} the share of continuations in b is "
-        "{estimate:.2f}, against {plain[target_rate]:.2f} unsteered and {control_value:.2f} for a random direction. "
-        "The classifier gives {rates[b]:.2f} on real b and {rates[a]:.2f} on real a. This share is not tested."
-    )
-    chosen = f" the best of {settings} settings," if settings > 1 else ""
-    details = {"best": best, "plain": plain, "rates": reference_rates, "chosen": chosen}
-    rate, control = Estimate.of(best, "target_rate"), ("random direction", best.random_rate)
-    yield finding(contrast, "continues in b", wording, rate, control=control, **details)
-
-    steers = best.lead > 0 and best.lead_p < SIGNIFICANT
-    wording = (
-        "that setting shifts the preference {verdict} the random direction does, with a lead of {estimate:.2f} nats "
-        "a token (p = {p:.2g} after Holm's correction). Perplexity changes by a factor of {cost:.2f}."
-    )
-    verdict = "more than" if steers else "no more than"
-    details = {"verdict": verdict, "p": best.lead_p, "cost": Estimate.of(best, "perplexity_ratio")}
-    lead = Estimate.of(best, "lead")
-    yield finding(contrast, "steers", wording, lead, found=steers, control=("random direction", 0), **details)
-
-    wording = (
-        "erasing the variety at layer {row[layer]} changes perplexity by a factor of {estimate:.2f}, against "
-        "{control_value:.2f} for erasing random labels. A fresh last-layer probe goes from {plain[probe_accuracy]:.2f} "
-        "to {row[probe_accuracy]:.2f}, and b stays b in {row[kept_rate]:.2f} of continuations, from "
-        "{plain[kept_rate]:.2f}. These changes are not tested."
-    )
-    random_costs = rows[rows["direction"] == "erased-random"].set_index("layer")["perplexity_ratio"]
-    for _, row in rows[rows["direction"] == "erased"].iterrows():
-        cost, control = Estimate.of(row, "perplexity_ratio"), ("random labels", random_costs[row.layer])
-        yield finding(contrast, "erasure costs", wording, cost, control=control, row=row, plain=plain)
+    plain, chosen = rows.iloc[0], rows[rows["chosen"]].iloc[0]
+    twins = rows[rows["direction"] == "random"].set_index(["layer", "strength"])
+    twin = twins.loc[chosen.layer, chosen.strength]
+    steers = _steers(contrast, chosen, twin, len(twins))
+    yield steers
+    yield _continues(steers, {"chosen": chosen, "twin": twin, "plain": plain}, reference_rates)
+    erased = rows[rows["direction"] == "erased"]
+    for _, row in erased.iterrows():
+        yield _erasure_costs(contrast, row, plain, len(erased))
 
 
 def findings(run: Run) -> Iterator[Finding]:
@@ -105,17 +144,26 @@ def findings(run: Run) -> Iterator[Finding]:
 def samples(run: Run) -> pd.DataFrame:
     settings = ["contrast", "direction", "layer", "strength"]
     first = run.table("samples").query("side == 'a'").groupby(settings, sort=False, dropna=False).head(1)
-    return first[[*settings, "prompt", "continuation"]]
+    return first.filter([*settings, "prompt", "continuation", "verdict"])
 
 
 def compare(runs: Mapping[str, Run], out: Run) -> None:
     table = stacked(runs, "steering")
     out.write_table("comparison", table)
-    steered = measure_of(table[table["direction"] == "variety"], "lead").astype({"layer": int, "depth": float})
+    measure, settings = _main_measure(table), ["model", "contrast", "layer", "strength"]
+    twins = table[table["direction"] == "random"].set_index(settings)[measure].rename("random")
+    steered = measure_of(table[table["direction"] == "variety"], measure).join(twins, on=settings)
+    steered = steered.astype({"layer": int, "depth": float})
     steered["contrast"] += ", strength " + steered["strength"].astype(str)
-    drawing.by_layer_and_depth(
-        out, steered, "value", "Steering across models", "Preference for b over a random direction's"
-    )
+    drawing.by_layer_and_depth(out, steered, "value", "Steering across models", "Shift toward b", control="random")
 
 
-VIEW = View(findings=findings, draw=draw, summary=summary, compare=compare, pools=True, samples=samples)
+VIEW = View(
+    findings=findings,
+    draw=draw,
+    summary=summary,
+    compare=compare,
+    differences=partial(by_intervals, measures={"steers": "the shift under steering"}),
+    pools=True,
+    samples=samples,
+)

@@ -93,7 +93,7 @@ def write_scores(
     import pandas as pd
 
     from dialoc import ranks
-    from dialoc.decoupling import chrf, comet, significance
+    from dialoc.decoupling import chrf, comet
 
     leading = ["arm", "seed", "penalty_weight", "refresh_every"]
     whole = {"seed": "Int64", "refresh_every": "Int64", "penalty_weight": float}
@@ -119,4 +119,4 @@ def write_scores(
     context.run.write_table("scores", scores[leading + [name for name in scores if name not in leading]])
     shown = ["system", "seed", *results[0][1].outputs, *(["comet"] if "comet" in outputs else [])]
     context.run.write_table("outputs", outputs[shown])
-    context.run.write_table("tests", significance.compare_systems(outputs, compared, judge.weights, settings.seed))
+    context.run.write_table("tests", judge.compare(outputs, compared))

@@ -1,8 +1,8 @@
 """Which features differ between the sides of a contrast, and do contrasts share them? (DIA-LOC, section 4.5)"""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from itertools import combinations
+from dataclasses import dataclass, field, replace
+from itertools import combinations, product
 from typing import Any
 
 import numpy as np
@@ -14,13 +14,15 @@ from scipy.stats import false_discovery_control
 from scipy.stats import t as student
 
 from dialoc import files, stats, work
+from dialoc.contrasts import Pair
 from dialoc.contrasts.reading import Pairs, as_contrast
 from dialoc.errors import DialocError
 from dialoc.models import HookedModel
 from dialoc.models.pairs import MAX_TOKENS, tokenize_pairs
-from dialoc.results.findings import Finding
+from dialoc.results.findings import SIGNIFICANT, Finding
 from dialoc.results.notebook import Result
 from dialoc.results.sae import difference_findings, draw_effects
+from dialoc.sae.held_out import COLUMNS, confirm_features
 from dialoc.sae.loading import encode, stream_for, takes_every_token, takes_means
 
 _DRAWS = 100
@@ -35,6 +37,9 @@ class Differences(Result):
     swapped: Float[np.ndarray, "draw feature"]  # the differences with sides exchanged at random
     halves: Float[np.ndarray, "half draw feature"]  # and within random halves of the pairs
     skipped: dict[str, str]
+    # Features picked on half of the pairs, and measured on the rest: feature, difference, low, high, p.
+    held_out: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=COLUMNS, dtype=float))
+    units: int = 0  # in that rest
 
     def to_frame(self) -> pd.DataFrame:
         return self.table.assign(contrast=self.contrast)[["contrast", *self.table]]
@@ -43,7 +48,11 @@ class Differences(Result):
         sizes, swapped = self.table["difference"].abs(), np.abs(self.swapped)
         row = {"contrast": self.contrast, "max_difference": sizes.max(), "max_swapped": swapped.max(axis=1).mean()}
         row |= {"mean_difference": sizes.mean(), "mean_swapped": swapped.mean()}
-        return pd.DataFrame([row | {"significant": int((self.table["q"] < 0.05).sum())}])
+        row |= {"significant": int((self.table["q"] < SIGNIFICANT).sum()), "units": self.units}
+        row |= {"picked": len(self.held_out), "confirmed": int((self.held_out["p"] < SIGNIFICANT).sum())}
+        # Of equals, the first is the one that was steadiest where it was picked.
+        best = self.held_out.sort_values("p", kind="stable").head(1).reset_index(drop=True)
+        return pd.DataFrame([row]).join(best.add_prefix("held_out_"))
 
     def _draw(self, axes: Axes) -> None:
         draw_effects(axes, self.to_frame())
@@ -87,7 +96,7 @@ def differences(
     model: HookedModel, sae: Any, contrast: Pairs, *, seed: int = 0, store: bool = True, max_tokens: int = MAX_TOKENS
 ) -> Differences:
     """Averages each feature over a sentence and then over a side. `effect_size` is the paired Cohen's d, and
-    `q` the false-discovery rate of its t-test among the features that fire.
+    `q` the false-discovery rate of its t-test among the features that fire. The finding rests on `held_out`.
 
     Args:
         model: The model, with any active hooks.
@@ -107,12 +116,21 @@ def differences(
 
     tracked = work.track(f"Encoding {contrast.name}", usable.contrast)
     pairs = (torch.stack([sentence(pair.text_a), sentence(pair.text_b)]).numpy() for pair in tracked)
-    return paired_differences(contrast.name, pairs, len(usable.contrast), seed, usable.skipped)
+    found = paired_differences(contrast.name, pairs, len(usable.contrast), seed, usable.skipped)
+
+    def change_in(pair: Pair) -> np.ndarray:
+        return (sentence(pair.text_b).double() - sentence(pair.text_a)).numpy()
+
+    held_out, units = confirm_features(usable.contrast, change_in, seed)
+    return replace(found, held_out=held_out, units=units)
 
 
-def _iou(first: np.ndarray, second: np.ndarray, top: int) -> float:
+def _top(differences: np.ndarray, count: int) -> set[int]:
     """Features that never differ are in no top list, however short that makes it."""
-    ours, theirs = ({n for n in np.argsort(-np.abs(each), kind="stable")[:top] if each[n]} for each in (first, second))
+    return {n for n in np.argsort(-np.abs(differences), kind="stable")[:count].tolist() if differences[n]}
+
+
+def _iou(ours: set[int], theirs: set[int]) -> float:
     return len(ours & theirs) / max(len(ours | theirs), 1)
 
 
@@ -128,10 +146,13 @@ def feature_overlap(results: Sequence[Differences], *, top: int = 100) -> pd.Dat
     rows = []
     for first, second in [*combinations(results, 2), *((result, result) for result in results)]:
         if first is second:
-            value = float(np.mean([_iou(x, y, top) for x, y in zip(*first.halves, strict=True)]))
-            control = np.array([np.nan])
+            value = float(np.mean([_iou(_top(x, top), _top(y, top)) for x, y in zip(*first.halves, strict=True)]))
+            control, p = np.array([np.nan]), np.nan
         else:
-            value = _iou(*(result.table["difference"].to_numpy() for result in (first, second)), top)  # type: ignore[call-arg]
-            control = np.array([_iou(x, y, top) for x, y in zip(first.swapped, second.swapped, strict=True)])
-        rows.append((first.contrast, second.contrast, top, value, control.mean(), *stats.interval(control)))
-    return pd.DataFrame(rows, columns=["first", "second", "top", "iou", "swapped", "swapped_low", "swapped_high"])
+            value = _iou(*(_top(result.table["difference"].to_numpy(), top) for result in (first, second)))
+            swapped = [[_top(draw, top) for draw in result.swapped] for result in (first, second)]
+            control = np.array(list(map(_iou, *swapped)))
+            reached = [_iou(ours, theirs) >= value for ours, theirs in product(*swapped)]
+            p = (1 + sum(reached)) / (1 + len(reached))
+        rows.append((first.contrast, second.contrast, top, value, control.mean(), *stats.interval(control), p))
+    return pd.DataFrame(rows, columns=["first", "second", "top", "iou", "swapped", "swapped_low", "swapped_high", "p"])

@@ -1,18 +1,23 @@
 """What a model, under whatever hooks are active, does with held-out pairs."""
 
-from dataclasses import dataclass
+from functools import cached_property
+from itertools import compress
 
 import numpy as np
 
 from dialoc.activations import pooling
+from dialoc.contrasts import Contrast
 from dialoc.contrasts.corpus import independent_groups
 from dialoc.contrasts.text import spaced
+from dialoc.contrasts.units import is_new, units_of
 from dialoc.models import HookedModel
+from dialoc.models.choices import after_side_a, choosers_of, margins
 from dialoc.models.pairs import TokenPairs
 from dialoc.probes.folds import make_folds, out_of_fold, pair_accuracy, side_labels
 from dialoc.protocols import CONTROLLED
 
 _PROMPT_WORDS = 3
+_CHOOSING_PAIRS = 40
 
 
 def _opening(text: str) -> str:
@@ -26,15 +31,23 @@ def _opening(text: str) -> str:
     return text[:end]
 
 
-@dataclass(frozen=True)
 class HeldOutTest:
-    model: HookedModel
-    pairs: TokenPairs
-    max_new_tokens: int
-    temperature: float
-    seed: int
+    def __init__(
+        self, model: HookedModel, train: Contrast, pairs: TokenPairs, max_new_tokens: int, temperature: float, seed: int
+    ) -> None:
+        self.model, self.pairs, self.seed = model, pairs, seed
+        self._generation = {"max_new_tokens": max_new_tokens, "temperature": temperature, "seed": seed}
+        # A direction can remember a training pair's own words, so the tests pass over pairs that differ in those.
+        self.is_new = np.array(is_new(pairs.contrast, train))
+        new = list(compress(pairs.contrast, self.is_new))
+        self.units = units_of(new) if new else []
+        leads = choosers_of(model.tokenizer, train)
+        choices = after_side_a(model, choosers_of(model.tokenizer, new), leads)
+        self._choices, self.choice_units = list(choices.values()), [chooser.unit for chooser in choices]
+        self._training_choices = list(after_side_a(model, leads[:_CHOOSING_PAIRS], leads).values())
+        self._training_b = model.tokenize(train.texts_b[: _CHOOSING_PAIRS // 2])
 
-    @property
+    @cached_property
     def groups(self) -> list[int]:
         return independent_groups(self.pairs.contrast)
 
@@ -43,11 +56,21 @@ class HeldOutTest:
         return [_opening(text) for text in texts]
 
     def continuations(self, side: str) -> list[str]:
-        return self.model.generate(
-            self.prompts(side), max_new_tokens=self.max_new_tokens, temperature=self.temperature, seed=self.seed
-        )
+        return self.model.generate(self.prompts(side), **self._generation)
 
-    def reading(self) -> dict[str, list[float]]:
+    def margins(self) -> list[float]:
+        """`m` at each held-out choice."""
+        return margins(self.model, self._choices, "Choosing").tolist()
+
+    def on_training_pairs(self) -> dict[str, float]:
+        """What a setting is chosen by: the mean of `m`, and side b's loss a token."""
+        m = margins(self.model, self._training_choices, "Choosing")
+        batches = [batch for _, batch in self.model.batches(self._training_b)]
+        loss = sum(float(self.model.sentence_losses(own, self.model.final_residual(own)).sum()) for own in batches)
+        tokens = sum(len(ids) - 1 for ids in self._training_b)
+        return {"m": float(m.sum()) / max(len(m), 1), "loss_b": loss / max(tokens, 1)}
+
+    def reading(self, *, probe: bool = True) -> dict[str, list[float]]:
         """Each sentence's loss and scored tokens, rows `[a; b]`; and each pair's accuracy under a fresh probe
         on the last layer."""
         sentences = self.pairs.a + self.pairs.b
@@ -59,7 +82,9 @@ class HeldOutTest:
                 pooling.masked_mean(final, pooling.ordinary(norms, norms.nanmedian(dim=1).values)).cpu().numpy()
             )
             losses[indices] = self.model.sentence_losses(batch, final).cpu().numpy()
-        labels = side_labels(len(self.pairs.a))
-        folds = make_folds(self.groups, CONTROLLED, self.seed, f"the held-out part of {self.pairs.contrast.name}")
-        accuracy = pair_accuracy(out_of_fold(pooled, labels, folds, standardise=True), labels)
-        return {"losses": losses.tolist(), "tokens": [len(ids) - 1 for ids in sentences], "accuracy": accuracy.tolist()}
+        found: dict[str, list[float]] = {"losses": losses.tolist(), "tokens": [len(ids) - 1 for ids in sentences]}
+        if probe:
+            labels = side_labels(len(self.pairs.a))
+            folds = make_folds(self.groups, CONTROLLED, self.seed, f"the held-out part of {self.pairs.contrast.name}")
+            found["accuracy"] = pair_accuracy(out_of_fold(pooled, labels, folds, standardise=True), labels).tolist()
+        return found

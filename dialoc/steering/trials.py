@@ -3,21 +3,18 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import product
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 import pandas as pd
 import torch
-from einops import rearrange
 from matplotlib.axes import Axes
-from scipy.stats import ttest_1samp
 
-from dialoc import hooks, stats, work
+from dialoc import hooks, work
 from dialoc.activations import Activations, capture
-from dialoc.contrasts.classifier import VarietyClassifier
+from dialoc.contrasts import Contrast
 from dialoc.contrasts.reading import Pairs, as_contrast
 from dialoc.contrasts.sharing import linked_groups
-from dialoc.contrasts.text import words
 from dialoc.direction import Direction
 from dialoc.errors import DialocError, check_index
 from dialoc.models.hooked import Hook, HookedModel
@@ -28,20 +25,20 @@ from dialoc.protocols import ProtocolName
 from dialoc.results.findings import Finding
 from dialoc.results.notebook import Result
 from dialoc.results.steering import draw_strengths, steering_findings
+from dialoc.steering.evidence import Evidence
 from dialoc.steering.measures import HeldOutTest
+from dialoc.steering.tables import SWAPPED, UNSTEERED, Trial, tabulate
 
-Trial = tuple[str, int | None, float | None]  # the kind of direction, the layer and the strength
-CONTROLS = {"variety": "random", "erased": "erased-random"}
 _ERASER_TOKENS = 32  # from each sentence
-_TRIALS_A_PAIR = {"target_rate": 1, "kept_rate": 1, "probe_accuracy": 2}  # the measures that are shares
+_SWAPPED_ERASERS = 5
 
 
 @dataclass(frozen=True)
 class Steering(Result):
     table: pd.DataFrame  # a row for each direction, layer and strength; each measure has `_low` and `_high`
-    samples: pd.DataFrame  # direction, layer, strength, pair_id, side, prompt, continuation, in_target
+    samples: pd.DataFrame  # direction, layer, strength, pair_id, side, prompt, continuation, in_target, verdict
     directions: dict[int, Direction]
-    reference_rates: dict[str, float]  # by side: how often the classifier takes held-out sentences for b
+    reference_rates: dict[str, float]  # by side: how often held-out sentences count for b
     skipped: dict[str, str]
     contrast: str = ""
 
@@ -55,67 +52,25 @@ class Steering(Result):
         return steering_findings(self.contrast, self.table, self.reference_rates)
 
 
-def _eraser(acts: Activations, layer: int, seed: int | None) -> Hook:
-    """LEACE on single tokens. With a `seed`, the control: each sentence's label is drawn at random."""
-    values, labels = [], []
-    coins = np.random.default_rng(seed).integers(2, size=(2, len(acts.data)))
+def _labels(kind: str, pairs: int, seed: Any) -> np.ndarray:
+    """[side, pair]: the real sides, a coin for each sentence, or the sides of half of the pairs swapped."""
+    random = np.random.default_rng(seed)
+    if kind == "erased-random":
+        return random.integers(2, size=(2, pairs))
+    of_a = random.permutation(pairs) % 2 if kind == SWAPPED else np.zeros(pairs, dtype=int)
+    return np.stack([of_a, 1 - of_a])
+
+
+def _eraser(acts: Activations, layer: int, labels: np.ndarray) -> Hook:
+    """LEACE on single tokens."""
+    values, token_labels = [], []
     for side, row in product(range(2), range(len(acts.data))):
         tokens = acts.tokens(side, row)
         values.append(tokens.values[tokens.ordinary[:, acts.index(layer)], acts.index(layer)])
-        labels += [side if seed is None else int(coins[side, row])] * len(values[-1])
+        token_labels += [int(labels[side, row])] * len(values[-1])
+    eraser = hooks.fit_eraser(torch.cat(values), torch.tensor(token_labels))
     # The first token is far outside what the eraser was fitted on.
-    return hooks.erase(hooks.fit_eraser(torch.cat(values), torch.tensor(labels)), layer, positions=slice(1, None))
-
-
-def _by_side(rows: list[float]) -> np.ndarray:
-    return rearrange(np.array(rows), "(side pair) -> side pair", side=2)
-
-
-def _per_pair(raw: dict[str, Any], classifier: VarietyClassifier) -> dict[str, np.ndarray]:
-    losses, tokens = (_by_side(raw[name]) for name in ("losses", "tokens"))
-    each = losses / np.maximum(tokens, 1)
-    found = {"preference": each[0] - each[1], "probe_accuracy": np.array(raw["accuracy"])}
-    found["target_rate"] = classifier.is_variety(raw["a"], "b")
-    if "b" in raw:
-        found["kept_rate"] = classifier.is_variety(raw["b"], "b")
-    found["distinct_words"] = np.array([len(set(own)) / max(len(own), 1) for own in map(words, raw["a"])])
-    return found
-
-
-def _tabulate(
-    raws: dict[Trial, dict[str, Any]], classifier: VarietyClassifier, groups: list[int], seed: int
-) -> pd.DataFrame:
-    weights = stats.resample_weights(groups, seed)
-    counts = np.vstack([np.ones(len(groups)), weights])  # the sample itself, then its resamples
-    measures = {trial: _per_pair(raw, classifier) for trial, raw in raws.items()}
-
-    def perplexities(raw: dict[str, Any]) -> dict[str, np.ndarray]:
-        losses, tokens = (counts @ _by_side(raw[name]).T for name in ("losses", "tokens"))
-        both = np.exp(losses.sum(axis=1) / tokens.sum(axis=1))
-        return dict(
-            zip(("perplexity_a", "perplexity_b", "perplexity"), [*np.exp(losses / tokens).T, both], strict=True)
-        )
-
-    rows, plain = [], ("none", None, 0.0)
-    for trial, own in measures.items():
-        row: dict[str, Any] = dict(zip(("direction", "layer", "strength"), trial, strict=True))
-        own = own | {"preference_shift": own["preference"] - measures[plain]["preference"]}
-        if trial[0] in CONTROLS:
-            own["lead"] = own["preference"] - measures[CONTROLS[trial[0]], *trial[1:]]["preference"]
-            independent = pd.Series(own["lead"]).groupby(groups).mean()
-            row["lead_p"] = ttest_1samp(independent, 0).pvalue if independent.any() else 1.0
-        resampled = {name: stats.weighted_mean(values.astype(float), counts) for name, values in own.items()}
-        resampled |= perplexities(raws[trial])
-        resampled["perplexity_ratio"] = resampled["perplexity"] / perplexities(raws[plain])["perplexity"]
-        for name, values in resampled.items():
-            if name in _TRIALS_A_PAIR:
-                low, high = stats.share_interval(values[0], values[1:], _TRIALS_A_PAIR[name] * len(groups))
-            else:
-                low, high = stats.interval(values[1:])
-            row |= {name: values[0], f"{name}_low": low, f"{name}_high": high}
-        rows.append(row)
-    table = pd.DataFrame(rows).astype({"layer": "Int64"})
-    return table.assign(lead_p=table.dropna(subset="lead_p").groupby("direction")["lead_p"].transform(stats.holm))
+    return hooks.erase(eraser, layer, positions=slice(1, None))
 
 
 def sweep(
@@ -136,8 +91,8 @@ def sweep(
 ) -> Steering:
     """Fits a direction from a to b at each layer, and measures its effect on other pairs.
 
-    Each trial has a control: a random direction of the same norm, or an eraser fitted to random labels. `lead` is
-    the preference over that control's.
+    Each trial has a control: a random direction of the same norm, or an eraser fitted to random labels. The
+    findings are about one setting, which is chosen on the training pairs.
 
     Args:
         model: The model, with any active hooks.
@@ -161,7 +116,7 @@ def sweep(
     groups = linked_groups([(pair.text_a, pair.text_b) for pair in [*train, *test]])
     if shared := set(groups[: len(train)]) & set(groups[len(train) :]):
         raise DialocError(f"{len(shared)} sentences are in both the training and the test pairs. Use `Contrast.split`.")
-    tester = HeldOutTest(model, tokenize_pairs(model, test, max_tokens), max_new_tokens, temperature, seed)
+    tested = tokenize_pairs(model, test, max_tokens)
     points = [point(layer) for layer in layers]
     acts = capture(
         model,
@@ -174,41 +129,52 @@ def sweep(
         max_tokens=max_tokens,
     )
     directions = {layer: direction(acts, layer, method=method) for layer in layers}
+    tester = HeldOutTest(model, cast(Contrast, acts.data), tested, max_new_tokens, temperature, seed)
 
     def hook_of(kind: str, layer: int, strength: float) -> Hook:
         if kind.startswith("erased"):
-            return _eraser(acts, layer, None if kind == "erased" else seed)
+            draw = [seed, int(strength)] if kind == SWAPPED else seed
+            return _eraser(acts, layer, _labels(kind, len(acts.data), draw))
         vector = directions[layer].vector
         if kind == "random":
             noise = torch.from_numpy(np.random.default_rng([seed, layer]).normal(size=len(vector))).float()
             vector = noise * vector.norm() / noise.norm()
         return hooks.steer(vector, layer, strength)
 
-    def attempt(trial: Trial) -> work.Step:
-        with model.hooks(*([] if trial[0] == "none" else [hook_of(*trial)])):  # type: ignore[arg-type]
-            sides = "a" if trial[0] in ("variety", "random") else "ab"
-            return work.as_step(tester.reading() | {side: tester.continuations(side) for side in sides})
+    def measure(kind: str) -> dict[str, Any]:
+        if kind == SWAPPED:
+            return tester.reading(probe=False)
+        found: dict[str, Any] = {**tester.reading(), "m": tester.margins(), "a": tester.continuations("a")}
+        if kind not in ("variety", "random"):
+            found["b"] = tester.continuations("b")
+        if not kind.startswith("erased"):
+            found["training"] = tester.on_training_pairs()
+        return found
 
-    trials: list[Trial] = [("none", None, 0.0), *product(("variety", "random"), layers, sorted(set(strengths)))]
-    trials += product(("erased", "erased-random"), layers, [None]) if erase else []
+    def attempt(trial: Trial) -> work.Step:
+        # A trial is one step, which one process takes whole.
+        with work.using(work.Runner()), model.hooks(*([] if trial == UNSTEERED else [hook_of(*trial)])):  # type: ignore[arg-type]
+            return work.as_step(measure(trial[0]))
+
+    trials: list[Trial] = [UNSTEERED, *product(("variety", "random"), layers, sorted(set(strengths)))]
+    if erase:
+        trials += product(("erased", "erased-random"), layers, [None])
+        trials += product([SWAPPED], layers, range(1, _SWAPPED_ERASERS + 1))
     steps = work.steps(f"Steering {train.name}", trials, attempt, key=[train.digest(), test.digest()])
     raws = dict(zip(trials, map(work.from_step, steps), strict=True))
 
-    classifier, held = VarietyClassifier(dict(zip("ab", acts.texts, strict=True))), tester.pairs.contrast
-    samples = [
-        (*trial, pair.id, side, prompt, text, hit)
+    evidence, held = Evidence(*acts.texts), tested.contrast
+    rows = [
+        (*trial, pair.id, side, prompt, text, verdict == "b", verdict)
         for trial, raw in raws.items()
         for side in sorted(raw.keys() & {"a", "b"})
-        for pair, prompt, text, hit in zip(
-            held, tester.prompts(side), raw[side], classifier.is_variety(raw[side], "b"), strict=True
+        for pair, prompt, text, verdict in zip(
+            held, tester.prompts(side), raw[side], evidence.verdicts(raw[side]).tolist(), strict=True
         )
     ]
-    names = ["direction", "layer", "strength", "pair_id", "side", "prompt", "continuation", "in_target"]
-    rates = {
-        side: float(classifier.is_variety(texts, "b").mean())
-        for side, texts in zip("ab", (held.texts_a, held.texts_b), strict=True)
-    }
-    table, skipped = _tabulate(raws, classifier, tester.groups, seed), acts.skipped | tester.pairs.skipped
-    return Steering(
-        table, pd.DataFrame(samples, columns=names).astype({"layer": "Int64"}), directions, rates, skipped, train.name
-    )
+    names = ["direction", "layer", "strength", "pair_id", "side", "prompt", "continuation", "in_target", "verdict"]
+    samples = pd.DataFrame(rows, columns=names).astype({"layer": "Int64"})
+    references = {"a": held.texts_a, "b": held.texts_b}
+    rates = {side: float(np.mean(evidence.verdicts(texts) == "b")) for side, texts in references.items()}
+    skipped = acts.skipped | tested.skipped
+    return Steering(tabulate(raws, evidence, tester), samples, directions, rates, skipped, train.name)

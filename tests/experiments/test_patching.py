@@ -28,9 +28,9 @@ def test_the_command_writes_tables_figures_and_its_record(tiny, d1, capsys):
     printed, findings = capsys.readouterr().out, pd.read_csv(folder / "findings.csv")
     assert "95% interval" in printed and printed.splitlines()[-5:-1] == findings["sentence"].tolist()
     commits = pd.read_csv(folder / "commit_layers.csv").query("threshold == 0.5")
-    numbers = findings[["value", "low", "high", "control_value"]][:3]
-    assert numbers.values.tolist() == commits[["layer", "low", "high", "null_layer"]].values.tolist()
-    assert set(findings["outcome"]) == {"untested"}
+    assert findings["value"][:3].tolist() == (commits["layer"] - commits["null_layer"]).tolist()
+    assert commits["kl_baseline_median"].iloc[0] == pytest.approx(table["kl_baseline"].median())
+    assert set(findings["outcome"]) == {"untested"}  # five pairs are too few
 
 
 @pytest.mark.parametrize("at", ["last", "decision"])
@@ -41,8 +41,8 @@ def test_a_contrast_without_a_null_is_untested_and_the_others_keep_theirs(at, ti
     assert set(run.table("null_curves")["contrast"]) == {"d1"} and "null" in " ".join(run.record["warnings"])
     if at == "last":
         lone, d1, _ = run.findings().itertuples()
-        assert lone.outcome == "untested" and "No null could be made" in lone.sentence and pd.isna(lone.control_value)
-        assert "an unrelated sentence gets there" in d1.sentence
+        assert lone.outcome == "untested" and "no null could be made" in lone.sentence and pd.isna(lone.value)
+        assert d1.outcome != "untested" and "from an unrelated sentence at layer" in d1.sentence
 
 
 def test_a_finished_run_returns_without_loading_and_new_weights_make_a_new_run(tmp_path, monkeypatch):
@@ -117,7 +117,7 @@ def test_overwrite_replaces_the_run_and_spares_the_users_files(tiny, capsys):
 
 def test_several_models_are_compared_and_unlike_runs_are_flagged(tiny, other_tiny, capsys):
     command("patching", "--model", tiny, other_tiny, "--limit", 4, "--out", "both")
-    assert "same data and settings" in capsys.readouterr().out
+    assert load_run("both/comparison").findings()["claim"].tolist() == ["models differ"] * 3
     table = load_run("both/comparison").table("comparison")
     assert list(table)[:7] == ["model", "contrast", "threshold", "layer", "depth", "low", "high"]
     own = load_run("both/other").table("commit_layers")
@@ -127,6 +127,7 @@ def test_several_models_are_compared_and_unlike_runs_are_flagged(tiny, other_tin
     assert {flag.split(":")[0] for flag in load_run("unlike").record["differences"]} == {
         f"The runs differ in {trait}" for trait in ("setting limit", "data d1", "data d2", "data d3")
     }
+    assert "differ in more than the model" in load_run("unlike").findings()["sentence"].iloc[-1]
     assert "not a run folder" in refused(capsys, "compare", "both")
 
 

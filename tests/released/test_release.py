@@ -24,6 +24,8 @@ from tests.support import command, contents, refused
 STORED = Path(__file__).parent / "v1"
 INTERFACE = json.loads((STORED / "interface.json").read_text())
 RUNS = sorted(path.name for path in (STORED / "finished").iterdir())
+# The null has other partners, and a continuation counts for a side only with evidence of it.
+CORRECTED = ("null_", "target_rate", "kept_rate", "in_target")
 
 
 @pytest.fixture(autouse=True)
@@ -82,9 +84,11 @@ def test_a_run_is_shown_as_it_is_and_recomputes_to_the_same_tables(name, capsys)
         for column in ["token", "source_token"] if "source_token" in expected else []:
             expected[column] = expected[column].mask(expected[column] == "\ufffd", new.table(table)[column])
             assert not expected[column].str.contains("\ufffd").any()
-        if not table.startswith("null_"):  # the null has other partners
-            columns = [column for column in expected if not column.startswith("null_")]
-            pd.testing.assert_frame_equal(new.table(table)[columns], expected[columns], atol=2e-3, rtol=2e-3, obj=table)
+        if not table.startswith(CORRECTED):
+            columns, now = [column for column in expected if not column.startswith(CORRECTED)], new.table(table)
+            if "metric" in expected:  # probes have gained controls
+                now = now[now["metric"].isin(expected["metric"])].reset_index(drop=True)
+            pd.testing.assert_frame_equal(now[columns], expected[columns], atol=2e-3, rtol=2e-3, obj=table)
 
 
 def test_a_finished_run_of_any_command_answers_without_torch():

@@ -1,3 +1,5 @@
+from os.path import commonprefix
+
 import numpy as np
 import pytest
 import torch
@@ -6,7 +8,7 @@ from scipy.stats import binom, binomtest
 import dialoc
 from dialoc import DialocError, probes, steering
 from dialoc.results import load_run
-from dialoc.results.steering import findings
+from dialoc.steering.tables import UNSTEERED, chosen_setting
 from tests.support import command, downloaded, plain_logits, refused, tokenizer, torch_hook, twins
 
 
@@ -45,19 +47,37 @@ def test_a_real_model_is_steered_to_english_more_than_by_a_random_direction():
     assert steered["lead_low"] > 0 and steered["target_rate"] > max(plain["target_rate"], random["target_rate"])
 
 
-def test_the_summary_names_the_largest_lead_over_random_and_among_equals_the_cheapest(tiny):
-    flags = ["--contrast", "d1", "--limit", 20, "--layers", 1, "--strengths", 1, 2, 3, "--max-new-tokens", 2]
-    command("steering", "--model", tiny, *flags, "--no-erase", "--out", "run")
-    run = load_run("run")
-    table = run.table("steering")
-    costs = table["strength"].map({0: 1, 1: 30, 2: 5, 3: 400})
-    run.write_table("steering", table.assign(target_rate=1.0, perplexity_ratio=costs, lead=table["strength"]))
-    assert "layer 1 at strength 2," in next(findings(run)).sentence
-    weak_control = (table["direction"] == "random") & (table["strength"] == 1)
-    run.write_table("steering", table.assign(target_rate=1.0 - 0.5 * weak_control, perplexity_ratio=costs))
-    assert (
-        "layer 1 at strength 1," in next(findings(run)).sentence and "0.50 for a random" in next(findings(run)).sentence
+def test_the_setting_is_chosen_on_training_pairs_by_its_lead_among_those_that_stay_fluent():
+    def chosen(*settings):
+        """Each setting is its shift, its random twin's, and its rise in loss."""
+        raws = {UNSTEERED: {"training": {"m": 0, "loss_b": 0}}}
+        for strength, (shift, twin, loss) in enumerate(settings):
+            raws["variety", 1, strength] = {"training": {"m": shift, "loss_b": loss}}
+            raws["random", 1, strength] = {"training": {"m": twin, "loss_b": 0}}
+        return chosen_setting(raws)[2]
+
+    assert chosen((1, 0, 0.1), (2, 0, 0.5), (9, 0, 3)) == 1
+    assert chosen((1, 0, 0.1), (2, 1.5, 0.1)) == chosen((1, 0, 2), (9, 0, 3)) == 0
+
+
+def test_the_shift_at_held_out_choices_equals_plain_pytorch(d1):
+    (model, plain), train = (
+        twins(),
+        d1.with_pairs([d1[0]] + [dialoc.Pair(f"Ja {n}", f"Ja {n} da", f"x{n}") for n in range(5)]),
     )
+    test = [(f"Det er {word} her.", f"Det er {other} her.") for word, other in zip("abcde", "uvwxy", strict=True)]
+    result = steering.sweep(model, train, test, layers=[1], strengths=[2], max_new_tokens=1, erase=False)
+
+    def m(pair):
+        a, b = tokenizer()([f"{d1[0].text_a} {text}" for text in pair])["input_ids"]
+        cut = len(commonprefix([a, b]))
+        logits = plain_logits(plain, a[:cut])[-1]
+        return float(logits[b[cut]] - logits[a[cut]])
+
+    with torch_hook(plain, 1, "resid", lambda x: x.add_(2 * result.directions[1].vector)):
+        steered = np.mean(list(map(m, test)))
+    assert result.table["choice_shift"][1] == pytest.approx(steered - np.mean(list(map(m, test))), abs=1e-4)
+    assert result.findings()["outcome"].tolist() == ["untested"] * 2
 
 
 def test_the_command_saves_samples_and_directions(tiny, other_tiny, capsys):

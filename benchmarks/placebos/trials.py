@@ -1,0 +1,289 @@
+"""For each claim, data in which it must hold and data in which it must not. All go through dialoc's own analyses."""
+
+import tempfile
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+from sae_lens import StandardSAE, StandardSAEConfig
+
+import dialoc
+from dialoc import behaviour, hooks, patching, probes, sae, steering
+from dialoc.decoupling import Task
+from dialoc.decoupling.evaluation import Judge
+from dialoc.patching.last_token import layer_sweeps
+from dialoc.patching.order import commit_order
+from dialoc.results import decoupling, geometry, heads, model_differences
+from dialoc.results import sae as sae_results
+from dialoc.results.findings import Finding
+from dialoc.results.patching import order_finding
+from placebos.language import garbled, swapped_at_random, trained, unrelated, untrained, varieties
+
+_DEEP = 16  # layers, so that a commit layer can vary
+_POINT = "blocks.1.hook_resid_post"
+_ACTIVE = 12  # features a token
+
+
+@dataclass(frozen=True)
+class Trial:
+    name: str
+    claims: tuple[str, ...]
+    placebo: str
+    planted: str
+    run: Callable[[np.random.Generator, bool], Iterable[Finding]]
+
+    def outcomes(self, seed: int, planted: bool) -> dict[str, str]:
+        """Of the first finding of each claim. A claim that was not made is not found."""
+        with torch.no_grad():
+            found = list(self.run(np.random.default_rng([seed, planted]), planted))
+        return {claim: next((f.outcome for f in found if f.claim == claim), "not found") for claim in self.claims}
+
+
+TRIALS: list[Trial] = []
+
+
+def trial(name, *claims, placebo="sides swapped at random", planted="a model that knows the varieties"):
+    def register(run):
+        TRIALS.append(Trial(name, claims, placebo, planted, run))
+        return run
+
+    return register
+
+
+def _findings(*results):
+    return [row for result in results for row in result.findings().itertuples()]
+
+
+def _seed(random):
+    return int(random.integers(2**31))
+
+
+def _pairs(random, planted, count, name="pairs"):
+    contrast = varieties(random, count, name)
+    return contrast if planted else swapped_at_random(random, contrast)
+
+
+def _ending_apart(random, count, name="pairs"):
+    """The sides differ in their very last token."""
+    texts = [(pair.text_a, pair.text_a[:-1]) for pair in varieties(random, count)]
+    return dialoc.Contrast(name, texts)
+
+
+def _with_null(sweep, model, contrast, **options):
+    return sweep(model, contrast, **options).against(sweep(model, contrast, null=True, **options))
+
+
+@trial("gap", "costs more", "follows cue")
+def gap(random, planted):
+    return _findings(behaviour.gap(trained(), _pairs(random, planted, 40), seed=_seed(random)))
+
+
+@trial("patching --at cue", "follows cue", "commits apart from null", "site transfers")
+def cues(random, planted):
+    contrast, options = _pairs(random, planted, 40), {"cues": 2, "seed": _seed(random)}
+    parts = ("resid", "head")
+    return _findings(*(_with_null(patching.cue_sweep, trained(), contrast, component=own, **options) for own in parts))
+
+
+@trial("patching --at decision", "fits context", "commits apart from null", placebo="an untrained model")
+def decisions(random, planted):
+    model = trained() if planted else untrained()
+    return _findings(_with_null(patching.decision_sweep, model, varieties(random, 40), seed=_seed(random)))
+
+
+@trial(
+    "patching",
+    "commits apart from null",
+    "commits in order",
+    "site transfers",
+    placebo="unrelated sentences",
+    planted="sides that differ in their last token",
+)
+def last_token(random, planted):
+    contrast = (_ending_apart if planted else unrelated)(random, 30)
+    model, options = untrained(_DEEP), {"null": True, "seed": _seed(random)}
+    sweeps = list(layer_sweeps(model, [contrast, unrelated(random, 30, "other")], **options).values())
+    by_mlp = layer_sweeps(untrained(), [contrast], component="mlp", **options)[contrast.name]
+    return [*_findings(sweeps[0], by_mlp), order_finding(commit_order(sweeps, seed=options["seed"]))]
+
+
+@trial("compare, of patching", "models differ", placebo="one model on two samples", planted="six idle layers")
+def depths(random, planted):
+    models = {"first": untrained(_DEEP), "second": untrained(_DEEP, idle=6) if planted else untrained(_DEEP)}
+    tables = {name: patching.layer_sweep(model, unrelated(random, 30)).to_frame() for name, model in models.items()}
+    return [model_differences.depth_finding("pairs", tables, _seed(random))]
+
+
+@trial("compare, of the rest", "models differ", placebo="one model on two samples", planted="trained and untrained")
+def intervals(random, planted):
+    models = {"first": trained(), "second": untrained() if planted else trained()}
+    gaps = {name: behaviour.gap(model, varieties(random, 30), cues=2) for name, model in models.items()}
+    return model_differences.by_intervals(gaps, {"follows cue": "the shift"})
+
+
+def _probed(acts, random, planted):
+    if planted:
+        shift = torch.from_numpy(random.normal(size=acts.mean.shape[-1])).float()
+        mean = acts.mean.clone()
+        mean[1, :, acts.index(1)] += shift * mean[:, :, acts.index(1)].std()
+        acts = replace(acts, mean=mean)
+    return _findings(probes.linear_probe(acts, seed=_seed(random)))
+
+
+@trial("probes", "beats surface", planted="a shift in one layer")
+def probe_on_swapped_sides(random, planted):
+    return _probed(dialoc.capture(trained(), _pairs(random, False, 40), store=False), random, planted)
+
+
+@trial(
+    "probes", "beats surface", placebo="an untrained model, which has only the words", planted="a shift in one layer"
+)
+def probe_on_words(random, planted):
+    contrast = varieties(random, 40, differences=2)  # with more, the words leave a probe little to add
+    return _probed(dialoc.capture(untrained(), contrast, store=False), random, planted)
+
+
+@trial(
+    "probes, geometry",
+    "alike by cosine",
+    "alike by CKA",
+    "predict alike",
+    "alike by distance",
+    placebo="unrelated sentences",
+    planted="one word in ten changed",
+)
+def likeness(random, planted):
+    contrast, seed = unrelated(random, 40), _seed(random)
+    if planted:
+        contrast = dialoc.Contrast("pairs", zip(contrast.texts_a, garbled(random, contrast.texts_a, 0.1), strict=True))
+    acts = dialoc.capture(untrained(), contrast, store=False)
+    lens = probes.logit_lens(untrained(), acts, seed=seed)
+    return _findings(lens, *(measure(acts, seed=seed) for measure in (probes.cosine, probes.cka, probes.geometry)))
+
+
+@trial("geometry", "predicts score", placebo="random scores", planted="scores that fall with the distance")
+def scores(random, planted):
+    texts, shares = varieties(random, 30).texts_a, np.linspace(0.05, 0.6, 7)
+    corpus = dialoc.Corpus("corpus", {"anchor": texts} | {f"v{own:.2f}": garbled(random, texts, own) for own in shares})
+    values = 0.03 * random.normal(size=len(shares)) - (shares if planted else 0)
+    measured = probes.geometry(dialoc.capture(untrained(), corpus, store=False))
+    return [
+        geometry.correlation_finding(measured.correlations(dict(zip(list(corpus.columns)[1:], values, strict=True))))
+    ]
+
+
+@trial("geometry", "compresses")
+def codelength(random, planted):
+    acts = dialoc.capture(trained(), _pairs(random, planted, 60), tokens=6, store=False)
+    return _findings(probes.codelengths(acts, most_tokens=300, seed=_seed(random)))
+
+
+@trial("heads", "heads matter", "heads shared")
+def screened_heads(random, planted):
+    contrasts = [_pairs(random, planted, 40, name) for name in ("first", "second")]
+    effects = [probes.screen_heads(trained(), contrast, top=4, seed=_seed(random)) for contrast in contrasts]
+    own = _findings(*effects)
+    return [*own, *heads.overlap_findings(probes.head_overlap(effects, top=4), own)]
+
+
+@trial("heads --method exact", "heads matter")
+def all_heads(random, planted):
+    return _findings(probes.ablate_heads(trained(), _pairs(random, planted, 30), seed=_seed(random)))
+
+
+@cache
+def _training_texts():
+    contrast = varieties(np.random.default_rng(2), 400)
+    return contrast.texts_a + contrast.texts_b
+
+
+@cache
+def _trained_sae():
+    recipe = sae.Recipe(width=256, k=_ACTIVE, epochs=60, learning_rate=5e-3)
+    with tempfile.TemporaryDirectory() as folder:
+        return sae.train(trained(), _training_texts(), _POINT, Path(folder, "sae"), recipe, store=False)
+
+
+@cache
+def _principal_components():
+    """As an SAE: each component is two features, one for each sign."""
+    with trained().hooks(recording := hooks.record(1, positions=slice(1, None))):
+        trained().logits(_training_texts())
+    rows = torch.cat(recording.at())
+    axes = torch.linalg.eigh(rows.T.cov()).eigenvectors[:, -_ACTIVE:]
+    config = StandardSAEConfig(d_in=rows.shape[1], d_sae=20 * _ACTIVE, metadata=_trained_sae().cfg.metadata)
+    linear = StandardSAE(config).requires_grad_(False)
+    linear.W_dec.zero_()[: 2 * _ACTIVE] = torch.cat([axes.T, -axes.T])
+    linear.W_enc.copy_(linear.W_dec.T)
+    linear.b_dec.copy_(rows.mean(dim=0))
+    return linear
+
+
+@trial("sae", "reconstructs", placebo="principal components as an SAE", planted="a trained SAE")
+def sae_quality(random, planted):
+    held_out, chosen = varieties(random, 20), _trained_sae() if planted else _principal_components()
+    texts, options = held_out.texts_a + held_out.texts_b, {"seed": _seed(random), "store": False}
+    return _findings(sae.quality(trained(), chosen, texts, trained_on=_training_texts(), **options))
+
+
+@trial("sae", "features differ", "features shared")
+def sae_features(random, planted):
+    contrasts, seed = [_pairs(random, planted, 40, name) for name in ("first", "second")], _seed(random)
+    results = [sae.differences(trained(), _trained_sae(), own, seed=seed, store=False) for own in contrasts]
+    own = _findings(*results)
+    return [*own, *sae_results.overlap_findings(sae.feature_overlap(results, top=20), own)]
+
+
+@trial("steering", "steers", "continues in b", "erasure costs")
+def steered(random, planted):
+    train, test = _pairs(random, planted, 60), _pairs(random, planted, 30)
+    options = {"layers": [1, 2], "strengths": [0.5, 1], "max_new_tokens": 10, "temperature": 1.0, "store": False}
+    return _findings(steering.sweep(trained(), train, test, seed=_seed(random), **options))
+
+
+def _judge(random):
+    """Translations are made up: the reference with some words replaced. So is the source, with 3 in 10."""
+    references = varieties(random, 50).texts_a
+    corpus = dialoc.Corpus("corpus", {"source": garbled(random, references, 0.3), "target": references})
+    task = Task.of(corpus, train_pairs=20, test_pairs=30)
+    return Judge(task, _seed(random))
+
+
+def _translations(random, judge, share):
+    """Back into the source, every system copies."""
+    test = judge.task.test
+    by_route = {("source", "target"): garbled(random, test.columns["target"], share)}
+    texts = [by_route.get(route, test.columns[route[0]]) for route in judge.task.routes]
+    return judge.score([[(text, True) for text in own] for own in texts])
+
+
+def _against_copying(random, share):
+    judge = _judge(random)
+    found = _findings(judge.against_copying(_translations(random, judge, share)))
+    return [own for own in found if own.contrast == "source → target"]
+
+
+@trial("evaluate", "beats copying", placebo="as many errors as the source", planted="a third as many")
+def above_copying(random, planted):
+    return _against_copying(random, 0.1 if planted else 0.3)
+
+
+@trial("evaluate", "below copying", placebo="as many errors as the source", planted="twice as many")
+def below_copying(random, planted):
+    return _against_copying(random, 0.6 if planted else 0.3)
+
+
+@trial("decoupling", "gains", placebo="arms alike, but for their seeds", planted="an arm with a quarter of the errors")
+def arms(random, planted):
+    judge, shares = _judge(random), {"baseline": 0.4, "random": 0.4, "online": 0.1 if planted else 0.4}
+    outputs = pd.concat(
+        _translations(random, judge, random.normal(share, 0.02)).outputs.assign(system=arm, seed=seed)
+        for arm, share in shares.items()
+        for seed in range(4)
+    )
+    tests = judge.compare(outputs, [("online", "baseline"), ("online", "random")])
+    return [decoupling.gains("", "online", tests[tests["target"] == "target"], 0)]

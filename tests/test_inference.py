@@ -1,0 +1,72 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+from dialoc import Contrast, Pair, inference
+from dialoc.contrasts.corpus import independent_groups
+from dialoc.contrasts.units import is_new, units_of
+from dialoc.results.findings import Estimate
+
+
+def test_with_a_unit_for_each_row_they_are_scipys_test_and_interval():
+    values, units = np.random.default_rng(0).normal(0.5, 1, 12), range(12)
+    exact = stats.permutation_test([values], np.mean, permutation_type="samples", n_resamples=np.inf).pvalue
+    assert inference.swap_p(values, units) == pytest.approx(exact, abs=0.015)
+    assert inference.mean(values, units)[1:] == pytest.approx(stats.ttest_1samp(values, 0).confidence_interval())
+    assert inference.lead_p(-values, units) == 1
+
+
+def test_copies_of_a_row_add_no_evidence_and_too_few_units_give_no_test():
+    values, units = np.random.default_rng(1).normal(0.3, 1, 12), np.arange(12)
+    copied = np.repeat(values, 9), np.repeat(units, 9)
+    assert inference.swap_p(*copied) == inference.swap_p(values, units)
+    assert inference.mean(*copied) == pytest.approx(inference.mean(values, units))
+    assert np.isnan([inference.swap_p(np.ones(90), np.arange(90) % 9), inference.mean(values, units % 9)[1]]).all()
+
+
+def test_the_best_of_many_columns_is_corrected_for_the_search():
+    draws = np.random.default_rng(2).normal(size=(100, 15, 40))
+    assert np.mean([inference.swap_p(own, range(15)).min() < 0.05 for own in draws]) <= 0.1
+    assert np.mean([stats.ttest_1samp(own, 0).pvalue.min() < 0.05 for own in draws]) > 0.7
+    assert inference.swap_p(draws[0] + 3 * (np.arange(40) == 7), range(15))[7] < 0.01
+
+
+def test_rows_in_two_units_keep_their_error_rate_and_their_coverage():
+    random, pair = np.random.default_rng(3), np.repeat(np.arange(30), 4)
+    cue = (pair + np.tile([1, 2, 3, 4], 30)) % 30
+    false, covered, covered_by_rows = [], [], []
+    for _ in range(200):
+        strength, sides = random.normal(size=30), random.choice([-1, 1], 30)
+        shifts = 2 + strength[pair] + strength[cue] + random.normal(size=120)
+        false.append(inference.swap_p(shifts * sides[pair] * sides[cue], pair, cue) < 0.05)
+        for found, units in [(covered, (pair, cue)), (covered_by_rows, [range(120)])]:
+            _, low, high = inference.mean(shifts, *units)
+            found.append(low < 2 < high)
+    assert 0.01 <= np.mean(false) <= 0.09 and np.mean(covered) >= 0.9 > 0.75 > np.mean(covered_by_rows)
+
+
+@given(st.lists(st.booleans(), min_size=10, max_size=60))
+def test_a_share_has_doubt_and_stays_between_0_and_1(hits):
+    value, low, high = inference.share(np.array(hits), range(len(hits)))
+    assert value == pytest.approx(np.mean(hits)) and 0 <= low <= value + 1e-9 and value - 1e-9 <= high <= 1
+    assert high - low > 0.05
+
+
+def test_intervals_must_lie_further_apart_after_a_search():
+    high, low = Estimate(3, 2, 4), Estimate(0.8, -0.2, 1.8)
+    assert high.exceeds(low) and not low.exceeds(high) and not high.exceeds(low, searched=5)
+
+
+def test_pairs_that_differ_in_the_same_words_stay_together_where_enough_units_remain():
+    texts = [(f"{start} x{n} now.", f"{start} y{n} now.") for n in range(12) for start in ("We see", "They want")]
+    pairs = Contrast("pairs", texts)
+    assert units_of(pairs) == units_of(pairs[::-1])[::-1] == [str(n - n % 2) for n in range(24)]
+    train, test = pairs.split(0.5)
+    assert all(is_new(test, train)) and len(test) == 12 and len(set(independent_groups(pairs))) == 12
+    one_word = Contrast("one", [(f"Jeg ser {n}.", f"Eg ser {n}.") for n in range(24)])
+    train, test = one_word.split(0.5)
+    assert len(set(units_of(one_word))) == 1 and len(test) == 12 and not any(is_new(test, train))
+    documents = Contrast("documents", [Pair(f"a{n}", f"b{n}", document=str(n // 2)) for n in range(40)])
+    assert [len(set(units_of(own))) for own in (documents, documents[:30])] == [20, 30]
