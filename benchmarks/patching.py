@@ -103,7 +103,7 @@ def default_job(model, settings: Settings) -> None:
     ours, theirs = [], []
     with released(settings.release, resolve(settings.model).location, settings.device) as sweep:
         for _ in range(settings.rounds):
-            seconds, (sweeps, _) = timed(partial(layer_sweeps, null=True), model, contrasts)
+            seconds, sweeps = timed(partial(layer_sweeps, null=True), model, contrasts)
             ours.append(seconds)
             seconds, expected = sweep(names, 50, True)
             theirs.append(seconds)

@@ -8,7 +8,8 @@ import torch
 import dialoc
 from dialoc import Contrast, Pair, hooks, patching
 from dialoc.models.loading import load_weights
-from dialoc.patching.last_token import LayerSweep, commit_order
+from dialoc.patching.last_token import LayerSweep
+from dialoc.patching.order import commit_order
 from tests.support import (
     ARCHITECTURES,
     BACKENDS,
@@ -155,8 +156,8 @@ def test_curves_and_commit_layers_on_known_numbers():
 
 def test_the_order_holds_always_for_separate_curves_and_never_for_equal_ones():
     early, late = made_up("early", [[0.6, 1, 1]] * 5, [1] * 5), made_up("late", [[0, 0.6, 1]] * 5, [1] * 5)
-    assert commit_order([late, early]).iloc[0].tolist() == [0.5, "early < late", 1]
-    assert commit_order([late, late]).iloc[0].tolist() == [0.5, "late = late", 0]
+    assert commit_order([late, early]).iloc[0, :3].tolist() == [0.5, "early < late", 1]
+    assert commit_order([late, late]).iloc[0, :3].tolist() == [0.5, "late = late", 0]
 
 
 @pytest.mark.parametrize(("name", "layer"), [("d1_bm_nn_pairs", 22), ("d2_nb_en_pairs", 13), ("d3_bm_bm_pairs", 19)])

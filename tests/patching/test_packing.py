@@ -37,11 +37,16 @@ def test_every_case_gets_forks_that_see_exactly_its_target_in_a_pass_that_holds_
 
 
 @given(st.lists(sentences, max_size=12), st.integers(0, 9))
-def test_null_partners_end_alike_and_ignore_the_order(some, seed):
-    partners = null_partners(some, seed)
-    assert partners == null_partners(some[::-1], seed) and set(partners) == set(partners.values())
-    assert all(own != other and own[-1] == other[-1] for own, other in partners.items())
-    assert set(partners) == {own for own in some if any(other != own and other[-1] == own[-1] for other in some)}
+def test_null_partners_end_alike_share_few_words_and_ignore_the_order(some, seed):
+    def suits(own, other):
+        ours, theirs = set(own[:-1]), set(other[:-1])
+        return own != other and own[-1] == other[-1] and len(ours & theirs) <= min(len(ours), len(theirs)) / 2
+
+    texts = {own: " ".join(f"w{token}" for token in own[:-1]) for own in some}
+    partners = null_partners(texts, seed)
+    assert partners == null_partners(dict(reversed(texts.items())), seed)
+    assert all(suits(own, other) for own, other in partners.items())
+    assert set(partners) == {own for own in some if any(suits(own, other) for other in some)}
 
 
 @pytest.fixture
@@ -65,7 +70,7 @@ def test_the_default_job_runs_each_sentence_once_and_one_more_for_each_further_p
 @pytest.mark.parametrize("options", [{}, {"reverse": True}, {"component": "head"}], ids=str)
 def test_company_order_and_batch_size_change_no_sweep_and_no_null(options, starters):
     model = dialoc.HookedModel(plain_model(), tokenizer(), batch_tokens=300)
-    sweeps, nulls = layer_sweeps(model, [contrast[::-1] for contrast in starters], null=True, **options)
+    sweeps = layer_sweeps(model, [contrast[::-1] for contrast in starters], null=True, **options)
     for contrast, *together in zip(starters, sweeps.values(), nulls.values(), strict=True):
         for null, shared in zip((False, True), together, strict=True):
             alone = patching.layer_sweep(twins()[0], contrast, null=null, **options)
@@ -75,11 +80,11 @@ def test_company_order_and_batch_size_change_no_sweep_and_no_null(options, start
 
 def test_shared_nulls_equal_plain_reruns(starters):
     model, plain = twins()
-    partners = null_partners(map(tuple, model.tokenize(starters[0].texts_a)), 0)
+    partners = null_partners({tuple(model.tokenize(text)): text for text in starters[0].texts_a}, 0)
     pairs = [
         dialoc.Pair(text, tokenizer().decode(partners[tuple(model.tokenize(text))])) for text in starters[0].texts_a
     ]
-    null = layer_sweeps(model, starters, null=True)[1]["d3"]
+    null = layer_sweeps(model, starters, null=True)["d3"].null
     np.testing.assert_allclose(null.transfer, plain_transfer(plain, pairs), atol=1e-3)
 
 
