@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from scipy.stats import t as student
 
-from dialoc.stats import FEWEST_UNITS, RESAMPLES, resample_weights
+from dialoc.stats import FEWEST_UNITS, RESAMPLES, effective_count, resample_weights
 
 Labels = Any  # a list, an array or a column
 
@@ -33,6 +33,11 @@ def _summed(values: np.ndarray, numbers: np.ndarray) -> tuple[np.ndarray, np.nda
 def count_units(*units: Labels) -> int:
     """In the role that has fewest."""
     return min(len(set(own)) for own in units)
+
+
+def _worth(units: Sequence[Labels]) -> float:
+    """Where a few units hold most rows, the variance rests on those few."""
+    return max(2.0, min(map(effective_count, units)))
 
 
 def swap_p(values: np.ndarray, *units: Labels, seed: int = 0) -> np.ndarray:
@@ -62,8 +67,8 @@ def lead_p(values: np.ndarray, *units: Labels, seed: int = 0) -> np.ndarray:
 def ratio(above: np.ndarray, below: np.ndarray, *units: Labels) -> tuple[float, float, float]:
     """The ratio of two sums, with a cluster-robust t interval. The bounds are NaN if there are too few units."""
     above, below = np.asarray(above, dtype=float), np.asarray(below, dtype=float)
-    value, count = float(above.sum() / below.sum()), count_units(*units)
-    if count < FEWEST_UNITS:
+    value = float(above.sum() / below.sum())
+    if count_units(*units) < FEWEST_UNITS:
         return value, math.nan, math.nan
     numbers, _ = _numbered(units)
     errors = (above - value * below) / below.sum()
@@ -72,7 +77,8 @@ def ratio(above: np.ndarray, below: np.ndarray, *units: Labels) -> tuple[float, 
         # Two rows covary if they share a unit in either role. Those that share both would be counted twice.
         either = np.square(np.bincount(numbers.ravel(), np.tile(errors, 2))).sum()
         variances.append(either - np.square(_summed(errors, numbers)[1]).sum())
-    reach = float(student.ppf(0.975, count - 1) * math.sqrt(max(variances) * count / (count - 1)))
+    worth = _worth(units)
+    reach = float(student.ppf(0.975, worth - 1) * math.sqrt(max(variances) * worth / (worth - 1)))
     return value, value - reach, value + reach
 
 
@@ -86,8 +92,8 @@ def share(hits: np.ndarray, *units: Labels) -> tuple[float, float, float]:
     if math.isnan(low):
         return value, low, high
     # If all rows agree, the variance says nothing, and each unit counts as one trial.
-    z = student.ppf(0.975, count_units(*units) - 1)
-    trials = min(len(hits), value * (1 - value) * (z / (high - value)) ** 2) if high > value else count_units(*units)
+    z = student.ppf(0.975, _worth(units) - 1)
+    trials = min(len(hits), value * (1 - value) * (z / (high - value)) ** 2) if high > value else _worth(units)
     pull = z**2 / trials
     centre, reach = (value + pull / 2) / (1 + pull), math.sqrt(pull * value * (1 - value) + pull**2 / 4) / (1 + pull)
     return value, max(0.0, centre - reach), min(1.0, centre + reach)

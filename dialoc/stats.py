@@ -1,7 +1,7 @@
 """Intervals and tests. Every interval is 95% and seeded."""
 
-from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Sequence
 from statistics import NormalDist
 
 import numpy as np
@@ -64,6 +64,12 @@ def weighted_mean(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
 def mean_interval(values: np.ndarray, seed: int = 0) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The mean over the first axis, and its bootstrap bounds."""
     return values.mean(axis=0), *interval(weighted_mean(values, resample_weights(len(values), seed)))
+
+
+def effective_count(units: Iterable[Hashable]) -> float:
+    """How many units of equal size these rows' units are worth (Kish)."""
+    sizes = np.array(list(Counter(units).values()))
+    return float(sizes.sum() ** 2 / np.square(sizes).sum())
 
 
 def first_reaching(curves: np.ndarray, threshold: float) -> np.ndarray:

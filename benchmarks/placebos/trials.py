@@ -69,7 +69,7 @@ def _pairs(random, planted, count, name="pairs"):
 
 def _ending_apart(random, count, name="pairs"):
     """The sides differ in their very last token."""
-    texts = [(pair.text_a, pair.text_a[:-1]) for pair in varieties(random, count)]
+    texts = [(pair.text_a, pair.text_b[:-1]) for pair in varieties(random, count)]
     return dialoc.Contrast(name, texts)
 
 

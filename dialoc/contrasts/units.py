@@ -39,9 +39,8 @@ def differences(pairs: Pairs) -> list[list[Hashable]]:
 
 
 def is_spread(groups: Sequence[int], fewest: int) -> bool:
-    """Whether there are enough groups, and none holds most of the rows."""
-    sizes = Counter(groups)
-    return len(sizes) >= fewest and 2 * max(sizes.values()) <= len(groups)
+    """Whether there are enough groups, and a few do not hold most of the rows."""
+    return len(set(groups)) >= fewest and stats.effective_count(groups) >= fewest / 2
 
 
 def labelled(groups: Sequence[int], ids: Sequence[str]) -> list[str]:

@@ -92,7 +92,10 @@ class Chooser:
     def can_follow(self, cue: "Chooser") -> bool:
         if self.unit == cue.unit or (self.pair.document and self.pair.document == cue.pair.document):
             return False
-        return not any(_is_same_word(ours, theirs) for ours in self.chosen for theirs in cue.shown)
+        return not self.could_copy(cue)
+
+    def could_copy(self, cue: "Chooser") -> bool:
+        return any(_is_same_word(ours, theirs) for ours in self.chosen for theirs in cue.shown)
 
 
 def choosers_of(tokenizer: Any, pairs: Sequence[Pair]) -> list[Chooser]:
@@ -161,7 +164,7 @@ def after_side_a(model: Engine, choosers: Sequence[Chooser], leads: Sequence[Cho
     found = {}
     for place, chooser in enumerate(choosers):
         in_turn = (leads[(place + step) % len(leads)] for step in range(min(len(leads), _FARTHEST_CUE)))
-        lead = next((own.pair.text_a for own in in_turn if chooser.can_follow(own)), _ANY_SENTENCE)
+        lead = next((own.pair.text_a for own in in_turn if not chooser.could_copy(own)), _ANY_SENTENCE)
         for choice in choices_after(model.tokenizer, [lead], chooser.pair) or ():
             if len(choice.context) <= (model.max_positions or len(choice.context)):
                 found[chooser] = choice

@@ -104,7 +104,8 @@ def by_depth(runs: Mapping[str, Run], needs: str | None = None) -> Iterator[Find
     """`needs` is a claim that a model must have shown for its curve to count."""
     by_contrast: dict[str, dict[str, pd.DataFrame]] = {}
     for label, run in runs.items():
-        shown = set(run.findings().query("claim == @needs and outcome == 'found'")["contrast"])
+        found = run.findings().query("outcome == 'found'")
+        shown = set(found[found["claim"] == needs]["contrast"])
         for contrast, rows in run.table("patching").groupby("contrast", sort=False):
             own = by_contrast.setdefault(contrast, {})
             if needs is None or contrast in shown:

@@ -7,6 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from dialoc.results import drawing, model_differences
+from dialoc.results.cues import EVERY_WORD
 from dialoc.results.findings import Finding
 from dialoc.results.patching import VARIANTS, mark_thresholds, write_comparison
 from dialoc.results.runs import Run
@@ -51,7 +52,8 @@ def draw_sites(
         drawing.heat_map(axes, overall, "head", "layer", "value", "Transfer")
         return
     if preferences is not None:
-        by_words = _readable(curves, preferences).query("words != @EVERY_WORD")
+        readable = _readable(curves, preferences)
+        by_words = readable[readable["words"] != EVERY_WORD]
         for words, colour in drawing.colours(by_words["words"].unique()[:_WORD_PAIRS_DRAWN]).items():
             own = by_words[by_words["words"] == words]
             drawing.curve(axes, own, "layer", "value", band=False, color=colour, linewidth=0.9, label=words)

@@ -71,9 +71,9 @@ def test_the_default_job_runs_each_sentence_once_and_one_more_for_each_further_p
 def test_company_order_and_batch_size_change_no_sweep_and_no_null(options, starters):
     model = dialoc.HookedModel(plain_model(), tokenizer(), batch_tokens=300)
     sweeps = layer_sweeps(model, [contrast[::-1] for contrast in starters], null=True, **options)
-    for contrast, *together in zip(starters, sweeps.values(), nulls.values(), strict=True):
-        for null, shared in zip((False, True), together, strict=True):
-            alone = patching.layer_sweep(twins()[0], contrast, null=null, **options)
+    for contrast, sweep in zip(starters, sweeps.values(), strict=True):
+        real, null = (patching.layer_sweep(twins()[0], contrast, null=own, **options) for own in (False, True))
+        for shared, alone in [(sweep, real.against(null)), (sweep.null, null)]:
             np.testing.assert_allclose(shared.transfer[::-1], alone.transfer, atol=1e-3)
             pd.testing.assert_frame_equal(shared.curves(), alone.curves(), atol=1e-3)
 
