@@ -15,8 +15,8 @@ MOST_FALSE, FEWEST_TRUE = 0.1, 0.8
 @dataclass
 class Settings:
     seeds: int = 40
-    first_seed: int = 100
-    """The tests use the seeds below this one."""
+    first_seed: int = 1000
+    """The trials were set up on lower seeds."""
     only: tuple[str, ...] = ()
     """Only the trials whose command begins with one of these."""
 

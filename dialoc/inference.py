@@ -53,9 +53,11 @@ def swap_p(values: np.ndarray, *units: Labels, seed: int = 0) -> np.ndarray:
     cells, sums = _summed(values.reshape(len(values), -1), numbers)
     sums /= np.maximum(np.linalg.norm(sums, axis=0), 1e-300)
     swaps = np.random.default_rng(seed).choice([-1.0, 1.0], (RESAMPLES, count))
-    extremes = np.abs(swaps[:, cells].prod(axis=1) @ sums).max(axis=1)
-    reached = (extremes[:, None] >= np.abs(sums.sum(axis=0)) - 1e-9).sum(axis=0)
-    return ((1 + reached) / (1 + RESAMPLES)).reshape(values.shape[1:])
+    swapped, observed = swaps[:, cells].prod(axis=1) @ sums, sums.sum(axis=0)
+    # Each tail is counted alone: where rows have two units, the swaps reach further up than down.
+    above = (swapped.max(axis=1, keepdims=True) >= observed - 1e-9).sum(axis=0)
+    below = (swapped.min(axis=1, keepdims=True) <= observed + 1e-9).sum(axis=0)
+    return np.minimum(2 * (1 + np.minimum(above, below)) / (1 + RESAMPLES), 1).reshape(values.shape[1:])
 
 
 def lead_p(values: np.ndarray, *units: Labels, seed: int = 0) -> np.ndarray:

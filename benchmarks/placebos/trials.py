@@ -15,6 +15,8 @@ import dialoc
 from dialoc import behaviour, hooks, patching, probes, sae, steering
 from dialoc.decoupling import Task
 from dialoc.decoupling.evaluation import Judge
+from dialoc.patching.cues import cue_sweeps
+from dialoc.patching.decisions import decision_sweeps
 from dialoc.patching.last_token import layer_sweeps
 from dialoc.patching.order import commit_order
 from dialoc.results import decoupling, geometry, heads, model_differences
@@ -23,6 +25,7 @@ from dialoc.results.findings import Finding
 from dialoc.results.patching import order_finding
 from placebos.language import garbled, swapped_at_random, trained, unrelated, untrained, varieties
 
+_WITH_NULL = {"null": True, "reverse": False, "max_tokens": 99}
 _DEEP = 16  # layers, so that a commit layer can vary
 _POINT = "blocks.1.hook_resid_post"
 _ACTIVE = 12  # features a token
@@ -73,10 +76,6 @@ def _ending_apart(random, count, name="pairs"):
     return dialoc.Contrast(name, texts)
 
 
-def _with_null(sweep, model, contrast, **options):
-    return sweep(model, contrast, **options).against(sweep(model, contrast, null=True, **options))
-
-
 @trial("gap", "costs more", "follows cue")
 def gap(random, planted):
     return _findings(behaviour.gap(trained(), _pairs(random, planted, 40), seed=_seed(random)))
@@ -84,15 +83,17 @@ def gap(random, planted):
 
 @trial("patching --at cue", "follows cue", "commits apart from null", "site transfers")
 def cues(random, planted):
-    contrast, options = _pairs(random, planted, 40), {"cues": 2, "seed": _seed(random)}
-    parts = ("resid", "head")
-    return _findings(*(_with_null(patching.cue_sweep, trained(), contrast, component=own, **options) for own in parts))
+    contrasts, options = [_pairs(random, planted, 30)], _WITH_NULL | {"cues": 2, "seed": _seed(random)}
+    return _findings(
+        *(cue_sweeps(trained(), contrasts, component=own, **options)["pairs"] for own in ("resid", "head"))
+    )
 
 
 @trial("patching --at decision", "fits context", "commits apart from null", placebo="an untrained model")
 def decisions(random, planted):
     model = trained() if planted else untrained()
-    return _findings(_with_null(patching.decision_sweep, model, varieties(random, 40), seed=_seed(random)))
+    sweeps = decision_sweeps(model, [varieties(random, 40)], component="resid", seed=_seed(random), **_WITH_NULL)
+    return _findings(sweeps["pairs"])
 
 
 @trial(
@@ -105,9 +106,9 @@ def decisions(random, planted):
 )
 def last_token(random, planted):
     contrast = (_ending_apart if planted else unrelated)(random, 30)
-    model, options = untrained(_DEEP), {"null": True, "seed": _seed(random)}
+    model, options = untrained(_DEEP, idle=6), {"null": True, "seed": _seed(random)}
     sweeps = list(layer_sweeps(model, [contrast, unrelated(random, 30, "other")], **options).values())
-    by_mlp = layer_sweeps(untrained(), [contrast], component="mlp", **options)[contrast.name]
+    by_mlp = layer_sweeps(untrained(idle=1), [contrast], component="mlp", **options)[contrast.name]
     return [*_findings(sweeps[0], by_mlp), order_finding(commit_order(sweeps, seed=options["seed"]))]
 
 
@@ -140,10 +141,11 @@ def probe_on_swapped_sides(random, planted):
 
 
 @trial(
-    "probes", "beats surface", placebo="an untrained model, which has only the words", planted="a shift in one layer"
+    "probes", "beats surface", placebo="an untrained model, which has only the words", planted="the same, on new words"
 )
 def probe_on_words(random, planted):
-    contrast = varieties(random, 40, differences=2)  # with more, the words leave a probe little to add
+    # With two differences a pair, the words alone score 0.9. With one, a held-out pair's word is always new.
+    contrast = varieties(random, 40, differences=1 if planted else 2)
     return _probed(dialoc.capture(untrained(), contrast, store=False), random, planted)
 
 

@@ -150,7 +150,7 @@ def test_a_sweep_end_to_end_and_its_models_in_other_commands(tiny, d1, stand_in_
     assert list(scores)[:7] == ["arm", "seed", "penalty_weight", "refresh_every", "source", "target", "chrf"]
     assert list(scores["system"].unique()) == ["copy", "untuned", "baseline", "online-lambda0.1", "online-lambda1"]
     assert (
-        "copying the source: a difference of -" in printed.out
+        "untested against copying the source: among the test pairs" in printed.out
         and "over 300 tokens" in printed.err
         and "nw:2" in run.record["chrf_signature"]
     )

@@ -9,6 +9,8 @@ from tests.support import command, save_model, scarce_memory
 TASK = "--train-pairs 16 --test-pairs 4 --comet off"
 TRAINING = "--seeds 0 --max-steps 2 --probe-sentences 8 --track-sentences 0 --precision float32"
 COMMANDS = [
+    "gap --limit 14",
+    "patching --limit 14 --at cue --contrast d1",
     "patching --limit 6",
     "patching --limit 6 --backend nnsight --component head",
     "patching --limit 20 --at decision",

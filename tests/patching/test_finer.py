@@ -129,11 +129,12 @@ def test_a_commit_layer_is_quoted_with_its_null_and_only_for_a_clear_preference(
     run = load_run("run")
     layer = run.table("commit_layers").set_index("threshold")["layer"][0.5]
     null = run.table("null_curves").set_index(["words", "layer"])["transfer"]["(all)", layer]
-    run.write_table("preferences", run.table("preferences").assign(low=0.6, gap_low=0.1))
-    assert f"An unrelated sentence transfers {null:z.2f} (" in [*findings(run)][-1].sentence
+    run.write_table("preferences", run.table("preferences").assign(low=0.6, gap_low=0.1, p=0.01))
+    assert [*findings(run)][-1].control_value == pytest.approx(null)
     run.write_table("preferences", run.table("preferences").assign(gap_low=-0.1))
-    (fits,) = findings(run)
-    assert fits.outcome == "not found" and fits.sentence.endswith("so do not read the curve.")
+    fits, commits = findings(run)
+    assert (fits.outcome, commits.outcome) == ("not found", "untested") and np.isnan(commits.value)
+    assert "does not show that the model knows a variety" in fits.sentence
 
 
 def test_words_without_a_clear_gap_get_no_commit_layer(tiny):
