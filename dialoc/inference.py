@@ -47,7 +47,7 @@ def swap_p(values: np.ndarray, *units: Labels, seed: int = 0) -> np.ndarray:
     swap, which corrects for the search over columns.
     """
     values = np.asarray(values, dtype=float)
-    if count_units(*units) < FEWEST_UNITS:
+    if count_units(*units) < FEWEST_UNITS or not np.isfinite(values).all():
         return np.full(values.shape[1:], math.nan)
     numbers, count = _numbered(units)
     cells, sums = _summed(values.reshape(len(values), -1), numbers)

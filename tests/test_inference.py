@@ -6,7 +6,8 @@ from scipy import stats
 
 from dialoc import Contrast, Pair, inference
 from dialoc.contrasts.corpus import independent_groups
-from dialoc.contrasts.units import is_new, units_of
+from dialoc.contrasts.holdout import hold_out
+from dialoc.contrasts.units import differs_only_in_length, is_new, units_of
 from dialoc.results.findings import Estimate
 
 
@@ -16,6 +17,7 @@ def test_with_a_unit_for_each_row_they_are_scipys_test_and_interval():
     assert inference.swap_p(values, units) == pytest.approx(exact, abs=0.015)
     assert inference.mean(values, units)[1:] == pytest.approx(stats.ttest_1samp(values, 0).confidence_interval())
     assert inference.lead_p(-values, units) == 1
+    assert np.isnan(inference.swap_p(np.stack([values, values * np.nan], axis=1), units)).all()
 
 
 def test_copies_of_a_row_add_no_evidence_and_too_few_units_give_no_test():
@@ -63,10 +65,17 @@ def test_pairs_that_differ_in_the_same_words_stay_together_where_enough_units_re
     texts = [(f"{start} x{n} now.", f"{start} y{n} now.") for n in range(12) for start in ("We see", "They want")]
     pairs = Contrast("pairs", texts)
     assert units_of(pairs) == units_of(pairs[::-1])[::-1] == [str(n - n % 2) for n in range(24)]
-    train, test = pairs.split(0.5)
+    ((train, test),) = hold_out([pairs], 0.5, by_words=True)
     assert all(is_new(test, train)) and len(test) == 12 and len(set(independent_groups(pairs))) == 12
     one_word = Contrast("one", [(f"Jeg ser {n}.", f"Eg ser {n}.") for n in range(24)])
-    train, test = one_word.split(0.5)
+    ((train, test),) = hold_out([one_word], 0.5, by_words=True)
     assert len(set(units_of(one_word))) == 1 and len(test) == 12 and not any(is_new(test, train))
+    reordered = Contrast("order", [(f"Now we go {n}.", f"Now go we {n}.") for n in range(24)])
+    assert len(set(units_of(reordered))) == 1
     documents = Contrast("documents", [Pair(f"a{n}", f"b{n}", document=str(n // 2)) for n in range(40)])
     assert [len(set(units_of(own))) for own in (documents, documents[:30])] == [20, 30]
+
+
+def test_padding_at_either_end_is_only_length_but_a_dropped_verb_is_not():
+    others = ["It is raining today.", "Well, it is raining.", "So it is raining now", "It raining.", "It is raining!"]
+    assert [differs_only_in_length("It is raining.", other) for other in others] == [True] * 3 + [False] * 2

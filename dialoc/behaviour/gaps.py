@@ -47,7 +47,8 @@ class Gap(Result):
             row |= Estimate(*inference.ratio(table[f"{name}_b"], table[f"{name}_a"], units)).columns(f"{name}_ratio")
         row |= Estimate(*inference.share(table["bits_b"] > table["bits_a"], units)).columns("share")
         row |= {"only_length": len(table) - len(tested), "units": inference.count_units(tested["unit"])}
-        row["p"] = float(inference.swap_p(tested["bits_b"] - tested["bits_a"], tested["unit"], seed=self.seed))
+        excess = tested["bits_b"] - tested["bits_a"]
+        row |= {"tested_excess": excess.sum(), "p": float(inference.swap_p(excess, tested["unit"], seed=self.seed))}
         row["yardstick"] = self.yardstick.contrast if self.yardstick else ""
         paraphrases = Estimate.of(self.yardstick.summary().iloc[0], "bits_ratio") if self.yardstick else Estimate()
         return pd.DataFrame([row | paraphrases.columns("yardstick_ratio")])

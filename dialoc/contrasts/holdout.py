@@ -14,19 +14,23 @@ from dialoc.stats import FEWEST_UNITS
 Contrast = TypeVar("Contrast", bound=Any)  # not imported: a contrast splits itself through this module
 
 
-def hold_out(contrasts: Sequence[Contrast], share: float, seed: int = 0) -> list[tuple[Contrast, Contrast]]:
+def hold_out(
+    contrasts: Sequence[Contrast], share: float, seed: int = 0, *, by_words: bool = False
+) -> list[tuple[Contrast, Contrast]]:
     """Each contrast's kept and held-out pairs. A sentence or document is on one side in all of them.
 
-    So are pairs that differ in the same words, where enough groups remain.
+    With `by_words`, so are pairs that differ in the same words, where enough groups remain.
     """
     if not 0 < share < 1:
         raise DialocError(f"The held-out share must lie between 0 and 1, not {share}.")
     pairs = [pair for contrast in contrasts for pair in contrast]
     rows, documents = [(pair.text_a, pair.text_b) for pair in pairs], [pair.document for pair in pairs]
-    by_words = linked_groups(rows, documents, differences(pairs))
-    ends = pairwise(accumulate(map(len, contrasts), initial=0))
-    enough = all(is_spread(by_words[start:end], FEWEST_UNITS) for start, end in ends)
-    groups = iter(by_words if enough else linked_groups(rows, documents))
+    linked = linked_groups(rows, documents)
+    if by_words:
+        coarser = linked_groups(rows, documents, differences(pairs))
+        ends = pairwise(accumulate(map(len, contrasts), initial=0))
+        linked = coarser if all(is_spread(coarser[start:end], FEWEST_UNITS) for start, end in ends) else linked
+    groups = iter(linked)
     random, held = np.random.default_rng(seed), dict[int, bool]()
     parts = []
     for contrast in contrasts:

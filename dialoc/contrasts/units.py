@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
 from dialoc import stats
 from dialoc.contrasts.sharing import linked_groups
 from dialoc.contrasts.text import pieces, words
@@ -18,15 +20,18 @@ def _in_one_alone(first: Iterable[str], second: Iterable[str]) -> frozenset[str]
 
 
 def differing_words(text_a: str, text_b: str) -> frozenset[str]:
-    """The words that one side has more often than the other; failing those, the marks and capitals."""
-    as_written = ([text[start:end] for start, end in pieces(text)] for text in (text_a, text_b))
-    return _in_one_alone(words(text_a), words(text_b)) or _in_one_alone(*as_written)
+    """The words that one side has more often than the other; failing those, the marks and capitals, or what moved."""
+    if own := _in_one_alone(words(text_a), words(text_b)):
+        return own
+    a, b = ([text[start:end] for start, end in pieces(text)] for text in (text_a, text_b))
+    return _in_one_alone(a, b) or frozenset(ours for ours, theirs in zip(a, b, strict=True) if ours != theirs)
 
 
 def differs_only_in_length(text_a: str, text_b: str) -> bool:
-    """Whether one side is the other with more words after it."""
+    """Whether one side is the other with more words before or after it."""
     shorter, longer = sorted([words(text_a), words(text_b)], key=len)
-    return len(shorter) < len(longer) and longer[: len(shorter)] == shorter
+    added = len(longer) - len(shorter)
+    return added > 0 and any(longer[start : start + len(shorter)] == shorter for start in range(added + 1))
 
 
 def shares_most_words(first: set[str], second: set[str]) -> bool:
@@ -34,7 +39,7 @@ def shares_most_words(first: set[str], second: set[str]) -> bool:
 
 
 def differences(pairs: Pairs) -> list[list[Hashable]]:
-    """Each pair's differing words, as its trait for `linked_groups`. A mere change of order has none."""
+    """Each pair's differing words, as its trait for `linked_groups`."""
     return [[own] if (own := differing_words(pair.text_a, pair.text_b)) else [] for pair in pairs]
 
 
@@ -61,6 +66,13 @@ def units_of(pairs: Pairs) -> list[str]:
     if not is_spread(groups, FEWEST_DOCUMENTS):
         groups = linked_groups(rows, traits=traits)
     return labelled(groups, [pair.id for pair in pairs])
+
+
+def in_first_half(pairs: Pairs, seed: int) -> np.ndarray:
+    """For each pair, whether it is in a seeded half of the units."""
+    units = units_of(pairs)
+    distinct = np.random.default_rng(seed).permutation(sorted(set(units)))
+    return np.isin(units, distinct[: len(distinct) // 2])
 
 
 def is_new(tested: Pairs, trained_on: Pairs) -> list[bool]:

@@ -66,7 +66,7 @@ def prepare(settings: Settings) -> Experiment:
         if method == "screen":
             effects = [
                 heads.screen_heads(model, first, held_out=second, top=settings.top, layers=layers, **options)
-                for first, second in hold_out(contrasts, 0.5, settings.seed)
+                for first, second in hold_out(contrasts, 0.5, settings.seed, by_words=True)
             ]
         else:
             chosen = list(product(layers, settings.heads or range(model.n_heads)))

@@ -41,7 +41,7 @@ def prepare(settings: Settings) -> Experiment:
 
     check_positive(max_new_tokens=settings.max_new_tokens)
     contrasts = inputs.read_contrasts(settings.contrast, settings.limit, settings.sample, settings.seed)
-    splits = hold_out(contrasts, settings.held_out, settings.seed)
+    splits = hold_out(contrasts, settings.held_out, settings.seed, by_words=True)
     inputs.check_enough([part for split in splits for part in split], 5, "Each side of the --held-out split")
 
     def check(context: Context) -> None:

@@ -153,7 +153,7 @@ def cued_choices(model: Engine, pairs: Sequence[Pair], cues: int, seed: int) -> 
     passed_over = Counter(
         {
             "the sides differ only in length": len(pairs) - len(choosers),
-            "no pair that differs in other words can serve as its cue": sum(not own for own in by_pair.values()),
+            "no pair of another document and with other words can be the cue": sum(not own for own in by_pair.values()),
         }
     )
     return [case for own in choosers for case in by_pair[own.pair.id]], dict(+passed_over)

@@ -46,11 +46,9 @@ class CueSweep(DecisionSweep):
         """One row: the share of cases with `m_b > m_a`, the mean of that shift as `gap`, and its test."""
         return cue_results.preferences(self.contrast, self.points, seed)
 
-    def _findings(self) -> Iterable[Finding]:
-        own = self._labelled
-        commits = own.commit_layers() if self.component == "resid" else None
-        about = {own.contrast: self.passed_over}, {own.contrast: self.names}
-        return cue_findings(own.curves(), own.preferences(), commits, *about)
+    def _claims(self, commits: pd.DataFrame | None) -> Iterable[Finding]:
+        about = {self.contrast: self.passed_over}, {self.contrast: self.names}
+        return cue_findings(self.curves(), self.preferences(), commits, *about)
 
 
 def _other_cues(cases: Sequence[CuedChoice]) -> dict[int, int]:
@@ -84,7 +82,8 @@ def _with_null(
         m, method = forks.sweep(model, contexts, sites, margin, f"Patching the cued choices of {contrast.name}")
     real, patched_by_null = m[: len(cases)], m[len(cases) :, 2:]
     table = case_table(cases).assign(m_a=real[:, 0], m_b=real[:, 1])
-    names = side_names(pairs.contrast[0].lang_a, pairs.contrast[0].lang_b)
+    name_a, name_b = side_names(contrast[0].lang_a, contrast[0].lang_b)
+    names = (name_b, name_a) if reverse else (name_a, name_b)
     parts = table, real[:, 2:], forks.site_table(sites), passed_over, pairs.skipped, method, component
     sweep = CueSweep(contrast.name, *parts, names=names)
     if not others:

@@ -25,7 +25,7 @@ from dialoc.results.cues import EVERY_WORD
 from dialoc.results.findings import Finding
 from dialoc.results.notebook import Result
 from dialoc.results.patching_sites import draw_sites
-from dialoc.results.site_findings import decision_findings, no_decision_point
+from dialoc.results.site_findings import decision_findings, no_decision_point, null_finding
 
 log = logging.getLogger(__name__)
 
@@ -133,9 +133,12 @@ class DecisionSweep(Result):
         draw_sites(axes, self._labelled.curves(), self._labelled.preferences())
 
     def _findings(self) -> Iterable[Finding]:
-        own = self._labelled
-        commits = own.commit_layers() if self.component == "resid" else None
-        return decision_findings(own.curves(), own.preferences(), commits, {own.contrast: self.passed_over})
+        if self.is_null:
+            return null_finding(self._labelled.curves())
+        return self._claims(self.commit_layers() if self.component == "resid" else None)
+
+    def _claims(self, commits: pd.DataFrame | None) -> Iterable[Finding]:
+        return decision_findings(self.curves(), self.preferences(), commits, {self.contrast: self.passed_over})
 
 
 def _null_contexts(points: Sequence[DecisionPoint], seed: int) -> dict[int, list[int]]:

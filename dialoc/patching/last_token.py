@@ -56,12 +56,13 @@ class LayerSweep(Result):
     def against(self, null: "LayerSweep") -> "LayerSweep":
         """With its null beside it, so that its curves, commit layers and findings are tested."""
         check_null(self, null)
+        if self._unit_of.keys().isdisjoint(pair.id for pair in null.contrast):
+            raise DialocError(f"{self.contrast.name} has no pair in common with its null.")
         return replace(self, null=null)
 
     @cached_property
     def _unit_of(self) -> dict[str, str]:
-        pairs = {pair.id: pair for sweep in (self.null or self, self) for pair in sweep.contrast}
-        return dict(zip(pairs, units_of(list(pairs.values())), strict=True))
+        return dict(zip((pair.id for pair in self.contrast), units_of(self.contrast), strict=True))
 
     @property
     def transfer(self) -> Float[np.ndarray, "pair site"]:
@@ -88,28 +89,29 @@ class LayerSweep(Result):
         pooled = 1 - self.kl_patched.sum(axis=0) / self.kl_baseline.sum()
         table = self.sites.assign(mean=mean, low=low, high=high, median=np.median(self.transfer, axis=0), pooled=pooled)
         if self.null:
-            ours, theirs = (pd.DataFrame(own.transfer, [pair.id for pair in own.contrast]) for own in (self, self.null))
-            leads = (ours - theirs).dropna()
-            units = [leads.index.map(self._unit_of)]
-            table = table.assign(**lead_columns(leads.to_numpy(), theirs.mean().to_numpy(), units, seed))
+            ours, theirs, units = self._beside(self.null)
+            table = table.assign(**lead_columns(ours - theirs, self.null.transfer.mean(axis=0), [units], seed))
         return table.assign(contrast=self.contrast.name)[["contrast", *table]]
+
+    def _beside(self, null: "LayerSweep") -> tuple[np.ndarray, np.ndarray, list[str]]:
+        """Both transfers, and the units, of the pairs that have both. Those with a partner may be unlike the rest."""
+        ours, theirs = (pd.DataFrame(own.transfer, [pair.id for pair in own.contrast]) for own in (self, null))
+        both = ours.index.intersection(theirs.index)
+        return ours.loc[both].to_numpy(), theirs.loc[both].to_numpy(), [self._unit_of[own] for own in both]
 
     def _from_null(self, null: "LayerSweep", thresholds: Sequence[float], seed: int) -> pd.DataFrame:
         """The null's layers, and the difference from them. Both sweeps are resampled together, by unit."""
         own = null.commit_layers(thresholds, seed=seed)
         table = own[["layer", "low", "high", "kl_baseline", "kl_baseline_median"]].add_prefix("null_")
-        sweeps = (self, null)
-        units = [[self._unit_of[sweep.contrast[row].id] for row in sweep._by_id] for sweep in sweeps]
-        curves = [
-            stats.weighted_mean(sweep.transfer[sweep._by_id], np.vstack([np.ones(weights.shape[1]), weights]))
-            for sweep, weights in zip(sweeps, stats.joint_resample_weights(units, seed), strict=True)
-        ]
+        *transfers, units = self._beside(null)
+        counts = np.vstack([np.ones(len(units)), inference.unit_weights(units, seed=seed)])
+        curves = [stats.weighted_mean(each, counts) for each in transfers]
         rows = []
         for threshold in thresholds:
             ours, theirs = (np.minimum(first_reaching(each, threshold), len(self.sites)) for each in curves)
             later = ours - theirs
             rows.append(Estimate(later[0], *map(float, stats.interval(later[1:]))).columns("difference"))
-        return table.join(pd.DataFrame(rows)).assign(units=inference.count_units(*units))
+        return table.join(pd.DataFrame(rows)).assign(difference_pairs=len(units), units=inference.count_units(units))
 
     def commit_layers(self, thresholds: Sequence[float] = THRESHOLDS, *, seed: int = 0) -> pd.DataFrame:
         """The first layer at which the mean reaches each threshold, with the same for the other curves."""

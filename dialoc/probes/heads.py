@@ -18,8 +18,9 @@ from torch import Tensor
 from dialoc import inference, stats, work
 from dialoc.contrasts import Contrast
 from dialoc.contrasts.corpus import independent_groups
+from dialoc.contrasts.holdout import hold_out
 from dialoc.contrasts.reading import Pairs, as_contrast
-from dialoc.contrasts.units import is_new, units_of
+from dialoc.contrasts.units import in_first_half, is_new, units_of
 from dialoc.errors import DialocError, check_choice, check_index, check_positive
 from dialoc.models import HookedModel
 from dialoc.models.pairs import MAX_TOKENS, TokenPairs, tokenize_pairs
@@ -94,18 +95,18 @@ class _Probing:
         signs = 2 * self.labels[rows] - 1
         self.slopes[rows], self._offsets[rows] = signs[:, None] * weights, signs * intercept
 
-    def hold_out(self, fitted_on: Contrast, weights: np.ndarray) -> None:
+    def test_with(self, fitted_on: Contrast, weights: np.ndarray) -> None:
         """The test takes this probe, on the pairs that differ in other words than those it was fitted on."""
         seen = {pair.text_a for pair in fitted_on}
         unseen = np.array([pair.text_a not in seen for pair in self.contrast])
         self._held_out, self._held_out_weights = unseen & is_new(self.contrast, fitted_on), weights
 
-    def hold_out_half(self) -> None:
+    def test_on_half(self) -> None:
         """Folds would not do for the test: each is trained on the others, so their errors are not independent."""
-        first, _ = self.contrast.split(0.5, seed=self._seed)
-        ids = {pair.id for pair in first}
-        if rows := [row for row, pair in enumerate([*self.contrast] * 2) if pair.id in ids]:
-            self.hold_out(first, fit_logistic(self.ablator.clean[rows], self.labels[rows], standardise=self.scaled)[0])
+        first = in_first_half(self.contrast, self._seed)
+        if (rows := np.tile(first, 2)).any():
+            weights, _ = fit_logistic(self.ablator.clean[rows], self.labels[rows], standardise=self.scaled)
+            self.test_with(self.contrast.with_pairs(compress(self.contrast, first)), weights)
 
     def _measures(self, pooled: np.ndarray) -> work.Step:
         logits = out_of_fold(pooled, self.labels, self._folds, standardise=self.scaled)
@@ -197,7 +198,7 @@ def ablate_heads(
         check_index("head", head, model.n_heads)
     pairs = tokenize_pairs(model, contrast, max_tokens)
     probing = _Probing(model, pairs, choices, seed)
-    probing.hold_out_half()
+    probing.test_on_half()
     return probing.exact(heads, _means(probing, ablation, choices), pairs.skipped)
 
 
@@ -246,7 +247,7 @@ def screen_heads(
     check_positive(top=top)
     heads = _heads_of(model, layers)
     if held_out is None:
-        contrast, held_out = contrast.split(0.5, seed=seed)
+        ((contrast, held_out),) = hold_out([contrast], 0.5, seed, by_words=True)
     held_out = as_contrast(held_out)
     if min(len(contrast), len(held_out)) < 5:
         raise DialocError(f"The screen needs 5 pairs in each half for its folds; {contrast.name} has too few pairs.")
@@ -257,7 +258,7 @@ def screen_heads(
     table = pd.DataFrame(heads, columns=["layer", "head"]).assign(attribution=[estimates[head] for head in heads])
     weights, intercept = fit_logistic(choosing.ablator.clean, choosing.labels, standardise=choosing.scaled)
     testing.freeze(slice(None), weights, intercept)
-    testing.hold_out(chosen_on.contrast, weights)
+    testing.test_with(chosen_on.contrast, weights)
     best = sorted(heads, key=lambda head: estimates[head])[:top]
     exact = testing.exact(best, means, chosen_on.skipped | tested_on.skipped)
     table = table.merge(exact.table, how="left")[[*exact.table, "attribution"]]

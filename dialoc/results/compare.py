@@ -84,5 +84,7 @@ def findings(runs: Mapping[str, Run]) -> Iterator[Finding]:
         yield model_differences.untested("", "there is only one run")
     elif any(not trait.startswith(_SKIPPED) for trait in _unlike_traits(runs)):
         yield model_differences.untested("", "the runs differ in more than the model")
+    elif any(run.method_version < analyses()[run.experiment].method_version for run in runs.values()):
+        yield model_differences.untested("", "the runs were made with an older version of the method")
     else:
         yield from view_of(next(iter(runs.values()))).differences(runs)

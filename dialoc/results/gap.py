@@ -75,19 +75,20 @@ def _costs_more(row: pd.Series) -> Finding:
         "{share:.2f} of {row[pairs]} pairs"
     )
     has_yardstick = not math.isnan(paraphrases.low)
-    above_a = row.p < SIGNIFICANT and ratio.value > 1
+    above_a = row.p < SIGNIFICANT and row.tested_excess > 0 and ratio.value > 1
     found: bool | None = above_a and (not has_yardstick or ratio.exceeds(paraphrases))
     if math.isnan(row.p):
         found, wording = None, "whether {b} costs more than {a} is untested: {too_few}."
-        wording += " In {row[only_length]} pairs the sides differ only in length." if row.only_length else ""
     elif found:
         wording = "{b} costs the model more than {a} ({p})."
     elif above_a:
         wording = "{b} does not clearly cost the model more than a rewording does, though more than {a} ({p})."
-    elif row.p < SIGNIFICANT:
+    elif row.p < SIGNIFICANT and row.tested_excess < 0:
         wording = "{b} costs the model less than {a} ({p})."
     else:
         wording = "{b} does not clearly cost the model more than {a} ({p})."
+    if row.only_length:
+        wording += " In {row[only_length]} pairs the sides differ only in length, and the test leaves those out."
     wording += f" {measured}."
     if has_yardstick:
         wording += " The paraphrases of {row[yardstick]} take {paraphrases:.3f} times the bits."

@@ -137,7 +137,8 @@ def correlation_finding(correlations: pd.DataFrame) -> Finding:
     table = correlations.dropna()
     row = table.loc[table["r"].abs().idxmax()]
     p = min(1, row.p * len(table))
-    wording = (
+    wording = "Distance predicts the scores. " if p < SIGNIFICANT else "Distance does not clearly predict the scores. "
+    wording += (
         "The strongest of {count} correlations with the scores is r = {estimate:.2f}, for {measure} at layer "
         "{row[layer]} over {row[varieties]} varieties ({p} after Bonferroni's correction)."
     )

@@ -93,7 +93,8 @@ def overlap_findings(overlap: pd.DataFrame, earlier: Iterable[Finding]) -> Itera
         wording = f"untested, as heads were not shown to matter for both. They share {counts}."
         if {row.first, row.second} <= with_heads:
             found = p < SIGNIFICANT
-            wording = f"they share {counts} ({{p}} after Bonferroni's correction). "
+            wording = f"they share {'' if found else 'not clearly '}more heads than by chance: {counts} "
+            wording += "({p} after Bonferroni's correction). "
             wording += "Heads that matter for any text count as shared too."
         both, shared, chance = f"{row.first} and {row.second}", Estimate(row.shared), ("chance", row.expected)
         yield finding(both, "heads shared", wording, shared, found=found, control=chance, top=row.top, p=p_text(p))

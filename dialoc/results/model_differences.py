@@ -65,12 +65,12 @@ def _transfers(rows: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray, np.ndarray
 
 def _depths(tables: Mapping[str, pd.DataFrame], seed: int) -> tuple[dict[str, np.ndarray], int]:
     """Each model's depth at 50%, and then the same in resamples that all models share; and the count of units."""
-    unit_of: dict[str, str] = {}
-    for rows in tables.values():
-        unit_of = dict(zip(rows["pair_id"], rows.get("unit", rows["pair_id"]), strict=True)) | unit_of
     parts = {label: _transfers(rows) for label, rows in tables.items()}
     cases = pd.concat({label: own[0] for label, own in parts.items()})
-    roles = [cases[name].map(lambda own: unit_of.get(own, own)) for name in ("pair_id", "cue_id") if name in cases]
+    roles = [cases["unit"]]
+    if "cue_id" in cases:  # which choices are the same depends on the tokenizer, so the first model's units count
+        unit_of = cases.drop_duplicates("pair_id").set_index("pair_id")["unit"].to_dict()
+        roles = [cases[name].map(lambda own: unit_of.get(own, own)) for name in ("pair_id", "cue_id")]
     counts = np.vstack([np.ones(len(cases)), inference.unit_weights(*roles, seed=seed)])
     depths = {}
     for label, (_, moved, gaps) in parts.items():

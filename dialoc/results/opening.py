@@ -21,9 +21,7 @@ def check_headline(run: Run, command: str | None = None) -> None:
     if run.record["format_version"] > 1 or "headline" not in run.record:
         return
     try:
-        view = view_of(run)
-        now = pd.DataFrame(json.loads(view.summary(run).to_json(orient="records")))
-        list(view.findings(run))
+        now = pd.DataFrame(json.loads(view_of(run).summary(run).to_json(orient="records")))
         common = now.columns.intersection(run.headline.columns)
         pd.testing.assert_frame_equal(now[common], run.headline[common], check_dtype=False, atol=1e-9)
     except (AssertionError, LookupError, ValueError, TypeError, AttributeError) as error:

@@ -81,7 +81,7 @@ def summary(run: Run) -> pd.DataFrame:
         table["later by"] = _later_by(commits)
     if "kl_baseline_median" in commits:
         table["median KL"] = commits["kl_baseline_median"]
-    return table.assign(**{"mean KL": commits["kl_baseline"]}, pairs=commits["pairs"])
+    return table.assign(**{"baseline KL": commits["kl_baseline"]}, pairs=commits["pairs"])
 
 
 def _apart_from_null(row: pd.Series, no_null: str) -> Finding:
@@ -101,10 +101,11 @@ def _apart_from_null(row: pd.Series, no_null: str) -> Finding:
             later = Estimate.of(row, "difference")
             found = later.low > 0 or later.high < 0
             when = "neither clearly earlier nor later" if not found else "later" if later.low > 0 else "earlier"
-            wording = (
-                f"the model commits {when} than for unrelated sentences: a difference of {{estimate:.0f}} layers. "
-            )
-            wording += f"{measured}. {kl}"
+            wording = f"the model commits {when} than for unrelated sentences. "
+            wording += "The difference is {estimate:.0f} layers"
+            if row.difference_pairs < row.pairs:
+                wording += ", in the {row[difference_pairs]:.0f} pairs that have a null"
+            wording += f". {measured}. {kl}"
             wording += " That concerns these sentences, and does not show that it knows a variety." if found else ""
     control = ("unrelated sentence", 0)
     return finding(row.contrast, "commits apart from null", wording, later, found=found, control=control, **details)

@@ -99,7 +99,7 @@ def quality_findings(quality: pd.DataFrame) -> Iterator[Finding]:
         verdict = "more" if explained.low > row.pca_explained_variance else "not clearly more"
         wording += f", which is {verdict} than the {{control_value:.2f}} of as many principal components."
     else:
-        wording += ". Without its training text there are no principal components to test that against."
+        wording = f"Untested, as there is no training text to fit principal components on. {wording}."
     wording += " {row[dead]:.1%} of its features never fire there."
     if pd.notna(row.loss_recovered):
         wording += " Spliced in, it recovers {row[loss_recovered]:.2f} of the loss."

@@ -42,7 +42,9 @@ def _against_null(row: pd.Series, claim: str, opening: str, **details: object) -
             wording = f"the lead over the null is untested: {{too_few}}. {measured}."
         else:
             found = row.lead_p < SIGNIFICANT and transfer.low > 0
-            wording = f"{measured}. That is {'' if found else 'not clearly '}more ({{p}}, corrected for every site)."
+            verdict = "more" if row.lead_p < SIGNIFICANT else "not clearly more"
+            wording = f"{measured}. That is {verdict} ({{p}}, corrected for every site)"
+            wording += "." if found or row.lead_p >= SIGNIFICANT else ", but it is not clearly above 0."
             wording = wording[0].lower() + wording[1:]
     return finding(row.contrast, claim, wording, transfer, found=found, control=(_NULL, row.get("null")), **details)
 
@@ -67,6 +69,12 @@ def _where(premise: Finding, curves: pd.DataFrame, commits: pd.DataFrame | None)
         yield _against_null(
             there, "commits apart from null", "The transfer passes one half at layer {at:layer}", at=layer
         )
+
+
+def null_finding(curves: pd.DataFrame) -> Iterator[Finding]:
+    wording = "this is the control, and needs a sweep to test. It transfers most at {site}: {estimate:.2f}."
+    for _, row in strongest_sites(curves).iterrows():
+        yield finding(row.contrast, "null transfers", wording, Estimate.of(row), site=row.site)
 
 
 def no_decision_point(passed_over: Mapping[str, int]) -> str:

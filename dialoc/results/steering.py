@@ -23,7 +23,7 @@ _MEASURES = {
 
 def _main_measure(table: pd.DataFrame) -> str:
     """Runs of older methods, which can be compared too, have no choices."""
-    return "choice_shift" if "choice_shift" in table else "preference_shift"
+    return "choice_shift" if "choices" in table and table["choices"].notna().all() else "preference_shift"
 
 
 def draw_strengths(axes: Axes, rows: pd.DataFrame, measure: str = "choice_shift") -> None:
@@ -61,7 +61,9 @@ def summary(run: Run) -> pd.DataFrame:
         "probe_accuracy": "probe",
     }
     settings = table[["contrast", "direction", "layer", "strength"]]
-    shift = {"shift (95% interval)": with_intervals(table, _main_measure(table))}
+    measure = _main_measure(table)
+    header = "shift at choices, logits" if measure == "choice_shift" else "shift (95% interval)"
+    shift = {header: with_intervals(table, measure)}
     return settings.assign(**shift).join(table.filter(list(rest)).rename(columns=rest))
 
 

@@ -1,6 +1,7 @@
 """Features that are picked on half of the pairs, and tested on the other half."""
 
 from collections.abc import Callable
+from itertools import compress
 
 import numpy as np
 import pandas as pd
@@ -8,7 +9,7 @@ from jaxtyping import Float
 
 from dialoc import inference
 from dialoc.contrasts import Contrast, Pair
-from dialoc.contrasts.units import is_new, units_of
+from dialoc.contrasts.units import in_first_half, units_of
 
 _PICKED = 20
 COLUMNS = ["feature", "difference", "low", "high", "p"]
@@ -18,10 +19,10 @@ def confirm_features(
     contrast: Contrast, change_in: Callable[[Pair], Float[np.ndarray, " feature"]], seed: int
 ) -> tuple[pd.DataFrame, int]:
     """The picked features' differences on the held-out half, with p corrected for all of them; and its units."""
-    picking, held = contrast.split(0.5, seed=seed)
-    held = held.with_pairs(pair for pair, new in zip(held, is_new(held, picking), strict=True) if new)
-    if not (picking and held):
-        return pd.DataFrame(columns=COLUMNS, dtype=float), 0
+    first = in_first_half(contrast, seed)
+    picking, held = list(compress(contrast, first)), list(compress(contrast, ~first))
+    if not picking:
+        return pd.DataFrame(columns=COLUMNS, dtype=float), 1
     total, squares = np.zeros(()), np.zeros(())
     for change in map(change_in, picking):
         total, squares = total + change, squares + change**2

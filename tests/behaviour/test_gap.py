@@ -96,9 +96,8 @@ def test_spelling_is_large_and_varied():
 
 def test_a_variety_must_cost_more_than_its_yardstick(d1):
     model = twins()[0]
-    a_little, much = (
-        [(text, f"{start}{n} {text}") for n, text in enumerate(d1.texts_a[:14])] for start in ("", "x q z")
-    )
+    texts = list(enumerate(d1.texts_a[:14]))
+    a_little, much = ([(f"Og {text}", f"{start}{n} {text}") for n, text in texts] for start in ("xq", "x q z q x"))
     assert outcomes(behaviour.gap(model, a_little))["costs more"] == "found"
     assert outcomes(behaviour.gap(model, much, yardstick=a_little))["costs more"] == "found"
     row = behaviour.gap(model, a_little, yardstick=much).findings().iloc[0]

@@ -60,3 +60,12 @@ def test_a_contrast_with_nothing_to_patch_is_untested_and_the_run_goes_on(flags,
     # An untrained model shows no shift, and so its curve is not read.
     assert findings.loc["d1", "outcome"].tolist() == ["not found", "untested"]
     assert set(load_run("run/comparison").findings()["outcome"]) == {"untested"}
+
+
+def test_a_null_alone_claims_nothing_and_reversing_turns_the_names_round(d1):
+    model = twins()[0]
+    for sweep in (patching.cue_sweep, patching.decision_sweep):
+        (only,) = sweep(model, d1[:20], null=True).findings().itertuples()
+        assert (only.claim, only.outcome) == ("null transfers", "untested")
+    unnamed = [(pair.text_a, pair.text_b) for pair in d1[:4]]
+    assert "from side b into side a" in patching.cue_sweep(model, unnamed, reverse=True).findings()["sentence"][0]

@@ -131,7 +131,7 @@ def test_a_cut_table_of_an_old_run_is_noticed(capsys):
 def test_an_unfinished_run_and_an_unfinished_training_go_on():
     command("patching", "--model", "tiny", "--contrast", "pairs.jsonl", "--limit", 4, "--out", "unfinished/patching")
     tables = [load_run(folder).table("patching") for folder in ("unfinished/patching", "finished/patching")]
-    pd.testing.assert_frame_equal(*tables, atol=1e-3)
+    pd.testing.assert_frame_equal(tables[0].drop(columns="unit"), tables[1], atol=1e-3)
 
     task = decoupling.Task.of(dialoc.load_corpus("pairs.jsonl"), train_pairs=12, test_pairs=2)
     sizes = {"max_steps": 3, "accumulate": 1, "save_every": 2, "probe_sentences": 6, "track_sentences": 0}

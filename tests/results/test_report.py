@@ -32,7 +32,7 @@ def test_the_page_is_offline_and_a_users_text_stays_text(tiny):
         page.on("request", lambda request: requests.append(request.url))
         page.goto(address := Path("page.html").resolve().as_uri())
         assert not problems and [url for url in requests if not url.startswith("data:")] == [address]
-        assert page.inner_text("h1") == NAME and f"{NAME}: half of the prediction" in page.inner_text("#findings")
+        assert page.inner_text("h1") == NAME and f"{NAME}: untested, as no null" in page.inner_text("#findings")
         assert (
             page.locator("script").count() == 0
             and page.evaluate("[...document.images].map(i => i.naturalWidth > 0)") == [True] * 3

@@ -42,6 +42,8 @@ OTHER = {
     "component": "mlp",
     "reverse": True,
     "null": False,
+    "cues": 2,
+    "yardstick": "d1",
     "transfer_to": ("d2",),
     "ablation": "zero",
     "top": 3,
@@ -89,7 +91,8 @@ OTHER = {
     "method": {"heads": "exact", "steering": "probe"},
 }
 NEED_MORE = {"model", "pair", "heads", "pivot", "corpus_path", "scores", "sae", "text"}  # see the tests below
-EXCEPTIONS = {("patching", "protocol"), ("evaluate", "protocol"), ("decoupling", "device")}
+EXCEPTIONS = {(name, "protocol") for name in ("gap", "patching", "evaluate")}
+EXCEPTIONS |= {("decoupling", "device"), ("patching", "cues")}  # cues count only with --at cue
 REFUSED = {("heads", "remote"), ("decoupling", "remote"), ("decoupling", "device_map")}
 
 
