@@ -172,6 +172,7 @@ def codelengths(acts: Activations, *, anchor: str | None = None, most_tokens: in
     for side, kind in work.track("Variational probes", fits):
         probe, online, p = _fit(tokens, side, size, acts.choices, seed + (kind == "refit"), kind == "shuffled")
         row = {"variety": acts.sides[side], "labels": kind, **probe.to_frame().iloc[0]}
+        row["examples"] = probe.examples  # a whole number, which the row above has made a float
         rows.append(row | {"online_codelength": online, "online_compression": 2 * size / online, "p": p})
         if kind != "shuffled":
             (probes if kind == "real" else refits)[acts.sides[side]] = probe
