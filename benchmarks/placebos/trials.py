@@ -189,7 +189,8 @@ def screened_heads(random, planted):
     contrasts = [_pairs(random, planted, 40, name) for name in ("first", "second")]
     effects = [probes.screen_heads(trained(), contrast, top=4, seed=_seed(random)) for contrast in contrasts]
     own = _findings(*effects)
-    return [*own, *heads.overlap_findings(probes.head_overlap(effects, top=4), own)]
+    # Two of this model's twelve heads stand out. The ranks of the others are mostly noise.
+    return [*own, *heads.overlap_findings(probes.head_overlap(effects, top=2), own)]
 
 
 @trial("heads --method exact", "heads matter")

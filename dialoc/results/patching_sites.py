@@ -48,6 +48,8 @@ def draw_sites(
     if overall["value"].isna().all():
         axes.text(0.5, 0.5, "Nothing to patch", ha="center", transform=axes.transAxes)
         return
+    if preferences is not None and _readable(overall, preferences).empty:
+        axes.set_title(f"{contrast}: no clear shift, so this is noise")
     if "head" in curves:
         drawing.heat_map(axes, overall, "head", "layer", "value", "Transfer")
         return
