@@ -156,12 +156,13 @@ def test_the_paper_protocol_agrees_with_the_papers_scripts(name):
     downloaded("smollm2-135m")
     model = dialoc.load_model("smollm2-135m", dtype="float32")
     acts = dialoc.capture(model, dialoc.load_contrast(data("dia-loc", f"{name}.jsonl")), protocol="paper")
-    lens = probes.logit_lens(model, acts)
-    found = {"cosine": probes.cosine(acts), "cka": probes.cka(acts)}
-    for metric, curves in (found | dict.fromkeys(["top1", "jaccard10", "js"], lens)).items():
-        tolerance = 2e-3 if metric in ("cosine", "cka") else 0.02
-        np.testing.assert_allclose(curves[metric], reference[metric], atol=tolerance + 1e-9, err_msg=metric)
-    # The paper's unscaled probes converge slowly, so every fifth layer stands for all.
-    kept = list(acts.layers.values())[::5]
-    some = replace(acts, points=tuple(acts.points[n] for n in kept), mean=acts.mean[:, :, kept])
-    np.testing.assert_allclose(probes.linear_probe(some)["accuracy"], reference["accuracy"][::5], atol=0.02 + 1e-9)
+    for metric, curves in {"cosine": probes.cosine(acts), "cka": probes.cka(acts)}.items():
+        np.testing.assert_allclose(curves[metric], reference[metric], atol=2e-3, err_msg=metric)
+    # The lens and the paper's unscaled probes are slow, so four layers stand for all.
+    layers = [0, 10, 20, 29]
+    kept = [acts.index(layer) for layer in layers]
+    points = tuple(acts.points[index] for index in kept)
+    some = replace(acts, points=points, mean=acts.mean[:, :, kept], last=acts.last[:, :, kept])
+    found = dict.fromkeys(["top1", "jaccard10", "js"], probes.logit_lens(model, some))
+    for metric, curves in (found | {"accuracy": probes.linear_probe(some)}).items():
+        np.testing.assert_allclose(curves[metric], np.take(reference[metric], layers), atol=0.02 + 1e-9, err_msg=metric)

@@ -48,7 +48,7 @@ def test_output_in_a_narrow_encoding_still_has_the_summary(tiny, d1):
     command(*arguments)
     environment = os.environ | {"PYTHONIOENCODING": "cp1252"}
     done = subprocess.run([sys.executable, "-m", "dialoc", *arguments], env=environment, capture_output=True)
-    assert done.returncode == 0 and "half of the prediction" in done.stdout.decode("cp1252")
+    assert done.returncode == 0 and "Half of the prediction" in done.stdout.decode("cp1252")
 
 
 @pytest.mark.parametrize(

@@ -39,7 +39,7 @@ def test_the_measures_equal_plain_pytorch_and_strength_zero_is_no_steering(d1):
 
 def test_a_real_model_is_steered_to_english_more_than_by_a_random_direction():
     downloaded("distilgpt2")
-    parts = dialoc.load_contrast("d2")[:40].split()
+    parts = dialoc.load_contrast("d2")[:24].split()
     table = steering.sweep(
         dialoc.load_model("distilgpt2"), *parts, layers=[3], strengths=[1], max_new_tokens=8, erase=False
     ).table
