@@ -68,6 +68,19 @@ def test_swapping_a_pair_flips_its_shifts_and_the_order_of_the_file_changes_noth
     assert len(first) == len(second) and -1 in signs and shifts[0] * signs == pytest.approx(shifts[1], abs=1e-4)
 
 
+def test_the_summaries_are_ratios_of_sums_and_means_of_shifts(d1):
+    (model, plain), pairs = twins(), d1[:14]
+    gap = behaviour.gap(model, pairs, cues=2)
+    of_a, of_b = (-np.array(model.logprob(texts)) for texts in (pairs.texts_a, pairs.texts_b))
+    tokens_a, tokens_b = (sum(map(len, model.tokenize(texts))) for texts in (pairs.texts_a, pairs.texts_b))
+    expected = [of_b.sum() / of_a.sum(), tokens_b / tokens_a, np.mean(of_b > of_a)]
+    assert gap.summary()[["bits_ratio", "tokens_ratio", "share"]].iloc[0].tolist() == pytest.approx(expected, abs=1e-5)
+    shifts = np.diff(plain_margins(plain, pairs, gap.cues))
+    expected = [shifts.mean(), np.mean(shifts > 0)]
+    assert gap.preferences()[["gap", "share"]].iloc[0].tolist() == pytest.approx(expected, abs=1e-4)
+    assert gap.findings()["value"].tolist() == pytest.approx([of_b.sum() / of_a.sum(), shifts.mean()], abs=1e-4)
+
+
 def test_the_costliest_words_carry_their_own_tokens_bits():
     model, plain = twins()
     pairs = [("Jeg vet ikke", "Jeg vet ikkje"), ("Hun ser ikke", "Hun ser ikkje"), ("Det er noe", "Det er noko")]
