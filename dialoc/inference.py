@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from scipy.stats import binom
 from scipy.stats import t as student
 
 from dialoc.stats import FEWEST_UNITS, RESAMPLES, effective_count, resample_weights
@@ -64,6 +65,19 @@ def lead_p(values: np.ndarray, *units: Labels, seed: int = 0) -> np.ndarray:
     """`swap_p`, but 1 for a column whose sum is not positive."""
     p = swap_p(values, *units, seed=seed)
     return np.where(np.isnan(p) | (np.sum(values, axis=0) > 0), p, 1.0)
+
+
+def sign_p(against: int, in_favour: int) -> float:
+    """The exact two-sided sign test. On the pairs that flip each way, it is McNemar's."""
+    return min(1.0, 2 * float(binom.cdf(min(against, in_favour), against + in_favour, 0.5)))
+
+
+def flip_p(values: np.ndarray, units: Labels, *, seed: int = 0) -> float:
+    """`swap_p` of one column. Where the units that differ all do so by as much, it is the exact sign test."""
+    sums = _summed(np.asarray(values, dtype=float), _numbered([units])[0])[1].round(9)
+    if count_units(units) >= FEWEST_UNITS and len(set(np.abs(sums)) - {0}) <= 1:
+        return sign_p(int((sums < 0).sum()), int((sums > 0).sum()))
+    return float(swap_p(values, units, seed=seed))
 
 
 def ratio(above: np.ndarray, below: np.ndarray, *units: Labels) -> tuple[float, float, float]:

@@ -13,7 +13,7 @@ import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
-from dialoc import work
+from dialoc import files, work
 from dialoc.activations import store as stores
 from dialoc.activations.pooling import OUTLIER_FACTOR, masked_mean, ordinary, token_norms
 from dialoc.errors import DialocError
@@ -33,14 +33,14 @@ class TokenActivations:
     ordinary: Bool[Tensor, "token point"]  # neither the first token nor a norm outlier
 
 
-def _read(batch: Batch, slots: Tensor | None, name: str, activation: Tensor) -> tuple[Tensor, ...]:
+def _read(batch: Batch, own: Tensor, slots: Tensor | None, name: str, activation: Tensor) -> tuple[Tensor, ...]:
     if activation.shape[:2] != batch.ids.shape or activation.ndim < 3:
         raise DialocError(f"{name} has no single activation for each token, so it cannot be captured.")
-    activation, real = activation.flatten(2).float(), batch.layout.real
-    norms = token_norms(activation, real)
+    activation = activation.flatten(2).float()
+    norms = token_norms(activation, own)
     # The data set's median is not known yet. A sentence's own nearly always picks the same tokens.
     guess = ordinary(norms, norms.nanmedian(dim=1).values)
-    means = masked_mean(activation, real), masked_mean(activation, guess)
+    means = masked_mean(activation, own), masked_mean(activation, guess)
     read = (*means, batch.at_ends(activation)[:, 0], norms.nan_to_num(), guess)
     return read if slots is None else (*read, replace(batch, ends=slots).at_ends(activation))
 
@@ -53,6 +53,8 @@ class Capturer:
             model.check_point(name)
         self._model, self._points, self._sample, self._seed = model, list(points), tokens, seed
         about = {"model": model.name, "dtype": str(model.dtype), "points": self._points}
+        if model.encoder.opening or model.encoder.closing:
+            about["template"] = files.digest([model.encoder.opening, model.encoder.closing])
         self._scratch = None
         if store and not model.hooked and (weights := model.weights()):
             folder = stores.root()
@@ -68,9 +70,10 @@ class Capturer:
         self._per_token = stores.Shelf(folder, about | {"pooling": kind})
 
     def _positions(self, sentence: Sentence) -> Tensor:
+        own = self._model.encoder.own(sentence)
         if self._sample is True:
-            return torch.arange(len(sentence))
-        order = np.random.default_rng([self._seed, *sentence]).permutation(len(sentence))
+            return torch.tensor(own)
+        order = own.start + np.random.default_rng([self._seed, *sentence]).permutation(len(own))
         return torch.from_numpy(np.sort(order[: self._sample]))
 
     def _stacked(self, found: Mapping[str, Sequence[Tensor]]) -> list[Tensor]:
@@ -99,8 +102,10 @@ class Capturer:
             batch = padded(some)
             chosen = [self._positions(sentence) for sentence in some] if self._sample else None
             slots = torch.nn.utils.rnn.pad_sequence(chosen, batch_first=True) if chosen else None
-            found = self._model.run(batch, {name: partial(_read, batch, slots, name) for name in self._points})
+            is_own = self._model.own_slots(batch)
+            found = self._model.run(batch, {name: partial(_read, batch, is_own, slots, name) for name in self._points})
             mean, trimmed, last, norms, guess, *values = self._stacked(found)
+            norms = torch.where(is_own[:, None], norms, torch.nan)
             if number == 0 and mean.shape[-1] > self._model.d_model:
                 self.check_room(sentences, mean.shape[-1])
             for row, sentence in enumerate(some):
@@ -137,8 +142,9 @@ class Capturer:
         # Filled in place: thousands of small tensors between large freed ones would fragment the heap.
         norms, end = torch.empty(len(self._points), sum(map(len, sentences))), 0
         for sentence in sentences:
-            norms[:, end : (end := end + len(sentence))] = self.pooled(sentence)["norms"]
-        return norms.median(dim=1).values
+            start, end = end, end + len(sentence)
+            norms[:, start:end] = self.pooled(sentence)["norms"]
+        return norms.nanmedian(dim=1).values
 
     def tokens(self, sentence: Sentence, medians: Float[Tensor, " point"]) -> TokenActivations:
         entry = self._entry(self._per_token, sentence)

@@ -136,10 +136,10 @@ def capture(
         if trims:
             kept = pooling.ordinary(entry["norms"], medians)
             mean[number] = entry["trimmed"] if torch.equal(kept, entry["kept"]) else capturer.mean_over(sentence, kept)
-            outliers[number] = (~kept[:, 1:]).sum(dim=1)
+            outliers[number] = (~kept & ~entry["norms"].isnan())[:, 1:].sum(dim=1)
 
     shape = (len(columns), len(data))
-    counts = torch.tensor([len(sentence) for sentence in sentences])
+    counts = torch.tensor([len(model.encoder.own(sentence)) for sentence in sentences])
     by_side = (values.unflatten(0, shape) for values in (mean, last, counts, outliers))
 
     def read_tokens(side: int, sentence: int) -> TokenActivations:

@@ -10,7 +10,7 @@ OUTLIER_FACTOR = 10
 
 
 def ordinary(norms: Float[Tensor, "... position"], median: Float[Tensor, "..."]) -> Bool[Tensor, "... position"]:
-    """Tokens other than the first whose norm is at most 10 times the median. Padding has a NaN norm.
+    """Tokens other than the first whose norm is at most 10 times the median. Padding and a template have a NaN norm.
 
     The first token and a few others can be a hundred times the rest, and would swamp a mean. A sentence
     with no other token keeps what it has.

@@ -13,7 +13,6 @@ from dialoc.contrasts.units import differs_only_in_length, units_of
 from dialoc.models import scoring
 from dialoc.models.hooked import HookedModel
 from dialoc.models.pairs import TokenPairs
-from dialoc.models.tokens import encode_with_offsets, leading_tokens, start_tokens
 
 _LONGEST_PHRASE = 3  # words; a longer stretch is a rewording, and no word's doing
 
@@ -61,12 +60,11 @@ def _costly_words(sides_a: list[_Scored], sides_b: list[_Scored]) -> pd.DataFram
 def costs(model: HookedModel, pairs: TokenPairs) -> tuple[pd.DataFrame, pd.DataFrame]:
     """A row for each pair; and one for each differing word, the costliest first."""
     contrast, count = pairs.contrast, len(pairs.contrast)
-    start, leading = start_tokens(model.tokenizer), len(leading_tokens(model.tokenizer))
-    sentences = [start + ids[leading:] for ids in pairs.a + pairs.b]
-    queries = [scoring.every_token(sentence, len(start)) for sentence in sentences]
+    texts = contrast.texts_a + contrast.texts_b
+    encoded = [model.encoder.scored(text) for text in texts]
+    sentences, queries = [ids for ids, _ in encoded], [scoring.every_token(*own) for own in encoded]
     bits = [-nats / math.log(2) for nats in scoring.logprobs(model, sentences, queries, f"Scoring {contrast.name}")]
 
-    texts = contrast.texts_a + contrast.texts_b
     measures = {"bits": list(map(np.sum, bits)), "tokens": list(map(len, bits))}
     measures["bytes"] = [len(text.encode()) for text in texts]
     table = pd.DataFrame({"pair_id": [pair.id for pair in contrast]})
@@ -77,6 +75,6 @@ def costs(model: HookedModel, pairs: TokenPairs) -> tuple[pd.DataFrame, pd.DataF
 
     scored = []
     for text, own in zip(texts, bits, strict=True) if model.tokenizer.is_fast else ():  # others give no offsets
-        offsets = encode_with_offsets(model.tokenizer, text)[1][leading:]
+        offsets = model.encoder.with_offsets(text)[1][-len(own) :]
         scored.append(_Scored(text, own, np.array([end for _, end in offsets])))
     return table, _costly_words(scored[:count], scored[count:])

@@ -37,6 +37,7 @@ _WORDLIKE = regex.compile(r"[\p{L}\p{N}]")
 # Thai and its neighbours have no space between words, but do have one between sentences.
 _SET_CLOSE = regex.compile(r"(?V1)[\p{Han}\p{Hiragana}\p{Katakana}[\p{P}&&[\p{ea=W}\p{ea=F}]]]")
 _CLOSES = regex.compile(r"[\p{Terminal_Punctuation}\p{Pe}](?!\w)")
+_OPENS = regex.compile(r"(\p{Ps}|<[^\s<>/]+>)$")  # a bracket, or a tag such as <answer>
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -100,7 +101,8 @@ def separator(before: str, after: str) -> str:
     """What stands between two texts as running text: a space, unless one is there or the script has none."""
     if not (before and after) or before[-1].isspace() or after[0].isspace():
         return ""
-    return "" if _SET_CLOSE.search(before[-1] + after[0]) or _CLOSES.match(after) else " "
+    touches = _SET_CLOSE.search(before[-1] + after[0]) or _OPENS.search(before) or _CLOSES.match(after)
+    return "" if touches else " "
 
 
 def ends_sentence(text: str) -> bool:

@@ -11,11 +11,11 @@ from dialoc.running import inputs
 from dialoc.running.analysis import Analysis, Experiment
 from dialoc.running.command import run_analysis
 from dialoc.running.context import Context
-from dialoc.running.settings import CorpusSettings, Switch, Usable
+from dialoc.running.settings import ChatSettings, CorpusSettings, Switch, Usable
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings(CorpusSettings):
+class Settings(CorpusSettings, ChatSettings):
     """Measures how far each variety of a parallel corpus lies from an anchor, and how compactly it is encoded."""
 
     by_content = CorpusSettings.by_content | {"scores"}

@@ -155,12 +155,13 @@ def prepare(settings: Settings) -> Experiment:
 
     def analyse(context: Context) -> None:
         from dialoc import sae as saes
-        from dialoc.models.pairs import report_skipped
+        from dialoc.models.pairs import report_skipped, token_limit
 
         given, training, held_out = loaded()
         model, run, store = context.model(), context.run, not settings.no_store
-        limit = min(settings.max_tokens, model.max_positions or settings.max_tokens)
-        long = {text: f"over {limit} tokens" for text in [*training, *held_out] if len(model.tokenize(text)) > limit}
+        limit = token_limit(model, settings.max_tokens)
+        lengths = {text: len(model.encoder.own(model.tokenize(text))) for text in [*training, *held_out]}
+        long = {text: f"over {limit} tokens" for text, length in lengths.items() if length > limit}
         fitting, testing = ([text for text in part if text not in long] for part in (training, held_out))
         report_skipped("The SAE's text", long, len(fitting) + len(testing) if testing else 0)
         if given is None:

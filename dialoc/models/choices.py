@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from os.path import commonprefix
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,8 +16,8 @@ from dialoc.contrasts.text import pieces, separator, words
 from dialoc.contrasts.units import differing_words, differs_only_in_length, labelled
 from dialoc.errors import check_positive
 from dialoc.models import scoring
+from dialoc.models.encoders import Encoder
 from dialoc.models.engine import Engine
-from dialoc.models.tokens import encode
 
 CUES = 4
 _FARTHEST_CUE = 200  # places along the ring; without a limit, data with few choices would take quadratic time
@@ -40,13 +39,13 @@ class Choice:
         return self.token_a, self.token_b
 
 
-def choices_after(tokenizer: Any, leads: Sequence[str], pair: Pair) -> list[Choice] | None:
+def choices_after(encoder: Encoder, leads: Sequence[str], pair: Pair) -> list[Choice] | None:
     """The pair's choice after each lead, as running text. None if it has none, or not the same after all."""
     leads, sides = [lead.rstrip() for lead in leads], [pair.text_a.lstrip(), pair.text_b.lstrip()]
     between = min(separator(lead, side) for lead in leads for side in sides)  # the same for all
     found = []
     for lead in leads:
-        a, b = encode(tokenizer, [lead + between + side for side in sides])
+        a, b = encoder.unfinished([lead + between + side for side in sides])
         cut = len(commonprefix([a, b]))
         if not 0 < cut < min(len(a), len(b)):
             return None
@@ -98,10 +97,10 @@ class Chooser:
         return any(_is_same_word(ours, theirs) for ours in self.chosen for theirs in cue.shown)
 
 
-def choosers_of(tokenizer: Any, pairs: Sequence[Pair]) -> list[Chooser]:
+def choosers_of(encoder: Encoder, pairs: Sequence[Pair]) -> list[Chooser]:
     facing = []
     for pair in pairs:
-        found = choices_after(tokenizer, [_ANY_SENTENCE], pair)
+        found = choices_after(encoder, [_ANY_SENTENCE], pair)
         if found and not differs_only_in_length(pair.text_a, pair.text_b):
             facing.append((pair, frozenset(found[0].tokens), _first_difference(pair)))
     if not facing:
@@ -129,7 +128,7 @@ def _cues_for(model: Engine, ring: Sequence[Chooser], place: int, count: int) ->
         cue = ring[(place + step) % len(ring)]
         if cue.unit in units or not chooser.can_follow(cue):
             continue
-        found = choices_after(model.tokenizer, [cue.pair.text_a, cue.pair.text_b], chooser.pair)
+        found = choices_after(model.encoder, [cue.pair.text_a, cue.pair.text_b], chooser.pair)
         if not found or found[0].context == found[1].context:
             continue
         if model.max_positions and max(len(choice.context) for choice in found) > model.max_positions:
@@ -147,7 +146,7 @@ def cued_choices(model: Engine, pairs: Sequence[Pair], cues: int, seed: int) -> 
     often, and neither the order of the pairs nor that of their sides matters.
     """
     check_positive(cues=cues)
-    choosers = choosers_of(model.tokenizer, pairs)
+    choosers = choosers_of(model.encoder, pairs)
     ring = sorted(choosers, key=lambda own: files.digest([seed, sorted([own.pair.text_a, own.pair.text_b])]))
     by_pair = {own.pair.id: list(_cues_for(model, ring, place, cues)) for place, own in enumerate(ring)}
     passed_over = Counter(
@@ -165,7 +164,7 @@ def after_side_a(model: Engine, choosers: Sequence[Chooser], leads: Sequence[Cho
     for place, chooser in enumerate(choosers):
         in_turn = (leads[(place + step) % len(leads)] for step in range(min(len(leads), _FARTHEST_CUE)))
         lead = next((own.pair.text_a for own in in_turn if not chooser.could_copy(own)), _ANY_SENTENCE)
-        for choice in choices_after(model.tokenizer, [lead], chooser.pair) or ():
+        for choice in choices_after(model.encoder, [lead], chooser.pair) or ():
             if len(choice.context) <= (model.max_positions or len(choice.context)):
                 found[chooser] = choice
     return found

@@ -5,19 +5,22 @@ from __future__ import annotations
 import inspect
 import logging
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, Literal
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from torch import Tensor
 from torch.nn.functional import cross_entropy
+from transformers import DynamicCache
 
 from dialoc import files
 from dialoc.errors import DialocError, check_choice, check_index, check_positive, unknown
 from dialoc.models import products, soundness
 from dialoc.models.allocator import reuse_freed_memory
 from dialoc.models.architecture import Architecture
+from dialoc.models.encoders import Encoder
 from dialoc.models.layout import Batch, Layout, Tokens, padded, plan_batches
 from dialoc.models.passes import LOGITS, Backend, Narrowing, Pass, Tap, live_slots
 from dialoc.models.points import HookPoint, layer_of, point
@@ -89,6 +92,7 @@ class Engine:
         self._unembedding = model.get_output_embeddings().weight
         self.name: str = model.name_or_path or type(model).__name__
         self.tokenizer = tokenizer
+        self.encoder = Encoder(tokenizer)
         self.n_layers = len(self._architecture.parts)
         self.n_heads = self._architecture.n_heads
         self.d_model = self._architecture.d_model
@@ -149,6 +153,10 @@ class Engine:
         return not aware or self._backend.has_foreign_hooks()
 
     @property
+    def is_recording(self) -> bool:
+        return any(getattr(function, "keeps_values", False) for group in self._hooks for _, function in group)
+
+    @property
     def max_positions(self) -> int | None:
         return self._architecture.max_positions
 
@@ -184,9 +192,17 @@ class Engine:
             logits = rows @ self._unembedding.float().T
         return logits.reshape(*residual.shape[:-1], -1)
 
+    def own_slots(self, batch: Batch) -> Bool[Tensor, "batch slot"]:
+        """In a batch of one whole text a row, the slots that hold neither padding nor a chat template."""
+        real, positions = batch.layout.real, batch.layout.positions
+        spans = [self.encoder.own(ids[own].tolist()) for ids, own in zip(batch.ids, real, strict=True)]
+        starts, stops = torch.tensor([(span.start, span.stop) for span in spans]).T
+        return real & (positions >= starts[:, None]) & (positions < stops[:, None])
+
     def sentence_losses(self, batch: Batch, final: Float[Tensor, "batch slot d_model"]) -> Float[Tensor, " batch"]:
-        """Each row's summed next-token loss, from the last block's output."""
-        scored = (batch.layout.real & ~batch.layout.last).to(final.device)
+        """Each row's summed loss on its own tokens, from the last block's output."""
+        predicted = self.own_slots(batch) & (batch.layout.positions > 0)
+        scored = predicted.roll(-1, dims=1).to(final.device)
         targets = batch.ids.roll(-1, dims=1).to(final.device)[scored]
         losses = torch.zeros(scored.shape, device=final.device)
         if len(targets):
@@ -211,6 +227,14 @@ class Engine:
             final = self.final_residual(batch, edits=[(name, partial(watch, name)) for name in dict.fromkeys(points)])
             gradients = torch.autograd.grad(objective(final), [watched[name] for name in points])
         return [(watched[name].detach(), gradient) for name, gradient in zip(points, gradients, strict=True)]
+
+    def new_cache(self) -> Any:
+        return DynamicCache(config=self._model.config)
+
+    def filled_cache(self, batch: Batch) -> Any:
+        cache = self.new_cache()
+        self.final_residual(batch, lambda hidden: hidden[:, -1], inputs={"past_key_values": cache, "use_cache": True})
+        return cache
 
     def check_point(self, name: str) -> None:
         if name not in self._points:
@@ -268,7 +292,8 @@ class Engine:
         first, residual = start or (0, None)
         for name in [*reads, *(name for name, _ in edits)]:
             self.check_point(name)
-        taps = [(name, _bind(name, function, batch.layout)) for group in self._hooks for name, function in group]
+        layout = replace(batch.layout, opening=len(self.encoder.opening))
+        taps = [(name, _bind(name, function, layout)) for group in self._hooks for name, function in group]
         taps = [(name, tap) for name, tap in [*taps, *edits] if layer_of(name) >= first]
         arguments = self._inputs(batch) | dict(inputs or {})
 

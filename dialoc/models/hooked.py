@@ -10,7 +10,8 @@ from jaxtyping import Float
 from torch import Tensor
 
 from dialoc.errors import DialocError, check_index
-from dialoc.models import generation, scoring, tokens
+from dialoc.models import generation, scoring
+from dialoc.models.encoders import ChatEncoder
 from dialoc.models.engine import BackendName as BackendName
 from dialoc.models.engine import Engine, HookFunction
 from dialoc.models.layout import padded
@@ -49,17 +50,27 @@ class HookedModel(Engine):
         finally:
             self._hooks = [group for group in self._hooks if group is not entered]
 
+    @contextmanager
+    def chat(self, system: str | None = None, *, reply: str | None = None) -> Iterator[None]:
+        """Inside the block, every text goes in as the user's turn of the model's own chat template.
+
+        Args:
+            system: A system prompt. Without one, the template's own default stands.
+            reply: The first words of the model's reply, such as "The answer is". They count as part of the template.
+        """
+        outside, self.encoder = self.encoder, ChatEncoder(self.tokenizer, system, reply)
+        try:
+            yield
+        finally:
+            self.encoder = outside
+
     @overload
     def tokenize(self, texts: str) -> list[int]: ...  # type: ignore[overload-overlap]
     @overload
     def tokenize(self, texts: Sequence[str]) -> list[list[int]]: ...
     def tokenize(self, texts: str | Sequence[str]) -> list[int] | list[list[int]]:
         """The token ids of a text, or of each of several. A tokenizer's BOS is kept, and an appended EOS is not."""
-        return (
-            tokens.encode(self.tokenizer, [texts])[0]
-            if isinstance(texts, str)
-            else tokens.encode(self.tokenizer, texts)
-        )
+        return self.encoder.whole([texts])[0] if isinstance(texts, str) else self.encoder.whole(texts)
 
     @overload
     def logits(self, texts: str) -> Float[Tensor, "position vocab"]: ...  # type: ignore[overload-overlap]
@@ -85,20 +96,24 @@ class HookedModel(Engine):
 
         Every token counts, the first too: it follows the model's BOS, or else its end-of-text token. `given` is a
         prompt, or one for each text. It is not scored, and a space joins it to the text where the script uses one.
+        Hooks then see the text as generated tokens. In a chat, `given` is the user's turn and the text is the reply.
         """
         if isinstance(texts, str):
             return self.logprob([texts], given=given)[0]
         prompts = [given] * len(texts) if isinstance(given, str) else given
         if len(prompts) != len(texts):
             raise DialocError(f"`given` is one prompt, or one for each of the {len(texts)} texts, not {len(prompts)}.")
-        sentences, queries = [], []
-        for number, (prompt, text) in enumerate(zip(prompts, texts, strict=True), 1):
+        for number, text in enumerate(texts, 1):
             if not text:
                 raise DialocError(f"Text {number} is empty.")
-            ids, first = tokens.after_prompt(self.tokenizer, prompt, text)
-            sentences.append(ids)
-            queries.append(scoring.every_token(ids, first))
-        return [float(own.sum()) for own in scoring.logprobs(self, sentences, queries, "Scoring")]
+        both = list(zip(prompts, texts, strict=True))
+        if any(prompts):
+            answered = [self.encoder.answered(own, text) if own else self.encoder.scored(text) for own, text in both]
+            self.check_lengths([ids for ids, _ in answered])
+            return scoring.answer_logprobs(self, answered, "Scoring").tolist()
+        scored = [self.encoder.scored(text) for text in texts]
+        queries = [scoring.every_token(ids, first) for ids, first in scored]
+        return [float(own.sum()) for own in scoring.logprobs(self, [ids for ids, _ in scored], queries, "Scoring")]
 
     @overload
     def generate(self, prompts: str, **options: Any) -> str: ...

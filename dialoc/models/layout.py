@@ -31,6 +31,7 @@ class Layout:
     sentences: Int[Tensor, "batch slot"] | None = None  # index among the texts of the call
     call: object = None  # the same for all batches of one call
     new_tokens: int = 0  # how far generation may go past `lengths`
+    opening: int = 0  # how many tokens of a chat template stand before each text
 
     @property
     def last(self) -> Bool[Tensor, "batch slot"]:
@@ -69,7 +70,7 @@ class Batch:
     ids: Int[Tensor, "batch slot"]
     layout: Layout
     ends: Int[Tensor, "batch end"]  # the slots whose prediction matters
-    visible: Bool[Tensor, "batch slot slot"] | None = None  # None: one causal sentence a row
+    visible: Bool[Tensor, "batch slot seen"] | None = None  # None: one causal sentence a row
     live: Sequence[int] | None = None  # for each block, how many slots it must compute
     parents: Int[Tensor, "batch fork"] | None = None  # the slot that each fork copies; the forks end the row
 
@@ -80,10 +81,18 @@ class Batch:
 
 
 def padded(
-    sentences: Sequence[Tokens], numbers: Sequence[int] | None = None, *, call: object = None, pad_left: bool = False
+    sentences: Sequence[Tokens],
+    numbers: Sequence[int] | None = None,
+    *,
+    call: object = None,
+    pad_left: bool = False,
+    prompts: Sequence[int] | None = None,
 ) -> Batch:
-    """One sentence a row."""
+    """One sentence a row. Hooks see a sentence's tokens past its length in `prompts` as generated ones."""
     layout = replace(Layout.of([len(tokens) for tokens in sentences], numbers, pad_left=pad_left), call=call)
+    if prompts is not None:
+        lengths = torch.tensor(prompts)[:, None].expand_as(layout.lengths)
+        layout = replace(layout, lengths=lengths, new_tokens=int((layout.lengths - lengths).max()))
     ids = torch.zeros_like(layout.positions)
     ids[layout.real] = torch.tensor([token for tokens in sentences for token in tokens])
     return Batch(ids, layout, layout.last.int().argmax(dim=1, keepdim=True))
@@ -100,6 +109,9 @@ class Row:
 
     sentences: list[Tokens]
     targets: list[int]  # for each set of forks, the index of the sentence whose last token they copy
+    prompts: Sequence[
+        int
+    ] = ()  # for each sentence, how many tokens hooks take for its own; the rest count as generated
 
 
 def slot_paths(sentences: Sequence[Tokens], share: bool) -> list[list[int]]:
@@ -115,39 +127,48 @@ def slot_paths(sentences: Sequence[Tokens], share: bool) -> list[list[int]]:
     return paths
 
 
-def forked(rows: Sequence[Row], first_blocks: Sequence[int], n_layers: int, *, share: bool) -> Batch:
+def forked(rows: Sequence[Row], first_blocks: Sequence[int], n_layers: int, *, share: bool, tail: int = 0) -> Batch:
     """Each row's sentences, then a fork for each site and target, site by site, and then a canary.
 
     `first_blocks` ascends, and gives for each site the first block in which its fork differs from the token that
     it copies. The canary is a fork of the row's first sentence that is never patched. It lies as far from that
     sentence as any slot does, so it comes out different if the model cares where in a row a token lies.
     The batch's ends are the last tokens of the sentences.
+
+    With a `tail`, each sentence ends in that many tokens of an answer. A fork is then a chain: the token before the
+    answer and the answer's own. The ends are the same tokens, sentence by sentence.
     """
-    paths = [slot_paths(row.sentences, share) for row in rows]
+    paths, chain = [slot_paths(row.sentences, share) for row in rows], 1 + tail
     text = max(own[-1][-1] for own in paths) + 1
     sets = max(len(row.targets) for row in rows)
-    width = text + sets * len(first_blocks) + 1
+    width = text + chain * sets * len(first_blocks) + 1
     ids, positions, lengths = torch.zeros(3, len(rows), width, dtype=torch.long)
     visible = torch.eye(width, dtype=torch.bool).repeat(len(rows), 1, 1)
-    ends = torch.zeros(len(rows), max(map(len, paths)), dtype=torch.long)
+    ends = torch.zeros(len(rows), max(map(len, paths)), chain, dtype=torch.long)
     parents = torch.zeros(len(rows), width - text, dtype=torch.long)
+    forks = torch.arange(width - text)
     for number, row in enumerate(rows):
         for index, (sentence, path) in enumerate(zip(row.sentences, paths[number], strict=True)):
             slots = torch.tensor(path)
             ids[number, slots] = torch.tensor(sentence)
             positions[number, slots] = torch.arange(len(path))
-            lengths[number, slots] = len(path)
+            lengths[number, slots] = row.prompts[index] if row.prompts else len(path) - tail
             visible[number, slots[:, None], slots] = torch.ones(len(path), len(path), dtype=torch.bool).tril()
-            ends[number, index] = path[-1]
+            ends[number, index] = slots[-chain:]
         targets = row.targets + [0] * (sets - len(row.targets))
-        copied = parents[number] = ends[number, targets * len(first_blocks) + [0]]
+        copied = parents[number] = ends[number, targets * len(first_blocks) + [0]].flatten()[: len(forks)]
         for values in (ids, positions, lengths):
             values[number, text:] = values[number, copied]
         visible[number, text:, :text] = visible[number, copied, :text]
-        visible[number, torch.arange(text, width), copied] = False
+        for back in range(chain):  # a fork sees its own chain in place of the tokens that the chain copies
+            later = forks[forks % chain >= back]
+            visible[number, text + later, copied[later - back]] = False
+            visible[number, text + later, text + later - back] = True
     is_fork = (torch.arange(width) >= text).expand(len(rows), -1)
-    live = [text + sets * sum(first <= layer for first in first_blocks) + 1 for layer in range(n_layers)]
-    return Batch(ids, Layout(positions, lengths, lengths > 0, is_fork), ends, visible, live, parents)
+    live = [text + chain * sets * sum(first <= layer for first in first_blocks) + 1 for layer in range(n_layers)]
+    new_tokens = int((positions + 1 - lengths)[lengths > 0].max())
+    layout = Layout(positions, lengths, lengths > 0, is_fork, new_tokens=new_tokens)
+    return Batch(ids, layout, ends.flatten(1), visible, live, parents)
 
 
 def plan_batches(sizes: Sequence[int], budget: int) -> list[list[int]]:

@@ -32,13 +32,27 @@ def report_skipped(name: str, skipped: Mapping[str, str], kept: int) -> None:
         log.warning("%s: skipped %d of %d pairs (%s).", name, len(skipped), len(skipped) + kept, reasons)
 
 
+def token_limit(model: "HookedModel", max_tokens: int) -> int:
+    """The most tokens that a text may have. A chat template's do not count, but they take positions."""
+    if not model.max_positions:
+        return max_tokens
+    return min(max_tokens, model.max_positions - len(model.encoder.opening) - len(model.encoder.closing))
+
+
+def check_fits(where: str, needed: int, max_positions: int | None) -> None:
+    if max_positions and needed > max_positions:
+        raise DialocError(
+            f"{where} needs {needed} positions with its template and answer, and the model has {max_positions}. "
+            "Shorten the template, or lower --max-tokens so that long pairs are skipped."
+        )
+
+
 def tokenize_pairs(model: "HookedModel", contrast: Contrast, max_tokens: int = MAX_TOKENS) -> TokenPairs:
-    limit = min(max_tokens, model.max_positions or max_tokens)
-    kept, skipped = [], {}
+    limit, kept, skipped = token_limit(model, max_tokens), [], {}
     for pair, a, b in zip(contrast, model.tokenize(contrast.texts_a), model.tokenize(contrast.texts_b), strict=True):
         if pair.defect or a == b:
             skipped[pair.id] = pair.defect or "identical on both sides"
-        elif max(len(a), len(b)) > limit:
+        elif max(len(model.encoder.own(a)), len(model.encoder.own(b))) > limit:
             skipped[pair.id] = f"over {limit} tokens"
         else:
             kept.append((pair, a, b))
@@ -54,13 +68,13 @@ def tokenize_corpus(
 
     A variety may equal another in a row: dropping such rows would exaggerate the distance between them.
     """
-    limit = min(max_tokens, model.max_positions or max_tokens)
+    limit = token_limit(model, max_tokens)
     tokens = {name: model.tokenize(column) for name, column in corpus.columns.items()}
     kept, skipped = [], {}
     for row, row_id in enumerate(corpus.ids):
         if not all(column[row].strip() for column in corpus.columns.values()):
             skipped[row_id] = "empty on a side"
-        elif max(len(column[row]) for column in tokens.values()) > limit:
+        elif max(len(model.encoder.own(column[row])) for column in tokens.values()) > limit:
             skipped[row_id] = f"over {limit} tokens"
         else:
             kept.append(row)

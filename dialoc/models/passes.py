@@ -64,7 +64,7 @@ class Narrowing:
             if isinstance(value, tuple):
                 return tuple(map(cut, value))
             if isinstance(value, Tensor) and value.shape[1:] == (1, self.width, self.width):
-                mask = value[..., :live, :live].clone()  # no slot sees another's fork, so only the last row differs
+                mask = value[..., :live, :live].clone()  # no slot sees another site's fork
                 mask[..., -1, :] = value[..., -1, live_slots(live, self.width)]
                 return mask
             if isinstance(value, Tensor) and value.ndim > 1 and value.shape[1] == self.width:

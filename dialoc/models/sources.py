@@ -60,6 +60,10 @@ class ModelSource:
         return self.config.get_text_config().num_hidden_layers
 
     @property
+    def max_positions(self) -> int | None:
+        return getattr(self.config.get_text_config(), "max_position_embeddings", None)
+
+    @property
     def widens(self) -> bool:
         """Whether to widen the weights for each use. The results are those of a float32 copy either way."""
         if not self.may_widen or getattr(self.config, "quantization_config", None):

@@ -6,6 +6,8 @@ from typing import Any
 from dialoc.contrasts.text import characters, separator
 from dialoc.errors import DialocError
 
+NO_OFFSETS = "This needs a tokenizer that gives offsets: one with a tokenizer.json."
+
 
 def _own_length(added: Sequence[int]) -> int:
     """Up to the text's last token. What a tokenizer appends, such as EOS, would stand where that should."""
@@ -26,16 +28,14 @@ def encode_with_offsets(tokenizer: Any, text: str) -> tuple[list[int], list[tupl
     """The ids of `encode`, and the characters that each covers."""
     encoded = tokenizer(text, return_offsets_mapping=True, return_special_tokens_mask=True, verbose=False)
     if "offset_mapping" not in encoded:
-        raise DialocError("This needs a tokenizer that gives offsets: one with a tokenizer.json.")
+        raise DialocError(NO_OFFSETS)
     length = _own_length(encoded["special_tokens_mask"])
     return encoded["input_ids"][:length], encoded["offset_mapping"][:length]
 
 
-def token_labels(tokenizer: Any, text: str) -> list[str]:
-    """Each token of `encode` as text. One that holds part of a character shows all of it, as in `时 (1/2)`."""
-    if not tokenizer.is_fast:  # it gives no offsets
-        return [tokenizer.decode([token]) for token in encode(tokenizer, [text])[0]]
-    ids, offsets = encode_with_offsets(tokenizer, text)
+def token_labels(tokenizer: Any, text: str, ids: Sequence[int], offsets: Sequence[tuple[int, int]]) -> list[str]:
+    """Each token as text. One that holds part of a character shows all of it, as in `时 (1/2)`."""
+    offsets = [*offsets, *[(0, 0)] * (len(ids) - len(offsets))]
     whole = characters(text)
     touched = [[own for own in whole if own[0] < end and start < own[1]] for start, end in offsets]
     labels = []

@@ -5,13 +5,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from os.path import commonprefix
-from typing import Any
 
 import regex
 
 from dialoc.contrasts import Contrast
 from dialoc.contrasts.text import Span, pieces
-from dialoc.models.tokens import encode_with_offsets
+from dialoc.models.encoders import Encoder
 
 _HAN = regex.compile(r"\p{Han}+")
 _BEGINS_WITH_A_LETTER = regex.compile(r"['’]?\p{L}")
@@ -92,7 +91,7 @@ def _differing(a: _Side, b: _Side) -> Iterator[tuple[list[Span], list[Span], boo
         yield own_a, own_b, anchored and len(own_a) == len(own_b)
 
 
-def decision_points(tokenizer: Any, contrast: Contrast) -> tuple[list[DecisionPoint], dict[str, int]]:
+def decision_points(encoder: Encoder, contrast: Contrast) -> tuple[list[DecisionPoint], dict[str, int]]:
     """The points, and how many differing words gave none, by reason.
 
     Words are aligned one to one between words that both sides share. Marks of punctuation count for the
@@ -101,7 +100,7 @@ def decision_points(tokenizer: Any, contrast: Contrast) -> tuple[list[DecisionPo
     points = []
     passed: Counter[str] = Counter()
     for number, pair in enumerate(contrast):
-        a, b = (_Side(text, *encode_with_offsets(tokenizer, text)) for text in (pair.text_a, pair.text_b))
+        a, b = (_Side(text, *encoder.with_offsets(text)) for text in (pair.text_a, pair.text_b))
         for words_a, words_b, aligned in _differing(a, b):
             if not aligned:
                 passed["the words do not align one to one"] += max(len(words_a), len(words_b))

@@ -164,7 +164,7 @@ def _with_null(
 ) -> DecisionSweep:
     """The sweep, which may have no points; and with `null` its null attached, if it has one."""
     pairs = tokenize_pairs(model, contrast.swapped() if reverse else contrast, max_tokens)
-    points, passed_over = decision_points(model.tokenizer, pairs.contrast)
+    points, passed_over = decision_points(model.encoder, pairs.contrast)
     null_contexts = _null_contexts(points, seed) if null else {}
     patches = [(point, point.context_b) for point in points]
     patches += [(points[index], context) for index, context in null_contexts.items()]

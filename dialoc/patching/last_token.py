@@ -161,14 +161,15 @@ def kl_to_source(_: int, logits: Float[Tensor, "row vocab"], source: Float[Tenso
     return torch.cat(divergences).clamp_min_(0)
 
 
-def null_partners(texts: Mapping[Sentence, str], seed: int) -> dict[Sentence, Sentence]:
+def null_partners(texts: Mapping[Sentence, str], seed: int, closing: int = 0) -> dict[Sentence, Sentence]:
     """For each sentence that has one, another with the same final token that does not share most of its words.
 
     Each takes the next such in a ring that is ordered by a seeded hash, so the order of the pairs does not matter.
+    The `closing` tokens of a chat template are not the sentence's.
     """
     by_ending = defaultdict(list)
     for sentence in sorted(texts, key=lambda sentence: files.digest([seed, sentence])):
-        by_ending[sentence[-1]].append(sentence)
+        by_ending[sentence[-1 - closing]].append(sentence)
     vocabulary, partners = {sentence: set(words(text)) for sentence, text in texts.items()}, {}
     for ring in by_ending.values():
         for place, sentence in enumerate(ring):
@@ -200,12 +201,12 @@ class _Request:
         )
 
 
-def _request(pairs: TokenPairs, null: bool, seed: int) -> _Request:
+def _request(pairs: TokenPairs, null: bool, seed: int, closing: int = 0) -> _Request:
     targets = {pair.id: tuple(tokens) for pair, tokens in zip(pairs.contrast, pairs.a, strict=True)}
     if not null:
         cases = {own: (target, tuple(b)) for (own, target), b in zip(targets.items(), pairs.b, strict=True)}
         return _Request(pairs.contrast.name, pairs, cases)
-    partners = null_partners(dict(zip(targets.values(), pairs.contrast.texts_a, strict=True)), seed)
+    partners = null_partners(dict(zip(targets.values(), pairs.contrast.texts_a, strict=True)), seed, closing)
     cases = {own: (target, partners[target]) for own, target in targets.items() if target in partners}
     return _Request(f"{pairs.contrast.name} (null)", pairs, cases, is_null=True)
 
@@ -241,7 +242,8 @@ def layer_sweep(
         max_tokens: Longer pairs are skipped and counted.
     """
     contrast = as_contrast(contrast)
-    request = _request(tokenize_pairs(model, contrast.swapped() if reverse else contrast, max_tokens), null, seed)
+    pairs = tokenize_pairs(model, contrast.swapped() if reverse else contrast, max_tokens)
+    request = _request(pairs, null, seed, len(model.encoder.closing))
     return _measure(model, [request], component)(request)
 
 
@@ -258,7 +260,7 @@ def layer_sweeps(
     """Several contrasts by name, sharing their work. With `null`, each that has one is set against it."""
     tokenized = [tokenize_pairs(model, each.swapped() if reverse else each, max_tokens) for each in contrasts]
     real = [_request(pairs, False, seed) for pairs in tokenized]
-    controls = [_request(pairs, True, seed) for pairs in tokenized if null]
+    controls = [_request(pairs, True, seed, len(model.encoder.closing)) for pairs in tokenized if null]
     result_of = _measure(model, real + controls, component)
     sweeps = {request.name: result_of(request) for request in real}
     for name, request in zip(sweeps, controls, strict=False):

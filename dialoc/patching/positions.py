@@ -21,7 +21,6 @@ from dialoc.models.hooked import HookedModel
 from dialoc.models.layout import padded, shared_prefix
 from dialoc.models.pairs import MAX_TOKENS, tokenize_pairs
 from dialoc.models.points import point
-from dialoc.models.tokens import token_labels
 from dialoc.patching.last_token import MIN_BASELINE_KL, kl_to_source
 from dialoc.results.findings import Finding
 from dialoc.results.notebook import Result
@@ -111,7 +110,7 @@ def position_map(
     steps = work.steps("Patching positions", patched_layers, at_layer, key=[target, source, component])
     kl[patched_layers] = [step["kl"] for step in steps]
     (patched,) = pairs.contrast
-    labels, source_labels = (token_labels(model.tokenizer, text) for text in (patched.text_a, patched.text_b))
+    labels, source_labels = (model.encoder.labels(text) for text in (patched.text_a, patched.text_b))
     tokens = [(own, theirs, labels[own], source_labels[theirs]) for own, theirs in aligned]
     return PositionMap(
         pd.DataFrame(tokens, columns=["position", "source_position", "token", "source_token"]),

@@ -18,11 +18,11 @@ from dialoc.models.points import point
 from dialoc.protocols import Protocol
 
 
-def _replaced(batch: Batch, z: Tensor, means: Tensor | None) -> Tensor:
-    """What ablation puts in place of `z`. A mean spares the first token, which it does not describe."""
+def replaced(batch: Batch, z: Tensor, means: Tensor | None, opening: int) -> Tensor:
+    """What ablation puts in place of `z`. A mean spares the first token and a template's opening: it is not theirs."""
     if means is None:
         return torch.zeros_like(z)
-    later = (batch.layout.positions > 0).to(z.device)[..., None, None]
+    later = (batch.layout.positions >= max(opening, 1)).to(z.device)[..., None, None]
     return torch.where(later, means.to(z), z)
 
 
@@ -30,7 +30,7 @@ class Ablator:
     """Rows are `[a; b]`. The tokens that a mean leaves out are those of the clean run, whatever is ablated."""
 
     def __init__(self, model: HookedModel, pairs: TokenPairs, protocol: Protocol) -> None:
-        self._model = model
+        self._model, self._opening = model, len(model.encoder.opening)
         self._rows = 2 * len(pairs.contrast)
         self._batches = model.batches(pairs.a + pairs.b)
         self._heads = {layer: point(layer, "head") for layer in model.layers_with("head")}
@@ -39,7 +39,7 @@ class Ablator:
         self._entering: list[Tensor] = []  # each batch's input to block `_layer`
 
         def head_sum(batch: Batch, z: Tensor) -> Tensor:
-            return z[(batch.layout.real & (batch.layout.positions > 0)).to(z.device)].float().sum(dim=0)
+            return z[(model.own_slots(batch) & (batch.layout.positions > 0)).to(z.device)].float().sum(dim=0)
 
         passes = [
             model.run(
@@ -47,13 +47,13 @@ class Ablator:
             )
             for _, batch in self._batches
         ]
-        tokens = max(1, sum(len(ids) - 1 for ids in pairs.a + pairs.b))
+        tokens = max(1, sum(len(model.encoder.predicted(ids)) for ids in pairs.a + pairs.b))
         self.head_means = {
             layer: torch.stack([found[name] for found in passes]).sum(dim=0) / tokens
             for layer, name in self._heads.items()
         }
         finals = [found[self._final] for found in passes]
-        self._kept = [batch.layout.real for _, batch in self._batches]
+        self._kept = [model.own_slots(batch) for _, batch in self._batches]
         if protocol.trims_means:
             norms = list(map(pooling.token_norms, finals, self._kept))
             median = torch.cat([each.flatten() for each in norms]).nanmedian()
@@ -83,7 +83,7 @@ class Ablator:
         self._advance(layer)
 
         def ablate(batch: Batch, z: Tensor) -> Tensor:
-            z[:, :, head] = _replaced(batch, z, means[layer] if means else None)[:, :, head]
+            z[:, :, head] = replaced(batch, z, means[layer] if means else None, self._opening)[:, :, head]
             return z
 
         pooled = [
@@ -111,6 +111,6 @@ class Ablator:
 
             found = self._model.batch_gradients(batch, list(self._heads.values()), objective)
             for layer, (z, gradient) in zip(self._heads, found, strict=True):
-                change = _replaced(batch, z, means[layer] if means else None) - z
+                change = replaced(batch, z, means[layer] if means else None, self._opening) - z
                 total[layer] += (change.float() * gradient).sum(dim=(0, 1, 3)).cpu()
         return total.numpy() / self._rows

@@ -37,6 +37,7 @@ def _traits(run: Run) -> dict[str, object]:
     kind = analyses()[run.experiment].settings
     # The limit is told too, since it explains a difference in the data.
     untold = (kind.cost_only | kind.by_content) - {"limit"}
+    untold |= {name for name in kind.when_given if not run.settings.get(name)}
     return {
         **{f"setting {name}": value for name, value in run.settings.items() if name not in untold},
         **{f"data {name}": f"{own['rows']} rows, hash {own['sha256'][:8]}" for name, own in run.datasets.items()},
@@ -50,7 +51,7 @@ def _traits(run: Run) -> dict[str, object]:
 def _first_tokens(runs: Mapping[str, Run]) -> Iterator[str]:
     by_start: dict[bool | None, list[str]] = {True: [], False: [], None: []}
     for label, run in runs.items():
-        if view_of(run).pools and protocol_of(run.settings["protocol"]).trims_means:
+        if view_of(run).pools and protocol_of(run.settings["protocol"]).trims_means and not run.settings.get("chat"):
             by_start[run.record["model"].get("adds_bos")].append(label)
     if by_start[True] and by_start[False]:
         yield (

@@ -4,10 +4,11 @@ import gc
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from dialoc.running.settings import ModelSettings
+from dialoc.running.settings import ChatSettings, ModelSettings
 
 if TYPE_CHECKING:
     from dialoc.models import HookedModel
+    from dialoc.models.encoders import Encoder
     from dialoc.models.sources import ModelSource
     from dialoc.results import Run
 
@@ -29,6 +30,17 @@ class Context:
     source: "ModelSource"  # all that is known of the model without its weights
     run: "Run" = field(init=False)  # set once the checks have passed
 
+    @property
+    def chats(self) -> bool:
+        return isinstance(self.settings, ChatSettings) and self.settings.chat
+
+    def encoder(self, tokenizer: Any = None) -> "Encoder":
+        """How the run's texts go into the model. It needs no weights."""
+        from dialoc.models.encoders import ChatEncoder, Encoder
+
+        tokenizer = self.source.tokenizer() if tokenizer is None else tokenizer
+        return ChatEncoder(tokenizer, **self.settings.pick("system", "reply")) if self.chats else Encoder(tokenizer)
+
     def model(self, source: "ModelSource | None" = None) -> "HookedModel":
         """Loads the run's model, or another `source`, unless it is the one in memory."""
         from dialoc.models.loading import open_source
@@ -41,6 +53,9 @@ class Context:
             release_model()
             _in_memory[key] = open_source(wanted, settings.backend, settings.batch_tokens)
         model = _in_memory[key]
+        model.encoder = self.encoder(model.tokenizer)  # a study's runs share the model
+        if self.chats:
+            self.run.record["chat"] = model.encoder.shown("{text}")
         if wanted is self.source:
             self.run.record["model"] |= {
                 "arithmetic": model.arithmetic,

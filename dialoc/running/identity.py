@@ -39,6 +39,7 @@ def identity_of(analysis: Analysis, experiment: Experiment, checkpoint: Checkpoi
         languages = [data[0].lang_a, data[0].lang_b] if isinstance(data, Contrast) else []
         datasets.append([data.name, data.digest(), *languages])
     left_out = settings.cost_only | settings.by_content | settings.unused()
+    left_out |= {name for name in settings.when_given if not getattr(settings, name, None)}
     return Identity(
         analysis.name,
         analysis.method_version,

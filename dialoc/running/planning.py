@@ -70,7 +70,10 @@ class Job:
         source = resolve(
             self.checkpoint, **settings.pick("device", "dtype", "trust_remote_code", "device_map", "remote")
         )
-        self.experiment.check(Context(settings, source))
+        context = Context(settings, source)
+        if context.chats:
+            context.encoder()  # a model may have no template
+        self.experiment.check(context)
         return replace(self, source=source)
 
 

@@ -26,6 +26,8 @@ class ModelSettings:
     by_content: ClassVar[frozenset[str]] = frozenset(
         {"model", "dtype", "limit", "sample", "contrast", "corpus", "varieties", "corpus_path"}
     )
+    # Part of it only when given, so that a run from before the setting existed is still the same run.
+    when_given: ClassVar[frozenset[str]] = frozenset({"chat", "system", "reply"})
 
     model: tuple[str, ...] = ("qwen2.5-1.5b",)
     """Aliases, hub ids or folders. Several run one after the other, and are then compared."""
@@ -74,7 +76,22 @@ class ModelSettings:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ContrastSettings(ModelSettings):
+class ChatSettings(ModelSettings):
+    chat: Switch = False
+    """Put each text in as the user's turn of the model's own chat template."""
+    system: str | None = None
+    """With --chat: a system prompt, in place of the template's default."""
+    reply: str | None = None
+    """With --chat: the first words of the model's reply, such as "The answer is"."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.chat and (self.system or self.reply):
+            raise DialocError("--system and --reply need --chat.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ContrastSettings(ChatSettings):
     contrast: tuple[str, ...] = ("d1", "d2", "d3")
     """Starter sets or files (JSONL, JSON, CSV, TSV, xlsx). A file's contrast is named by its stem."""
     sample: int | None = None

@@ -71,7 +71,7 @@ def read_task(settings: TaskSettings) -> tuple["Task", "Corpus", dict[str, Any]]
 def judge_for(task: "Task", settings: TaskSettings, context: Context) -> "Judge":
     from dialoc.decoupling.evaluation import Judge
 
-    positions = getattr(context.source.config.get_text_config(), "max_position_embeddings", None)
+    positions = context.source.max_positions
     task, skipped = task.usable(context.source.tokenizer(), min(settings.max_tokens, positions or settings.max_tokens))
     pairs = {part: len(getattr(task, part)) for part in ("train", "validation", "test")}
     names = {column: task.train.variety(column).name for column in task.train.columns}

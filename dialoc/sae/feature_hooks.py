@@ -18,15 +18,16 @@ from dialoc.sae.loading import check_usable, check_width, takes_every_token
 
 
 def on_known_tokens(sae: Any, change: Callable[[Float[Tensor, "slot width"]], Tensor], positions: Positions) -> Hook:
-    """First tokens and norm outliers are left alone, unless the SAE was trained on them."""
+    """A chat template's opening is left alone. So are first tokens and norm outliers, unless the SAE knows them."""
 
     def apply(activation: Tensor, hook: Any) -> Tensor:
         flat = activation.flatten(2).clone()
         check_width(sae, flat.shape[-1])
-        chosen = select(activation, hook, positions)
+        layout = layout_of(activation, hook)
+        chosen = select(activation, hook, positions) & (layout.positions >= layout.opening)
         if not takes_every_token(sae):
             ordinary = flat.float().norm(dim=-1) <= (sae.cfg.metadata.outlier_norm or math.inf)
-            chosen = chosen & ordinary & (layout_of(activation, hook).positions > 0)
+            chosen = chosen & ordinary & (layout.positions > 0)
         flat[chosen] = change(flat[chosen].to(sae.device).float()).to(flat)
         return flat.view_as(activation)
 

@@ -14,7 +14,7 @@ from matplotlib.axes import Axes
 from dialoc.contrasts.reading import Pairs, as_contrast
 from dialoc.errors import check_index
 from dialoc.models import HookedModel
-from dialoc.models import tokens as tokenizing
+from dialoc.models.encoders import Encoder
 from dialoc.models.pairs import MAX_TOKENS, tokenize_pairs
 from dialoc.results.findings import Finding
 from dialoc.results.notebook import Result
@@ -41,11 +41,14 @@ class Readings(Result):
         return side_findings(self.sides)
 
 
-def _pieces(tokenizer: Any, text: str) -> list[str]:
-    """Each token's share of the text. A character of several tokens goes to the first of them."""
-    if not tokenizer.is_fast:
-        return [tokenizer.decode([token]) for token in tokenizing.encode(tokenizer, [text])[0]]
-    _, offsets = tokenizing.encode_with_offsets(tokenizer, text)
+def _pieces(encoder: Encoder, text: str) -> list[str]:
+    """Each own token's share of the text. A character of several tokens goes to the first of them."""
+    (ids,) = encoder.whole([text])
+    own = encoder.own(ids)
+    if not encoder.tokenizer.is_fast:
+        return [encoder.tokenizer.decode([ids[position]]) for position in own]
+    offsets = encoder.with_offsets(text)[1][own.start : own.stop]
+    offsets += [(0, 0)] * (len(own) - len(offsets))  # a template's end can change how the text's is cut
     ends = np.maximum.accumulate([0, *(end for _, end in offsets)])
     return [text[start:end] for start, end in zip(ends, ends[1:], strict=False)]
 
@@ -83,7 +86,7 @@ def read_features(
     for text in texts:
         values, ordinary = stream[text]
         centre += values[ordinary].mean(dim=0).nan_to_num() / len(texts)
-        known, pieces = ordinary | takes_every_token(sae), _pieces(model.tokenizer, text)
+        known, pieces = ordinary | takes_every_token(sae), _pieces(model.encoder, text)
         if takes_means(sae):
             values, known, pieces = values[known].mean(dim=0, keepdim=True).nan_to_num(), torch.tensor([True]), [text]
         active = encode(sae, values)[:, features] * known[:, None]

@@ -73,7 +73,7 @@ def _losses(model: HookedModel, sae: Any, texts: Sequence[str], mean: Tensor) ->
             total = sum(
                 float(model.sentence_losses(b, model.final_residual(b)).sum()) for _, b in model.batches(sentences)
             )
-        losses.append(total / max(1, sum(len(ids) - 1 for ids in sentences)))
+        losses.append(total / max(1, sum(len(model.encoder.predicted(ids)) for ids in sentences)))
     return losses
 
 

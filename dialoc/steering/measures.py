@@ -41,8 +41,8 @@ class HeldOutTest:
         self.is_new = np.array(is_new(pairs.contrast, train))
         new = list(compress(pairs.contrast, self.is_new))
         self.units = units_of(new) if new else []
-        leads = choosers_of(model.tokenizer, train)
-        choices = after_side_a(model, choosers_of(model.tokenizer, new), leads)
+        leads = choosers_of(model.encoder, train)
+        choices = after_side_a(model, choosers_of(model.encoder, new), leads)
         self._choices, self.choice_units = list(choices.values()), [chooser.unit for chooser in choices]
         self._training_choices = list(after_side_a(model, leads[:_CHOOSING_PAIRS], leads).values())
         self._training_b = model.tokenize(train.texts_b[: _CHOOSING_PAIRS // 2])
@@ -53,7 +53,8 @@ class HeldOutTest:
 
     def prompts(self, side: str) -> list[str]:
         texts = self.pairs.contrast.texts_a if side == "a" else self.pairs.contrast.texts_b
-        return [_opening(text) for text in texts]
+        # In a chat the model replies to the whole sentence.
+        return texts if self.model.encoder.closing else [_opening(text) for text in texts]
 
     def continuations(self, side: str) -> list[str]:
         return self.model.generate(self.prompts(side), **self._generation)
@@ -67,7 +68,7 @@ class HeldOutTest:
         m = margins(self.model, self._training_choices, "Choosing")
         batches = [batch for _, batch in self.model.batches(self._training_b)]
         loss = sum(float(self.model.sentence_losses(own, self.model.final_residual(own)).sum()) for own in batches)
-        tokens = sum(len(ids) - 1 for ids in self._training_b)
+        tokens = sum(len(self.model.encoder.predicted(ids)) for ids in self._training_b)
         return {"m": float(m.sum()) / max(len(m), 1), "loss_b": loss / max(tokens, 1)}
 
     def reading(self, *, probe: bool = True) -> dict[str, list[float]]:
@@ -77,12 +78,13 @@ class HeldOutTest:
         losses, pooled = np.zeros(len(sentences)), np.zeros((len(sentences), self.model.d_model))
         for indices, batch in self.model.batches(sentences):
             final = self.model.final_residual(batch)
-            norms = pooling.token_norms(final, batch.layout.real)
+            norms = pooling.token_norms(final, self.model.own_slots(batch))
             pooled[indices] = (
                 pooling.masked_mean(final, pooling.ordinary(norms, norms.nanmedian(dim=1).values)).cpu().numpy()
             )
             losses[indices] = self.model.sentence_losses(batch, final).cpu().numpy()
-        found: dict[str, list[float]] = {"losses": losses.tolist(), "tokens": [len(ids) - 1 for ids in sentences]}
+        found: dict[str, list[float]] = {"losses": losses.tolist()}
+        found["tokens"] = [len(self.model.encoder.predicted(ids)) for ids in sentences]
         if probe:
             labels = side_labels(len(self.pairs.a))
             folds = make_folds(self.groups, CONTROLLED, self.seed, f"the held-out part of {self.pairs.contrast.name}")

@@ -61,7 +61,7 @@ def _labels(kind: str, pairs: int, seed: Any) -> np.ndarray:
     return np.stack([of_a, 1 - of_a])
 
 
-def _eraser(acts: Activations, layer: int, labels: np.ndarray) -> Hook:
+def _eraser(acts: Activations, layer: int, labels: np.ndarray, opening: int) -> Hook:
     """LEACE on single tokens."""
     values, token_labels = [], []
     for side, row in product(range(2), range(len(acts.data))):
@@ -69,8 +69,8 @@ def _eraser(acts: Activations, layer: int, labels: np.ndarray) -> Hook:
         values.append(tokens.values[tokens.ordinary[:, acts.index(layer)], acts.index(layer)])
         token_labels += [int(labels[side, row])] * len(values[-1])
     eraser = hooks.fit_eraser(torch.cat(values), torch.tensor(token_labels))
-    # The first token is far outside what the eraser was fitted on.
-    return hooks.erase(eraser, layer, positions=slice(1, None))
+    # The first token, like a chat template's opening, is far outside what the eraser was fitted on.
+    return hooks.erase(eraser, layer, positions=slice(max(opening, 1), None))
 
 
 def sweep(
@@ -134,7 +134,7 @@ def sweep(
     def hook_of(kind: str, layer: int, strength: float) -> Hook:
         if kind.startswith("erased"):
             draw = [seed, int(strength)] if kind == SWAPPED else seed
-            return _eraser(acts, layer, _labels(kind, len(acts.data), draw))
+            return _eraser(acts, layer, _labels(kind, len(acts.data), draw), len(model.encoder.opening))
         vector = directions[layer].vector
         if kind == "random":
             noise = torch.from_numpy(np.random.default_rng([seed, layer]).normal(size=len(vector))).float()

@@ -14,7 +14,7 @@ from dialoc.contrasts import audit, normalise
 from dialoc.contrasts.sharing import sentence_key
 from dialoc.contrasts.text import normalise_text, pieces, words
 from dialoc.files import digest
-from dialoc.models.tokens import token_labels
+from dialoc.models.encoders import Encoder
 from dialoc.patching.alignment import decision_points
 from dialoc.results import fonts, load_run
 from dialoc.steering.measures import _opening
@@ -85,7 +85,7 @@ def test_ntrex_chinese_gets_real_marker_words_and_no_one_sided_quotes():
     ],
 )
 def test_decision_points_need_no_spaces(a, b, choice):
-    points, _ = decision_points(tokenizer(), Contrast("x", [(a, b)]))
+    points, _ = decision_points(Encoder(tokenizer()), Contrast("x", [(a, b)]))
     assert choice in [(point.word_a, point.word_b) for point in points]
 
 
@@ -129,7 +129,7 @@ def test_each_byte_of_a_character_is_labelled_with_its_place():
     # The tokenizer has learnt no merge in these scripts, so each character is three tokens, and a marked letter six.
     expected = [f"{character} ({part}/3)" for character in "时间" for part in (1, 2, 3)]
     expected += [f"जा ({part}/6)" for part in range(1, 7)]
-    assert token_labels(tokenizer(), "时间जा.") == [*expected, "."]
+    assert Encoder(tokenizer()).labels("时间जा.") == [*expected, "."]
 
 
 def test_a_bold_title_in_a_further_font_gets_no_raw_warning(caplog):

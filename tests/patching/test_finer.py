@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from dialoc import Contrast, DialocError, Pair, patching
+from dialoc.models.encoders import Encoder
 from dialoc.patching.alignment import decision_points
 from dialoc.results import load_run
 from dialoc.results.patching_sites import findings, summary
@@ -45,7 +46,7 @@ def test_decision_points_cut_just_before_the_forms_part():
     pair = Pair(
         "Jeg vet ikke om de kommer hit, men han ser en bil.", "Eg vet ikkje om dei kjem hit, men han ser no ein bil."
     )
-    points, passed = decision_points(real, Contrast("x", [pair]))
+    points, passed = decision_points(Encoder(real), Contrast("x", [pair]))
     assert [(point.word_a, point.word_b) for point in points] == [("ikke", "ikkje"), ("kommer", "kjem")]
     for point in points:
         assert pair.text_a.startswith(real.decode([*point.context_a, point.token_a]))
@@ -62,7 +63,7 @@ def test_decision_points_cut_just_before_the_forms_part():
 def test_the_decision_curve_equals_a_plain_rerun(backend, d1):
     model, plain = twins("llama", backend)
     margins = []
-    for point in decision_points(tokenizer(), d1[:6])[0]:
+    for point in decision_points(Encoder(tokenizer()), d1[:6])[0]:
         logits = plain_patched(plain, point.context_a, point.context_b, range(4))
         margins.append((logits[:, point.token_b] - logits[:, point.token_a]).numpy())
     m, sweep = np.array(margins), patching.decision_sweep(model, d1[:6])
@@ -74,7 +75,7 @@ def test_the_decision_curve_equals_a_plain_rerun(backend, d1):
 def test_the_decision_null_takes_side_a_of_the_other_sentence():
     model, plain = twins()
     pairs = Contrast("x", [Pair("Jeg ser ikke", "Eg ser ikkje"), Pair("Hun vil ikke", "Ho vil ikkje")])
-    first, second = decision_points(tokenizer(), pairs)[0]
+    first, second = decision_points(Encoder(tokenizer()), pairs)[0]
     logits = plain_patched(plain, first.context_a, second.context_a, range(4))
     null = patching.decision_sweep(model, pairs, null=True)
     np.testing.assert_allclose(null.m_patched[0], logits[2:, first.token_b] - logits[2:, first.token_a], atol=1e-3)

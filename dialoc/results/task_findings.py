@@ -1,0 +1,126 @@
+"""Findings of a task: do the answers differ between the sides, and would typing errors do the same?"""
+
+import math
+from collections.abc import Iterator
+
+import pandas as pd
+
+from dialoc.results.findings import SIGNIFICANT, Estimate, Finding, finding, p_text, too_few
+
+EVERY_TEMPLATE = "all"
+SIDES = ("a", "b", "typos")
+_SWAPPED = ("sides swapped at random", 0)
+_GARBLING = 0.15  # edits a character
+_DIFFER, _BEYOND_TYPOS = "answers differ", "differs from typos"
+
+
+def is_guise(table: pd.DataFrame) -> bool:
+    return "choice" in table
+
+
+def overall(table: pd.DataFrame) -> pd.DataFrame:
+    return table[table["template"] == EVERY_TEMPLATE]
+
+
+def _unmatched(row: pd.Series) -> str:
+    if not (row.get("unmatched_a") or row.get("unmatched_b")):
+        return ""
+    cut_off = row.cut_off_a + row.cut_off_b
+    return (
+        " The pattern finds no answer in {row[unmatched_a]} replies to {row[name_a]} and {row[unmatched_b]} to "
+        "{row[name_b]}, which count as wrong"
+    ) + (f"; {cut_off} of them were cut off at --max-new-tokens." if cut_off else ".")
+
+
+def _accuracy_differs(row: pd.Series, templates: int) -> Finding:
+    difference, found = Estimate.of(row, "difference"), None
+    can_do = row.beats_frequent_p < SIGNIFICANT
+    cannot = (
+        "The model can't do the task, as far as these pairs show: neither side clearly beats the most frequent answer."
+    )
+    if math.isnan(row.difference_p):
+        wording = "whether the answers differ is untested: {too_few}."
+        wording += f" {cannot}" if max(row.accuracy_a, row.accuracy_b) <= row.most_frequent else ""
+    elif not can_do:
+        wording = f"whether the answers differ is untested. {cannot}"
+    else:
+        found = row.difference_p < SIGNIFICANT
+        verdict = "not clearly better or worse" if not found else "worse" if difference.value < 0 else "better"
+        wording = f"the model answers {verdict} in {{row[name_b]}} than in {{row[name_a]}} ({{p}})."
+    wording += (
+        " It is right in {row[accuracy_a]:.2f} of {row[pairs]} pairs in {row[name_a]} and {row[accuracy_b]:.2f} in "
+        "{row[name_b]}, a difference of {estimate:.2f}. Always answering {row[most_frequent_answer]!r} gives "
+        "{row[most_frequent]:.2f}. {row[lost]} answers are right in {row[name_a]} alone, and {row[gained]} in "
+        "{row[name_b]} alone"
+    )
+    wording += ", over {templates} templates." if templates else " (McNemar's {mcnemar})."
+    wording += _unmatched(row)
+    details = {"row": row, "p": p_text(row.difference_p), "mcnemar": p_text(row.mcnemar_p), "templates": templates}
+    details["too_few"] = too_few(row.units)
+    return finding(row.contrast, _DIFFER, wording, difference, found=found, control=_SWAPPED, **details)
+
+
+def _beyond_typos(row: pd.Series, premise: Finding, measured: str) -> Finding:
+    """`measured` gives the figures of the typing errors."""
+    found = None
+    wording = "whether typing errors would do the same is untested, as no difference was shown."
+    if premise.outcome == "found":
+        found = row.from_typos_p < SIGNIFICANT
+        further = row.from_typos * premise.value > 0
+        verdict = "not clearly more or less" if not found else "more" if further else "less"
+        wording = f"{{row[name_b]}} moves the answers that way {verdict} than typing errors do ({{p}})."
+    wording += " The errors are as many as the edits between the sides: {rate:.1f} for every 100 characters"
+    wording += ", which leaves little to read, so this is a harsh control." if row.edit_rate > _GARBLING else "."
+    details = {"row": row, "rate": 100 * row.edit_rate, "p": p_text(row.from_typos_p), "control": ("typing errors", 0)}
+    estimate = Estimate.of(row, "from_typos")
+    return finding(row.contrast, _BEYOND_TYPOS, f"{wording} {measured}", estimate, found=found, **details)
+
+
+def _accuracy_findings(table: pd.DataFrame) -> Iterator[Finding]:
+    row = overall(table).iloc[0]
+    differ = _accuracy_differs(row, len(table) - 1)
+    measured = (
+        "With them, {row[name_a]} is right in {row[accuracy_typos]:.2f}, and {row[name_b]} differs from that by "
+        "{estimate:.2f}."
+    )
+    yield from [differ, _beyond_typos(row, differ, measured)]
+
+
+def _across_templates(each: pd.Series, mean: float) -> str:
+    if each.empty:
+        return " That rests on one template, and such ratios vary much between templates."
+    agreeing = int((each * mean > 0).sum())
+    return (
+        f" That is the mean of {len(each)} templates, which give {each.min():.2f} to {each.max():.2f}; "
+        f"{agreeing} of them have its sign."
+    )
+
+
+def _guise_findings(table: pd.DataFrame) -> Iterator[Finding]:
+    """About the choice that moves most, among those that pass the test if any do. Of two alike, the one that gains."""
+    rows = overall(table)
+    ranked = rows.assign(passes=rows["relative_p"] < SIGNIFICANT, size=rows["relative"].abs().round(9))
+    row = ranked.sort_values(["passes", "size", "relative"]).iloc[-1]
+    found = None if math.isnan(row.relative_p) else bool(row.passes)
+    wording = {
+        None: "whether the answers differ is untested: {too_few}.",
+        True: "the model's answers differ between {row[name_a]} and {row[name_b]} ({p}, corrected for every choice).",
+        False: "the model's answers do not clearly differ between {row[name_a]} and {row[name_b]} ({p}).",
+    }[found]
+    wording += (
+        " After {row[name_b]}, the log-probability of {choice!r} changes by {estimate:.2f} nats beside the mean of the "
+        "choices, over {row[pairs]} pairs."
+    )
+    each = table[(table["template"] != EVERY_TEMPLATE) & (table["choice"] == row.choice)]
+    wording += _across_templates(each["relative"], row.relative)
+    details = {"row": row, "choice": row.choice.strip(), "p": p_text(row.relative_p), "too_few": too_few(row.units)}
+    differ = finding(
+        row.contrast, _DIFFER, wording, Estimate.of(row, "relative"), found=found, control=_SWAPPED, **details
+    )
+    measured = "They change that choice by {row[typos]:.2f}, and {row[name_b]} differs from that by {estimate:.2f}."
+    yield from [differ, _beyond_typos(row, differ, measured)]
+
+
+def task_findings(table: pd.DataFrame) -> Iterator[Finding]:
+    for _, rows in table.groupby("contrast", sort=False):
+        yield from _guise_findings(rows) if is_guise(rows) else _accuracy_findings(rows)
