@@ -1,5 +1,6 @@
 """Small random models, and slow obvious implementations in plain PyTorch to check dialoc against."""
 
+import copy
 import functools
 import os
 import socket
@@ -158,6 +159,36 @@ def tokenizer(template="$A"):
     if template != "$A":
         bpe.post_processor = processors.TemplateProcessing(template, special_tokens=[("<|endoftext|>", 0)])
     return transformers.PreTrainedTokenizerFast(tokenizer_object=bpe, eos_token="<|endoftext|>")
+
+
+CHAT = (
+    "{% for turn in messages %}<|endoftext|>{{ turn.role }}:\n{{ turn.content | trim }}<|endoftext|>{% endfor %}"
+    "{% if add_generation_prompt %}assistant:\n{% endif %}"
+)
+
+
+@functools.cache
+def chat_tokenizer(template=CHAT):
+    own = copy.deepcopy(tokenizer())
+    own.chat_template = template
+    return own
+
+
+def chat_ids(text, system=None):
+    """By Hugging Face's own route."""
+    turns = [{"role": "system", "content": system}] * bool(system) + [{"role": "user", "content": text}]
+    return chat_tokenizer().apply_chat_template(turns, add_generation_prompt=True)["input_ids"]
+
+
+@functools.cache
+def chat_twins(backend="lens"):
+    return dialoc.HookedModel(plain_model(), chat_tokenizer(), backend=backend), twins()[1]
+
+
+def plain_logprob(model, prompt, answer):
+    """The answer's tokens after the prompt's."""
+    rows = plain_logits(model, prompt + answer).log_softmax(-1)[len(prompt) - 1 : -1]
+    return float(rows[range(len(answer)), answer].sum())
 
 
 def plain_model(architecture="llama", seed=0):

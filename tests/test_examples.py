@@ -7,6 +7,7 @@ import pytest
 EXAMPLES = Path(__file__).parents[1] / "experiments"
 EXPECTED = {
     "compose_hooks.py": "along the direction",
+    "guise_to_layer.py": "with that layer's attention ablated",
     "native_lens.py": "layer 3: KL to side b 0.0000",
     "native_nnsight.py": "own hook: 0.0000",
     "probe_after_decoupling.py": "online: accuracy",

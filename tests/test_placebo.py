@@ -38,7 +38,9 @@ def test_the_manual_gives_every_claim_its_test_and_its_placebo():
     "arguments",
     [
         ["gap"],
+        ["task", "--choices", "ja", "nei"],
         ["patching"],
+        ["patching", "--at", "answer", "--answers", "ja", "nei"],
         ["patching", "--at", "cue"],
         ["patching", "--at", "decision"],
         ["patching", "--component", "mlp"],

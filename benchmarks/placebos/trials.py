@@ -13,8 +13,10 @@ from sae_lens import StandardSAE, StandardSAEConfig
 
 import dialoc
 from dialoc import behaviour, hooks, patching, probes, sae, steering
+from dialoc.contrasts.typos import with_typos
 from dialoc.decoupling import Task
 from dialoc.decoupling.evaluation import Judge
+from dialoc.patching.answers import answer_sweeps
 from dialoc.patching.cues import cue_sweeps
 from dialoc.patching.decisions import decision_sweeps
 from dialoc.patching.last_token import layer_sweeps
@@ -23,7 +25,17 @@ from dialoc.results import decoupling, geometry, heads, model_differences
 from dialoc.results import sae as sae_results
 from dialoc.results.findings import Finding
 from dialoc.results.patching import order_finding
-from placebos.language import garbled, swapped_at_random, trained, unrelated, untrained, varieties
+from placebos.language import (
+    COMMON,
+    FORMS,
+    garbled,
+    sentence_pair,
+    swapped_at_random,
+    trained,
+    unrelated,
+    untrained,
+    varieties,
+)
 
 _WITH_NULL = {"null": True, "reverse": False, "max_tokens": 99}
 _DEEP = 16  # layers, so that a commit layer can vary
@@ -79,6 +91,50 @@ def _ending_apart(random, count, name="pairs"):
 @trial("gap", "costs more", "follows cue")
 def gap(random, planted):
     return _findings(behaviour.gap(trained(), _pairs(random, planted, 40), seed=_seed(random)))
+
+
+def _questions(random, side_b):
+    """A sentence in either variety, whose answer is that variety's form of one word. `side_b` gets both versions."""
+    pairs = []
+    for variety in random.integers(2, size=60):
+        texts = sentence_pair(random)
+        own, other = texts[variety], texts[1 - variety]
+        pairs.append(dialoc.Pair(own, side_b(own, other), columns={"form": FORMS[0][variety]}))
+    return dialoc.Contrast("pairs", pairs)
+
+
+def _asked(random, contrast):
+    return _findings(behaviour.task(trained(), contrast, answer="form", choices=FORMS[0], seed=_seed(random)))
+
+
+@trial("task --answer", "answers differ", planted="most of side b's words replaced")
+def accuracy(random, planted):
+    contrast = _questions(random, lambda own, _: garbled(random, [own], 0.8)[0])
+    return _asked(random, contrast if planted else swapped_at_random(random, contrast))
+
+
+@trial("task --answer", "differs from typos", placebo="typing errors as side b", planted="a side b that misleads")
+def typos(random, planted):
+    return _asked(random, _questions(random, lambda own, other: other if planted else with_typos(own, other, -1)))
+
+
+@trial("task, matched guise", "answers differ", "differs from typos")
+def guise(random, planted):
+    options = {"choices": [*FORMS[0], *COMMON[:2]], "template": ["{text}", f"{{text}} {COMMON[2]}"]}
+    return _findings(behaviour.task(trained(), _pairs(random, planted, 30), seed=_seed(random), **options))
+
+
+@trial("patching --at answer", "answers differ", "commits apart from null")
+def answers(random, planted):
+    options = _WITH_NULL | {"answers": FORMS[0], "template": "{text}", "component": "resid", "seed": _seed(random)}
+    return _findings(answer_sweeps(trained(), [_pairs(random, planted, 30)], **options)["pairs"])
+
+
+@trial("metric=", "metric differs", "heads matter")
+def own_metric(random, planted):
+    form = trained().tokenize(FORMS[0][0])[0]
+    options = {"metric": lambda logits, _: logits.log_softmax(-1)[form], "positions": "last", "seed": _seed(random)}
+    return _findings(probes.ablate_heads(trained(), _pairs(random, planted, 30), **options))
 
 
 @trial("patching --at cue", "follows cue", "commits apart from null", "site transfers")

@@ -44,7 +44,13 @@ def _garbled(text_a: str, text_b: str, generator: random.Random) -> str:
     garbled, rounds = text_a, 0
     # One edit adds at most 1 to the distance, so this cannot overshoot.
     while missing := wanted - Levenshtein.distance(text_a, garbled):
-        for part in generator.choices(parts, distances, k=missing):
+        # Each part gets errors in step with its own distance. Drawn freely, they would spare some differing words.
+        owed = [
+            max(0, n - Levenshtein.distance(text, "".join(part)))
+            for n, text, part in zip(distances, texts, parts, strict=True)
+        ]
+        counts = owed if any(owed) else distances
+        for part in generator.sample(parts, min(missing, sum(counts)), counts=counts):
             _mistype(part, letters, generator, may_remove=rounds < _ROUNDS_OF_ANY_EDIT)
         garbled, rounds = "".join(map("".join, parts)), rounds + 1
     return garbled

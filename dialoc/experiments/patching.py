@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, Literal
 
 from dialoc.contrasts import Contrast
+from dialoc.contrasts.questions import TEXT, checked_templates, rival_answers
 from dialoc.errors import DialocError, check_choice, check_positive
 from dialoc.running import inputs
 from dialoc.running.analysis import Analysis, Experiment
@@ -21,13 +22,14 @@ log = logging.getLogger(__name__)
 class Settings(ContrastSettings):
     """Finds the layer at which a model commits to one side of a contrast, by activation patching."""
 
-    by_content = ContrastSettings.by_content | {"pair"}
+    by_content = ContrastSettings.by_content | {"pair", "answers"}
+    when_given = ContrastSettings.when_given | {"template", "positions"}
 
     limit: int | None = Usable(50)
     """Use only the first N pairs of each contrast. The default counts only those that can be used."""
-    at: Literal["last", "cue", "decision", "positions"] = "last"
+    at: Literal["last", "cue", "decision", "answer", "positions"] = "last"
     """The last token, as in the paper; a choice between two forms after another pair's sentence; each such choice
-    within its own sentence; or every token of one pair."""
+    within its own sentence; your own answers to each sentence; or every token of one pair."""
     component: Literal["resid", "attn", "mlp", "head"] = "resid"
     """What to patch: a block's output, its attention's, its MLP's, or each head's."""
     reverse: Switch = False
@@ -35,16 +37,28 @@ class Settings(ContrastSettings):
     null: bool = True
     """Also patch from side a of an unrelated sentence: the curve that needs no contrast."""
     pair: str | None = None
-    """The id of the pair for --at positions; by default each contrast's first."""
+    """The id of the pair for --at positions or --positions; by default each contrast's first."""
     cues: int = 4
     """For --at cue: how many other pairs to put before each pair's choice. The null needs two."""
+    answers: tuple[str, str] | None = None
+    """For --at answer: side a's answer and side b's, for all pairs. By default the columns answer_a and answer_b."""
+    template: str | None = None
+    """For --at answer: the prompt, in which {text} marks the sentence's place."""
+    positions: Switch = False
+    """For --at answer: patch every token of one pair, and not the last token of all."""
+
+    @property
+    def maps(self) -> bool:
+        return self.at == "positions" or self.positions
 
     def unused(self) -> set[str]:
-        by_place = {"cue": set(), "positions": {"cues", "null", "seed"}}
-        return {"protocol"} | by_place.get(self.at, {"cues"})
+        if self.maps:
+            return {"protocol", "cues", "null", "seed"}
+        return {"protocol"} if self.at == "cue" else {"protocol", "cues"}
 
 
 def _sweeps(contrasts: list[Contrast], settings: Settings, context: Context) -> None:
+    from dialoc.patching.answers import answer_sweeps
     from dialoc.patching.cues import cue_sweeps
     from dialoc.patching.decisions import decision_sweeps
     from dialoc.patching.last_token import layer_sweeps
@@ -52,6 +66,7 @@ def _sweeps(contrasts: list[Contrast], settings: Settings, context: Context) -> 
 
     run, seed = context.run, settings.seed
     measures: Any = {"last": layer_sweeps, "cue": partial(cue_sweeps, cues=settings.cues), "decision": decision_sweeps}
+    measures["answer"] = partial(answer_sweeps, answers=settings.answers, template=settings.template or TEXT)
     options = settings.pick("component", "reverse", "null", "seed", "max_tokens")
     sweeps = measures[settings.at](context.model(), contrasts, **options)
     nulls = {name: sweep.null for name, sweep in sweeps.items() if sweep.null}
@@ -77,7 +92,11 @@ def _position_maps(contrasts: list[Contrast], settings: Settings, context: Conte
 
     maps = {}
     for contrast in contrasts:
-        found = position_map(context.model(), contrast[0], **settings.pick("component", "reverse", "max_tokens"))
+        options = settings.pick("component", "reverse", "max_tokens")
+        if settings.at == "answer":
+            options["answers"] = rival_answers(contrast, settings.answers)[contrast[0].id]
+            options["template"] = settings.template or TEXT
+        found = position_map(context.model(), contrast[0], **options)
         maps[contrast.name] = found.to_frame()
         maps[contrast.name].insert(0, "pair_id", contrast[0].id)
     context.run.write_labelled("patching", "contrast", maps)
@@ -89,23 +108,37 @@ def _one_pair(contrast: Contrast, pair_id: str | None) -> Contrast:
     return contrast.with_pairs([usable[pair_id or next(iter(usable))]])
 
 
+def _check_answers(contrasts: list[Contrast], settings: Settings, context: Context) -> None:
+    from dialoc.patching.answer_cases import answer_cases
+
+    limits = context.encoder(), context.source.max_positions, settings.max_tokens
+    for contrast in contrasts:
+        answer_cases(contrast, settings.answers, settings.template or TEXT, *limits)
+
+
 def prepare(settings: Settings) -> Experiment:
-    mapping = settings.at == "positions"
+    mapping, at_answers = settings.maps, settings.at == "answer"
+    if not at_answers and (settings.answers or settings.template is not None or settings.positions):
+        raise DialocError("--answers, --template and --positions need --at answer.")
+    checked_templates(TEXT if settings.template is None else settings.template)
     check_positive(cues=settings.cues)
     if (settings.pair and not mapping) or (mapping and settings.component == "head"):
-        raise DialocError("--pair needs --at positions, which does not take --component head.")
+        raise DialocError("--pair needs --at positions or --positions, which do not take --component head.")
     names = settings.contrast
     if settings.at in ("decision", "positions") and names == Settings.contrast:
         log.info("Of the default sets only d1 aligns word by word, so only d1 is used.")
         names = ("d1",)
     contrasts = inputs.read_contrasts(names, None if mapping else settings.limit, settings.sample, settings.seed)
     contrasts = [_one_pair(contrast, settings.pair) for contrast in contrasts] if mapping else contrasts
-    analysis = _position_maps if mapping else _sweeps
-    return Experiment(settings, contrasts, partial(analysis, contrasts, settings))
+    analyse = partial(_position_maps if mapping else _sweeps, contrasts, settings)
+    if not at_answers:
+        return Experiment(settings, contrasts, analyse)
+    answers = [rival_answers(contrast, settings.answers) for contrast in contrasts]
+    return Experiment(settings, contrasts, analyse, partial(_check_answers, contrasts, settings), {"answers": answers})
 
 
 def _view(settings: Mapping[str, Any]) -> str:
-    if settings["at"] == "positions":
+    if settings["at"] == "positions" or settings.get("positions"):
         return "dialoc.results.patching_map"
     whole_layers = (settings["at"], settings["component"]) == ("last", "resid")
     return "dialoc.results.patching" if whole_layers else "dialoc.results.patching_sites"

@@ -120,7 +120,7 @@ class _Scorer:
 
     def _in_own_rows(self, indices: list[int]) -> tuple[Tensor, dict[int, list[int]]]:
         finals: list[Tensor] = []
-        places = {}
+        places: dict[int, list[int]] = {}
         for rows in self._model.plan([len(self._sentences[index]) for index in indices]):
             own = [indices[row] for row in rows]
             prompts = [self._prompts[index] for index in own]

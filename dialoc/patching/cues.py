@@ -19,6 +19,8 @@ from dialoc.models.hooked import HookedModel
 from dialoc.models.pairs import MAX_TOKENS, tokenize_pairs
 from dialoc.patching import forks
 from dialoc.patching.decisions import DecisionSweep
+from dialoc.patching.metrics import Metric, as_measure, checked_metric, with_tokens
+from dialoc.patching.sites import site_table, sites_of
 from dialoc.results import cues as cue_results
 from dialoc.results.findings import Finding
 from dialoc.results.site_findings import cue_findings
@@ -65,6 +67,8 @@ def _with_null(
     model: HookedModel, contrast: Contrast, *, component: str, cues: int, reverse: bool, null: bool, **options: Any
 ) -> CueSweep:
     """The sweep, which may have no points; and with `null` its null attached, if it has one."""
+    metric = options.get("metric")
+    described = "" if metric is None else checked_metric(metric)
     pairs = tokenize_pairs(model, contrast.swapped() if reverse else contrast, options["max_tokens"])
     cases, passed_over = cued_choices(model, pairs.contrast, cues, options["seed"])
     others = _other_cues(cases) if null else {}
@@ -75,17 +79,19 @@ def _with_null(
         choice = patches[case][0]
         return logits[:, choice.token_b] - logits[:, choice.token_a]
 
-    sites = forks.sites_of(model, component)
-    m, method = np.empty((0, 2 + len(sites))), "forks"
-    if cases:
-        contexts = [(target.context, source.context) for target, source in patches]
-        m, method = forks.sweep(model, contexts, sites, margin, f"Patching the cued choices of {contrast.name}")
+    sites = sites_of(model, component)
+    measure: forks.Measure = margin
+    if metric is not None:
+        asked = [*cases, *(cases[own] for own in others)]
+        measure = as_measure(metric, [with_tokens(case.chooser.pair, *case.after_a.tokens) for case in asked])
+    contexts = [(target.context, source.context) for target, source in patches]
+    m, method = forks.sweep(model, contexts, sites, measure, f"Patching the cued choices of {contrast.name}")
     real, patched_by_null = m[: len(cases)], m[len(cases) :, 2:]
     table = case_table(cases).assign(m_a=real[:, 0], m_b=real[:, 1])
     name_a, name_b = side_names(contrast[0].lang_a, contrast[0].lang_b)
     names = (name_b, name_a) if reverse else (name_a, name_b)
-    parts = table, real[:, 2:], forks.site_table(sites), passed_over, pairs.skipped, method, component
-    sweep = CueSweep(contrast.name, *parts, names=names)
+    parts = table, real[:, 2:], site_table(sites), passed_over, pairs.skipped, method, component
+    sweep = CueSweep(contrast.name, *parts, names=names, measure=described)
     if not others:
         return sweep
     # The null's scale is still the shift that the real side b gives.
@@ -98,6 +104,7 @@ def cue_sweep(
     contrast: Pairs,
     *,
     component: str = "resid",
+    metric: Metric | None = None,
     cues: int = CUES,
     reverse: bool = False,
     null: bool = False,
@@ -110,6 +117,8 @@ def cue_sweep(
         model: The model, with any active hooks.
         contrast: A `Contrast`, a list of pairs of strings, or a DataFrame.
         component: "resid", "attn", "mlp", or "head" for each head.
+        metric: `metric(logits, pair)` takes the place of `m`. The two forms' tokens are in `pair.columns`, as
+            `token_a` and `token_b`.
         cues: How many other pairs to put before each choice. More give a steadier curve, and take longer.
         reverse: Runs after the cue's side b, and patches from its side a.
         null: Patches from side a of another of the choice's cues. That changes the sentence and not the variety, so
@@ -118,7 +127,7 @@ def cue_sweep(
         max_tokens: Longer pairs are skipped and counted.
     """
     options = {"component": component, "cues": cues, "reverse": reverse, "seed": seed, "max_tokens": max_tokens}
-    sweep = _with_null(model, as_contrast(contrast), null=null, **options)  # type: ignore[arg-type]
+    sweep = _with_null(model, as_contrast(contrast), null=null, metric=metric, **options)  # type: ignore[arg-type]
     if null and not isinstance(sweep.null, CueSweep):
         raise DialocError(f"{sweep.contrast} has no null: no choice has two cues.")
     return sweep.null if isinstance(sweep.null, CueSweep) else sweep

@@ -3,7 +3,7 @@
 import logging
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -21,11 +21,13 @@ from dialoc.models.pairs import MAX_TOKENS, tokenize_pairs
 from dialoc.patching import forks
 from dialoc.patching.alignment import DecisionPoint, decision_points
 from dialoc.patching.curves import THRESHOLDS, check_null, commit_table, lead_columns
+from dialoc.patching.metrics import Metric, as_measure, checked_metric, with_tokens
+from dialoc.patching.sites import check_whole_layers, site_table, sites_of
 from dialoc.results.cues import EVERY_WORD
 from dialoc.results.findings import Finding
 from dialoc.results.notebook import Result
 from dialoc.results.patching_sites import draw_sites
-from dialoc.results.site_findings import decision_findings, no_decision_point, null_finding
+from dialoc.results.site_findings import decision_findings, no_decision_point, null_finding, shift_findings
 
 log = logging.getLogger(__name__)
 
@@ -46,10 +48,13 @@ class DecisionSweep(Result):
     component: str = "resid"
     is_null: bool = False  # patched from other sentences of side a
     null: "DecisionSweep | None" = None
+    measure: str = field(default="", kw_only=True)  # what `m` is, where the user chose it. It may then fall or rise
 
     def against(self, null: "DecisionSweep") -> Self:
         """With its null beside it, so that its curves and findings are tested."""
         check_null(self, null)
+        if null.measure != self.measure:
+            raise DialocError("The null must be made with the same metric.")
         return replace(self, null=null)
 
     @staticmethod
@@ -80,7 +85,8 @@ class DecisionSweep(Result):
             return np.full(len(self.sites), np.nan), np.full((1, len(self.sites)), np.nan)
         moved, gaps = self.m_patched[rows] - points[["m_a"]].to_numpy(), (points["m_b"] - points["m_a"]).to_numpy()
         weights = self._weights(points, seed)
-        return moved.sum(axis=0) / gaps.sum(), weights @ moved / (weights @ gaps)[:, None]
+        with np.errstate(invalid="ignore", divide="ignore"):  # a metric may not move at all
+            return moved.sum(axis=0) / gaps.sum(), weights @ moved / (weights @ gaps)[:, None]
 
     def curves(self, *, fewest: int = 5, seed: int = 0) -> pd.DataFrame:
         """`sum(m_patched - m_a) / sum(m_b - m_a)`: overall, and for each word pair in `fewest` sentences."""
@@ -94,11 +100,17 @@ class DecisionSweep(Result):
         table = pd.concat(frames, ignore_index=True)
         return table[list(dict.fromkeys(["contrast", "words", *table]))]
 
+    @property
+    def _falls(self) -> bool:
+        return self.points["m_b"].sum() < self.points["m_a"].sum()
+
     def _lead_over(self, null: "DecisionSweep", seed: int) -> dict[str, Any]:
         keys = [name for name in ("pair_id", "cue_id", "word_a", "word_b") if name in self.points]
         ours, theirs = (own.assign(nth=own.groupby(keys).cumcount()) for own in (self.points, null.points))
         both = theirs.reset_index(names="theirs").merge(ours[[*keys, "nth"]].reset_index(names="ours"))
         leads = self.m_patched[both["ours"]] - null.m_patched[both["theirs"]]
+        if self.measure and self._falls:
+            leads = -leads
         null_curve, _ = null._curve(np.ones(len(theirs), dtype=bool), seed)
         return lead_columns(leads, null_curve, self._units(both), seed)
 
@@ -121,7 +133,7 @@ class DecisionSweep(Result):
         return pd.DataFrame(found, columns=names).join(pd.DataFrame(test).astype({"units": "Int64"}))
 
     def commit_layers(self, thresholds: Sequence[float] = THRESHOLDS, *, seed: int = 0) -> pd.DataFrame:
-        forks.check_whole_layers(self.sites)
+        check_whole_layers(self.sites)
         table = commit_table(*self._curve(np.ones(len(self.points), dtype=bool), seed), thresholds)
         return table.assign(contrast=self.contrast)[["contrast", *table]]
 
@@ -130,12 +142,15 @@ class DecisionSweep(Result):
         return replace(self, contrast=f"{self.contrast} (null)") if self.is_null else self
 
     def _draw(self, axes: Axes) -> None:
-        draw_sites(axes, self._labelled.curves(), self._labelled.preferences())
+        draw_sites(axes, self._labelled.curves(), self._labelled.preferences(), either_way=bool(self.measure))
 
     def _findings(self) -> Iterable[Finding]:
         if self.is_null:
             return null_finding(self._labelled.curves())
-        return self._claims(self.commit_layers() if self.component == "resid" else None)
+        commits = self.commit_layers() if self.component == "resid" else None
+        if self.measure:
+            return shift_findings(self.curves(), self.preferences(), commits, self.measure)
+        return self._claims(commits)
 
     def _claims(self, commits: pd.DataFrame | None) -> Iterable[Finding]:
         return decision_findings(self.curves(), self.preferences(), commits, {self.contrast: self.passed_over})
@@ -160,9 +175,17 @@ def _null_contexts(points: Sequence[DecisionPoint], seed: int) -> dict[int, list
 
 
 def _with_null(
-    model: HookedModel, contrast: Contrast, component: str, reverse: bool, null: bool, seed: int, max_tokens: int
+    model: HookedModel,
+    contrast: Contrast,
+    component: str,
+    reverse: bool,
+    null: bool,
+    seed: int,
+    max_tokens: int,
+    metric: Metric | None = None,
 ) -> DecisionSweep:
     """The sweep, which may have no points; and with `null` its null attached, if it has one."""
+    described = "" if metric is None else checked_metric(metric)
     pairs = tokenize_pairs(model, contrast.swapped() if reverse else contrast, max_tokens)
     points, passed_over = decision_points(model.encoder, pairs.contrast)
     null_contexts = _null_contexts(points, seed) if null else {}
@@ -173,18 +196,27 @@ def _with_null(
         point = patches[case][0]
         return logits[:, point.token_b] - logits[:, point.token_a]
 
-    sites = forks.sites_of(model, component)
+    sites = sites_of(model, component)
     cases = [(tuple(point.context_a), tuple(source)) for point, source in patches]
-    m, method = np.empty((0, 2 + len(sites))), "forks"
-    if cases:
-        m, method = forks.sweep(model, cases, sites, margin, f"Patching the decisions of {contrast.name}")
+    measure: forks.Measure = margin
+    if metric is not None:
+        measure = as_measure(metric, [with_tokens(pairs.contrast[p.pair], p.token_a, p.token_b) for p, _ in patches])
+    m, method = forks.sweep(model, cases, sites, measure, f"Patching the decisions of {contrast.name}")
     names = [(pairs.contrast[point.pair].id, point.word_a, point.word_b) for point in points]
     real, patched_by_null = m[: len(points)], m[len(points) :, 2:]
     table = pd.DataFrame(names, columns=["pair_id", "word_a", "word_b"], dtype=str)
     table = table.assign(m_a=real[:, 0], m_b=real[:, 1])
     table["unit"] = [" / ".join(sorted([point.word_a.lower(), point.word_b.lower()])) for point in points]
     sweep = DecisionSweep(
-        contrast.name, table, real[:, 2:], forks.site_table(sites), passed_over, pairs.skipped, method, component
+        contrast.name,
+        table,
+        real[:, 2:],
+        site_table(sites),
+        passed_over,
+        pairs.skipped,
+        method,
+        component,
+        measure=described,
     )
     if not null_contexts:
         return sweep
@@ -198,6 +230,7 @@ def decision_sweep(
     contrast: Pairs,
     *,
     component: str = "resid",
+    metric: Metric | None = None,
     reverse: bool = False,
     null: bool = False,
     seed: int = 0,
@@ -211,6 +244,8 @@ def decision_sweep(
         model: The model, with any active hooks.
         contrast: Pairs that align word by word. A `Contrast`, a list of pairs of strings, or a DataFrame.
         component: "resid", "attn", "mlp", or "head" for each head.
+        metric: `metric(logits, pair)` takes the place of `m`. The two forms' tokens are in `pair.columns`, as
+            `token_a` and `token_b`.
         reverse: Runs `b`, and patches from `a`.
         null: Patches from side a of another sentence that faces the same choice. That changes the context and
             not the variety, so its curve should stay near 0.
@@ -218,7 +253,7 @@ def decision_sweep(
         max_tokens: Longer pairs are skipped and counted.
     """
     contrast = as_contrast(contrast)
-    sweep = _with_null(model, contrast, component, reverse, null, seed, max_tokens)
+    sweep = _with_null(model, contrast, component, reverse, null, seed, max_tokens, metric)
     if sweep.points.empty:
         raise DialocError(f"{contrast.name} has {no_decision_point(sweep.passed_over)}")
     if null and sweep.null is None:

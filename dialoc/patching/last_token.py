@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 import pandas as pd
@@ -23,8 +23,11 @@ from dialoc.errors import DialocError
 from dialoc.models.hooked import HookedModel
 from dialoc.models.pairs import MAX_TOKENS, TokenPairs, report_skipped, tokenize_pairs
 from dialoc.patching import forks
+from dialoc.patching.answers import MetricSweep, asked_for, metric_sweep
 from dialoc.patching.curves import THRESHOLDS, check_null, commit_table, lead_columns
+from dialoc.patching.metrics import Metric
 from dialoc.patching.packing import Case, Sentence
+from dialoc.patching.sites import check_whole_layers, site_table, sites_of
 from dialoc.results.drawing import GREY
 from dialoc.results.findings import Estimate, Finding
 from dialoc.results.notebook import Result
@@ -115,7 +118,7 @@ class LayerSweep(Result):
 
     def commit_layers(self, thresholds: Sequence[float] = THRESHOLDS, *, seed: int = 0) -> pd.DataFrame:
         """The first layer at which the mean reaches each threshold, with the same for the other curves."""
-        forks.check_whole_layers(self.sites)
+        check_whole_layers(self.sites)
         resampled = stats.weighted_mean(self.transfer[self._by_id], stats.resample_weights(len(self.contrast), seed))
         curves = self.curves(seed=seed)
         table = commit_table(curves["mean"].to_numpy(), resampled, thresholds)
@@ -213,29 +216,36 @@ def _request(pairs: TokenPairs, null: bool, seed: int, closing: int = 0) -> _Req
 
 def _measure(model: HookedModel, requests: Sequence[_Request], component: str) -> Callable[[_Request], LayerSweep]:
     """Runs the distinct cases of all requests together."""
-    sites = forks.sites_of(model, component)
+    sites = sites_of(model, component)
     cases = sorted({case for request in requests for case in request.cases.values()})
-    kl, method = forks.sweep(model, cases, sites, kl_to_source, "Patching") if cases else (np.empty(0), "forks")
+    kl, method = forks.sweep(model, cases, sites, kl_to_source, "Patching")
     by_case: dict[Case, Any] = dict(zip(cases, kl, strict=True))
-    return lambda request: request.result(by_case, forks.site_table(sites), method, component)
+    return lambda request: request.result(by_case, site_table(sites), method, component)
 
 
-def layer_sweep(
+@overload
+def layer_sweep(model: HookedModel, contrast: Pairs, *, metric: Metric, **options: Any) -> MetricSweep: ...
+@overload
+def layer_sweep(model: HookedModel, contrast: Pairs, *, metric: None = None, **options: Any) -> LayerSweep: ...
+def layer_sweep(  # type: ignore[misc]
     model: HookedModel,
     contrast: Pairs,
     *,
     component: str = "resid",
+    metric: Metric | None = None,
     reverse: bool = False,
     null: bool = False,
     seed: int = 0,
     max_tokens: int = MAX_TOKENS,
-) -> LayerSweep:
+) -> LayerSweep | MetricSweep:
     """Runs each `a` with its last token's residual replaced by `b`'s, at each layer in turn.
 
     Args:
         model: The model, with any active hooks.
         contrast: A `Contrast`, a list of pairs of strings, or a DataFrame.
         component: "resid", "attn", "mlp", or "head" for each head.
+        metric: `metric(logits, pair)` gives one number for the last token's logits, in place of the KL divergence.
+            The result is then a `MetricSweep`.
         reverse: Runs `b`, and patches from `a`.
         null: Patches from another pair's `a` with the same final token: the curve that any two sentences give.
         seed: Chooses that other pair.
@@ -243,6 +253,8 @@ def layer_sweep(
     """
     contrast = as_contrast(contrast)
     pairs = tokenize_pairs(model, contrast.swapped() if reverse else contrast, max_tokens)
+    if metric is not None:
+        return asked_for(metric_sweep(model, pairs, metric, component, null, seed), null)
     request = _request(pairs, null, seed, len(model.encoder.closing))
     return _measure(model, [request], component)(request)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 
@@ -16,28 +16,35 @@ from torch import Tensor
 from dialoc import work
 from dialoc.contrasts import Contrast, Pair
 from dialoc.contrasts.pairs import as_pair
+from dialoc.contrasts.questions import TEXT, filled
 from dialoc.errors import DialocError, check_choice
 from dialoc.models.hooked import HookedModel
-from dialoc.models.layout import padded, shared_prefix
+from dialoc.models.layout import Batch, padded, shared_prefix
 from dialoc.models.pairs import MAX_TOKENS, tokenize_pairs
 from dialoc.models.points import point
+from dialoc.patching.answer_cases import answer_cases
 from dialoc.patching.last_token import MIN_BASELINE_KL, kl_to_source
+from dialoc.patching.metrics import Metric, checked_metric, values_of, with_tokens
+from dialoc.patching.packing import Sentence
 from dialoc.results.findings import Finding
 from dialoc.results.notebook import Result
 from dialoc.results.patching_map import draw_map, map_findings
 
+# From some logits and the source's, to one number for each row.
+_Read = Callable[[Float[Tensor, "row chain vocab"], Float[Tensor, "chain vocab"]], Float[Tensor, " row"]]
+
 
 @dataclass(frozen=True)
 class PositionMap(Result):
-    tokens: pd.DataFrame  # position, source_position, token, source_token
+    tokens: pd.DataFrame  # position, source_position, token, source_token; and in a chat, template
     transfer: Float[np.ndarray, "layer token"]
-    kl_baseline: float
+    kl_baseline: float  # NaN for answers or a metric...
+    m: tuple[float, float] | None = None  # ...which have this instead, on side a and on side b
 
     def to_frame(self) -> pd.DataFrame:
         layers = pd.DataFrame({"layer": range(len(self.transfer))})
-        return layers.merge(self.tokens, how="cross").assign(
-            kl_baseline=self.kl_baseline, transfer=self.transfer.ravel()
-        )
+        baseline = {"m_a": self.m[0], "m_b": self.m[1]} if self.m else {"kl_baseline": self.kl_baseline}
+        return layers.merge(self.tokens, how="cross").assign(**baseline, transfer=self.transfer.ravel())
 
     def _draw(self, axes: Axes) -> None:
         draw_map(axes, self.to_frame())
@@ -56,11 +63,77 @@ def aligned_tokens(target: Sequence[int], source: Sequence[int]) -> list[tuple[i
     return [*pairs, (len(target) - 1, len(source) - 1)]
 
 
+def _mapped(
+    model: HookedModel, target: Sentence, source: Sentence, tail: Sentence, component: str, read: _Read
+) -> Float[np.ndarray, "layer value"]:
+    """In each layer: `read` of the target, of the source, and of the target with each aligned token patched."""
+    aligned, layers, patched_layers = (
+        aligned_tokens(target, source),
+        range(model.n_layers),
+        model.layers_with(component),
+    )
+    names = [*map(point, layers), *(point(layer, component) for layer in patched_layers)]
+    chain = 1 + len(tail)
+
+    def batch_of(context: Sentence, rows: int = 1) -> Batch:
+        return padded([context + tail] * rows, prompts=[len(context)] * rows)
+
+    clean, donor = (model.run(batch_of(ids), dict.fromkeys(names, torch.clone)) for ids in (target, source))
+    both = model.readout(torch.stack([run[point(layers[-1])][0, -chain:] for run in (clean, donor)]))
+    unpatched = read(both, both[1]).cpu().numpy()
+    # Before the first difference both runs are the same, unless a hook tells them apart.
+    same = 0 if model.hooked else shared_prefix(target, source)
+    moving = [index for index, places in enumerate(aligned) if max(places) >= same]
+
+    def at_layer(layer: int) -> work.Step:
+        values = np.full(len(aligned), unpatched[0], dtype=float)
+        for rows in model.plan([len(target + tail)] * len(moving)):
+            indices = [moving[row] for row in rows]
+            own, theirs = torch.tensor([aligned[index] for index in indices]).T
+
+            def patch(activation: Tensor, own: Tensor = own, theirs: Tensor = theirs) -> Tensor:
+                activation[torch.arange(len(own)), own] = donor[point(layer, component)][0, theirs]
+                return activation
+
+            start = (layer, clean[point(layer - 1)].expand(len(rows), -1, -1)) if layer else None
+            batch, edits = batch_of(target, len(rows)), [(point(layer, component), patch)]
+            finals = model.final_residual(batch, lambda hidden: hidden[:, -chain:], edits=edits, start=start)
+            values[indices] = read(model.readout(finals), both[1]).cpu().numpy()
+        return {"values": values}
+
+    found = np.full((len(layers), 2 + len(aligned)), np.nan)  # a hybrid model's other layers have nothing to patch
+    found[:, :2] = unpatched
+    steps = work.steps("Patching positions", patched_layers, at_layer, key=[target, source, tail, component])
+    found[patched_layers, 2:] = [step["values"] for step in steps]
+    return found
+
+
+def _labels(model: HookedModel, text: str, ids: Sentence, has_answers: bool) -> list[str]:
+    """A prompt may have a start token before the text's, and the answers' common beginning after them."""
+    before = len(model.encoder.prompt(text)) - len(model.tokenize(text.rstrip(" "))) if has_answers else 0
+    labels = dict(enumerate(model.encoder.labels(text.rstrip(" ") if has_answers else text), max(before, 0)))
+    return [labels.get(position) or model.tokenizer.decode([token]) for position, token in enumerate(ids)]
+
+
+def _result(model: HookedModel, tokens: pd.DataFrame, values: np.ndarray, pair_id: str, is_kl: bool) -> PositionMap:
+    of_a, of_b = map(float, values[0, :2])
+    if abs(of_b - of_a) < MIN_BASELINE_KL:
+        same = "predict the same next token" if is_kl else "give the same value"
+        raise DialocError(f"Both sides of pair {pair_id} {same}, so nothing can transfer.")
+    shown = (tokens["position"] >= len(model.encoder.opening)).to_numpy()  # a template's opening is the same on both
+    transfer = (values[:, 2:][:, shown] - of_a) / (of_b - of_a)
+    baseline = (of_a, None) if is_kl else (np.nan, (of_a, of_b))
+    return PositionMap(tokens[shown].reset_index(drop=True), transfer, *baseline)
+
+
 def position_map(
     model: HookedModel,
     pair: Pair | tuple[str, str],
     *,
     component: str = "resid",
+    answers: Sequence[str] | None = None,
+    template: str = TEXT,
+    metric: Metric | None = None,
     reverse: bool = False,
     max_tokens: int = MAX_TOKENS,
 ) -> PositionMap:
@@ -70,50 +143,37 @@ def position_map(
         model: The model, with any active hooks.
         pair: A `Pair`, or two strings.
         component: "resid", "attn" or "mlp".
+        answers: Side a's answer and side b's. The transfer is then of `m`, as in `answer_sweep`.
+        template: With `answers`: the prompt, in which `{text}` marks the sentence's place.
+        metric: `metric(logits, pair)` gives one number for the last token's logits, and the transfer is of that.
         reverse: Runs `b`, and patches from `a`.
         max_tokens: A longer pair is refused.
     """
     check_choice("component of a position map", component, ("resid", "attn", "mlp"))
     pair = as_pair(pair)
     contrast = Contrast(f"Pair {pair.id}", [pair])
-    pairs = tokenize_pairs(model, contrast.swapped() if reverse else contrast, max_tokens)
-    (target,), (source,) = pairs.a, pairs.b
-    aligned, layers = aligned_tokens(target, source), range(model.n_layers)
-    patched_layers = model.layers_with(component)
-    names = [*map(point, layers), *(point(layer, component) for layer in patched_layers)]
-    clean, donor = (model.run(padded([ids]), dict.fromkeys(names, torch.clone)) for ids in (target, source))
-    final_a, final_b = model.readout(torch.stack([run[point(layers[-1])][0, -1] for run in (clean, donor)]))
-    baseline = float(kl_to_source(0, final_a[None], final_b))
-    if baseline < MIN_BASELINE_KL:
-        raise DialocError(f"Both sides of pair {pair.id} predict the same next token, so nothing can transfer.")
-    # Before the first difference both runs are the same, unless a hook tells them apart.
-    same = 0 if model.hooked else shared_prefix(target, source)
-    moving = [index for index, places in enumerate(aligned) if max(places) >= same]
+    reads: list[tuple[Sentence, _Read]] = [((), lambda logits, source: kl_to_source(0, logits[:, 0], source[0]))]
+    if answers is not None:
+        cases = answer_cases(contrast, answers, template, model.encoder, model.max_positions, max_tokens, reverse)
+        (rivals,), (pair,) = cases.rivals, cases.contrast
+        target, source, pair = rivals.target, rivals.source, with_tokens(pair, rivals.answer_a[0], rivals.answer_b[0])
+        reads = [(own.tail, lambda logits, _, own=own: own.of(logits)) for own in rivals.readings]  # type: ignore[misc]
+    elif template != TEXT:
+        raise DialocError("A template needs `answers`.")
+    else:
+        pairs = tokenize_pairs(model, contrast.swapped() if reverse else contrast, max_tokens)
+        target, source, pair = tuple(pairs.a[0]), tuple(pairs.b[0]), pairs.contrast[0]
+    if metric is not None:
+        checked_metric(metric)
+        reads = [((), lambda logits, _: values_of(metric, logits[:, 0], pair))]
+    values = np.sum([_mapped(model, target, source, tail, component, read) for tail, read in reads], axis=0)
 
-    def at_layer(layer: int) -> work.Step:
-        kl = np.full(len(aligned), baseline)
-        for rows in model.plan([len(target)] * len(moving)):
-            indices = [moving[row] for row in rows]
-            own, theirs = torch.tensor([aligned[index] for index in indices]).T
-
-            def patch(activation: Tensor, own: Tensor = own, theirs: Tensor = theirs) -> Tensor:
-                activation[torch.arange(len(own)), own] = donor[point(layer, component)][0, theirs]
-                return activation
-
-            start = (layer, clean[point(layer - 1)].expand(len(rows), -1, -1)) if layer else None
-            batch, edits = padded([target] * len(rows)), [(point(layer, component), patch)]
-            finals = model.final_residual(batch, lambda hidden: hidden[:, -1], edits=edits, start=start)
-            kl[indices] = kl_to_source(0, model.readout(finals), final_b).cpu().numpy()
-        return {"kl": kl}
-
-    kl = np.full((len(layers), len(aligned)), np.nan)  # a hybrid model's other layers have nothing to patch
-    steps = work.steps("Patching positions", patched_layers, at_layer, key=[target, source, component])
-    kl[patched_layers] = [step["kl"] for step in steps]
-    (patched,) = pairs.contrast
-    labels, source_labels = (model.encoder.labels(text) for text in (patched.text_a, patched.text_b))
-    tokens = [(own, theirs, labels[own], source_labels[theirs]) for own, theirs in aligned]
-    return PositionMap(
-        pd.DataFrame(tokens, columns=["position", "source_position", "token", "source_token"]),
-        1 - kl / baseline,
-        baseline,
+    texts = [filled(template, text) for text in (pair.text_a, pair.text_b)]
+    labels, source_labels = (
+        _labels(model, *own, answers is not None) for own in zip(texts, (target, source), strict=True)
     )
+    rows = [(own, theirs, labels[own], source_labels[theirs]) for own, theirs in aligned_tokens(target, source)]
+    tokens = pd.DataFrame(rows, columns=["position", "source_position", "token", "source_token"])
+    if model.encoder.closing:
+        tokens["template"] = tokens["position"] >= model.encoder.own(model.tokenize(texts[0])).stop
+    return _result(model, tokens, values, pair.id, is_kl=answers is None and metric is None)

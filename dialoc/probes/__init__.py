@@ -4,6 +4,7 @@ from dialoc.direction import Direction
 from dialoc.probes.codelength import Codelengths, codelengths, subspace_angles
 from dialoc.probes.curves import Curves
 from dialoc.probes.distances import Geometry, geometry
+from dialoc.probes.head_metrics import MetricEffects
 from dialoc.probes.heads import HeadEffects, ablate_heads, head_means, head_overlap, screen_heads
 from dialoc.probes.lens import logit_lens
 from dialoc.probes.linear import direction, linear_probe, transfer
@@ -16,6 +17,7 @@ __all__ = [
     "Direction",
     "Geometry",
     "HeadEffects",
+    "MetricEffects",
     "VariationalProbe",
     "ablate_heads",
     "cka",

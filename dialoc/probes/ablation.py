@@ -53,6 +53,9 @@ class Ablator:
             for layer, name in self._heads.items()
         }
         finals = [found[self._final] for found in passes]
+        self.clean_last = self._in_order(
+            [pooling.masked_mean(x, b.layout.last) for x, (_, b) in zip(finals, self._batches, strict=True)]
+        )
         self._kept = [model.own_slots(batch) for _, batch in self._batches]
         if protocol.trims_means:
             norms = list(map(pooling.token_norms, finals, self._kept))
@@ -79,7 +82,10 @@ class Ablator:
             ]
             self._layer = layer
 
-    def ablated(self, layer: int, head: int, means: dict[int, Tensor] | None) -> Float[np.ndarray, "row d_model"]:
+    def ablated(
+        self, layer: int, head: int, means: dict[int, Tensor] | None, *, last: bool = False
+    ) -> Float[np.ndarray, "row d_model"]:
+        """Each sentence's mean in the last layer, or its `last` token."""
         self._advance(layer)
 
         def ablate(batch: Batch, z: Tensor) -> Tensor:
@@ -89,7 +95,7 @@ class Ablator:
         pooled = [
             self._model.final_residual(
                 batch,
-                partial(pooling.masked_mean, mask=self._kept[number]),
+                partial(pooling.masked_mean, mask=batch.layout.last if last else self._kept[number]),
                 edits=[(self._heads[layer], partial(ablate, batch))],
                 start=self._start(number),
             )

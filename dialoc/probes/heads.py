@@ -3,8 +3,9 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import combinations, compress, product
-from typing import Literal
+from typing import Any, Literal, overload
 
 import numpy as np
 import pandas as pd
@@ -25,9 +26,11 @@ from dialoc.errors import DialocError, check_choice, check_index, check_positive
 from dialoc.models import HookedModel
 from dialoc.models.pairs import MAX_TOKENS, TokenPairs, tokenize_pairs
 from dialoc.models.points import point
+from dialoc.patching.metrics import Metric, checked_metric
 from dialoc.probes.ablation import Ablator
 from dialoc.probes.curves import check_varies
 from dialoc.probes.folds import fit_logistic, make_folds, out_of_fold, pair_accuracy, side_labels
+from dialoc.probes.head_metrics import MetricEffects, at_every_token, at_last_token, metric_effects
 from dialoc.protocols import PAPER, Protocol, ProtocolName, protocol_of
 from dialoc.results.findings import Finding
 from dialoc.results.heads import draw_heads, head_findings
@@ -151,10 +154,10 @@ class _Probing:
         return HeadEffects(self.contrast.name, table, accuracy, margin, len(self.contrast), skipped, *test)
 
 
-def _means(probing: _Probing, ablation: Ablation | None, protocol: Protocol) -> dict[int, Tensor] | None:
+def _means(ablator: Ablator, ablation: Ablation | None, protocol: Protocol) -> dict[int, Tensor] | None:
     ablation = ablation or protocol.ablation
     check_choice("ablation", ablation, ("zero", "mean"))
-    return probing.ablator.head_means if ablation == "mean" else None
+    return ablator.head_means if ablation == "mean" else None
 
 
 def _heads_of(model: HookedModel, layers: Iterable[int] | None) -> list[Head]:
@@ -164,16 +167,22 @@ def _heads_of(model: HookedModel, layers: Iterable[int] | None) -> list[Head]:
     return list(product(layers, range(model.n_heads)))
 
 
-def ablate_heads(
+@overload
+def ablate_heads(model: HookedModel, contrast: Pairs, *, metric: Metric, **options: Any) -> MetricEffects: ...
+@overload
+def ablate_heads(model: HookedModel, contrast: Pairs, *, metric: None = None, **options: Any) -> HeadEffects: ...
+def ablate_heads(  # type: ignore[misc]
     model: HookedModel,
     contrast: Pairs,
     *,
     heads: Iterable[Head] | None = None,
+    metric: Metric | None = None,
+    positions: Literal["all", "last"] = "all",
     protocol: ProtocolName = "controlled",
     ablation: Ablation | None = None,
     seed: int = 0,
     max_tokens: int = MAX_TOKENS,
-) -> HeadEffects:
+) -> HeadEffects | MetricEffects:
     """Ablates heads one at a time, without recomputing the layers below.
 
     `delta_accuracy` refits P4 on the last layer; `delta_margin` uses probes frozen on the clean run, with an
@@ -184,6 +193,9 @@ def ablate_heads(
         model: The model, with any active hooks.
         contrast: A `Contrast`, a list of pairs of strings, or a DataFrame.
         heads: Pairs of layer and head; by default all.
+        metric: `metric(logits, pair)` gives one number for the last token's logits, in place of the probe. The
+            result is then a `MetricEffects`.
+        positions: With a metric, "last" ablates at the last token alone. That takes one pass for all heads.
         protocol: "paper" makes the paper's choices, and "controlled" mends their weaknesses.
         ablation: "zero" or "mean"; by default the protocol's choice.
         seed: Seeds every random choice, resampling included.
@@ -197,9 +209,16 @@ def ablate_heads(
         model.check_point(point(layer, "head"))
         check_index("head", head, model.n_heads)
     pairs = tokenize_pairs(model, contrast, max_tokens)
+    check_choice("positions", positions, ("all", "last") if metric is not None else ("all",))
+    if metric is not None:
+        checked_metric(metric)
+        ablator = Ablator(model, pairs, choices)
+        ablate = at_last_token if positions == "last" else partial(at_every_token, ablator)
+        values = ablate(model, pairs, sorted(heads), _means(ablator, ablation, choices), metric)
+        return metric_effects(pairs, sorted(heads), values, metric, seed)
     probing = _Probing(model, pairs, choices, seed)
     probing.test_on_half()
-    return probing.exact(heads, _means(probing, ablation, choices), pairs.skipped)
+    return probing.exact(heads, _means(probing.ablator, ablation, choices), pairs.skipped)
 
 
 def head_means(model: HookedModel, contrast: Pairs) -> Float[Tensor, "layer head d_head"]:
@@ -253,7 +272,7 @@ def screen_heads(
         raise DialocError(f"The screen needs 5 pairs in each half for its folds; {contrast.name} has too few pairs.")
     chosen_on, tested_on = (tokenize_pairs(model, part, max_tokens) for part in (contrast, held_out))
     choosing, testing = (_Probing(model, pairs, choices, seed) for pairs in (chosen_on, tested_on))
-    means = _means(choosing, ablation, choices)
+    means = _means(choosing.ablator, ablation, choices)
     estimates = choosing.ablator.attribution(choosing.slopes, means, f"Screening heads on {contrast.name}")
     table = pd.DataFrame(heads, columns=["layer", "head"]).assign(attribution=[estimates[head] for head in heads])
     weights, intercept = fit_logistic(choosing.ablator.clean, choosing.labels, standardise=choosing.scaled)

@@ -9,16 +9,14 @@ from dialoc.registry import analyses
 from dialoc.results import model_differences
 from dialoc.results.findings import Estimate, Finding, finding
 from dialoc.results.runs import Run
-from dialoc.results.views import view_of
+from dialoc.results.views import variant_of, view_of
 
 _SKIPPED = "skipped pairs of"
 
 
 def labelled(runs: Sequence[Run]) -> dict[str, Run]:
     """Runs by model name, with the folder added where a model stands twice."""
-    kinds = sorted(
-        {" ".join([run.experiment, *(run.settings[name] for name in view_of(run).variants)]) for run in runs}
-    )
+    kinds = sorted({" ".join([run.experiment, *variant_of(run).values()]) for run in runs})
     if len(kinds) > 1 or kinds == ["compare"]:
         raise DialocError(f"Compare runs of one experiment. These are: {', '.join(kinds)}.")
     check_choice("kind of run", runs[0].experiment, analyses())

@@ -16,8 +16,9 @@ _CONTROL = ("sides swapped at random", 0)
 
 
 def preferences(contrast: str, cases: pd.DataFrame, seed: int) -> pd.DataFrame:
-    """From cases with `unit`, `cue_unit`, `m_a` and `m_b`."""
-    shifts, units = (cases["m_b"] - cases["m_a"]).to_numpy(), (cases["unit"], cases["cue_unit"])
+    """From cases with `m_a`, `m_b` and `unit`; and `cue_unit`, if they have a cue."""
+    shifts = (cases["m_b"] - cases["m_a"]).to_numpy()
+    units = [cases[name] for name in ("unit", "cue_unit") if name in cases]
     share, shift, p = Estimate(), Estimate(), math.nan
     if len(cases):
         share, shift = Estimate(*inference.share(shifts > 0, *units)), Estimate(*inference.mean(shifts, *units))

@@ -85,6 +85,22 @@ def head_findings(heads: pd.DataFrame, clean: pd.DataFrame) -> Iterator[Finding]
     return (_heads_matter(row) for _, row in _strongest(heads, clean).iterrows())
 
 
+def metric_finding(heads: pd.DataFrame, premise: Finding) -> Finding:
+    """`premise` is whether the metric differs between the sides at all."""
+    if premise.outcome != "found":
+        wording = "whether heads matter is untested, as the metric was not shown to differ between the sides."
+        return finding(premise.contrast, "heads matter", wording, Estimate())
+    ranked = heads.assign(matters=heads["p"] < SIGNIFICANT, loss=-premise.value * heads["delta_shift"])
+    row, count = ranked.sort_values(["matters", "loss"]).iloc[-1], int(ranked["matters"].sum())
+    wording = (
+        "of {tested} heads, ablating {count} lessens the shift between the sides, after correction for all of them. "
+        "Layer {row[layer]} head {row[head]} changes it by {estimate:.3g} from {shift:.3g}."
+    )
+    details = {"tested": len(heads), "count": count, "row": row, "shift": premise.value, "control": ("no ablation", 0)}
+    change = Estimate.of(row, "delta_shift")
+    return finding(premise.contrast, "heads matter", wording, change, found=count > 0, **details)
+
+
 def overlap_findings(overlap: pd.DataFrame, earlier: Iterable[Finding]) -> Iterator[Finding]:
     with_heads = {own.contrast for own in earlier if own.outcome == "found"}
     counts = "{value:.0f} of their top {top} heads, where chance gives {control_value:.1f}"

@@ -12,7 +12,7 @@ from dialoc.results.runs import Run
 from dialoc.results.views import View, stacked, with_intervals
 from dialoc.stats import FEWEST_UNITS
 
-VARIANTS = {"at": "last", "component": "resid"}
+VARIANTS: dict[str, str | bool] = {"at": "last", "component": "resid", "positions": False}
 _CURVES = {"mean": "Mean, with 95% interval", "median": "Median", "pooled": "Pooled over pairs"}
 _NULL = "null: an unrelated sentence"
 

@@ -37,24 +37,29 @@ def draw(run: Run) -> None:
 
 
 def _strongest(table: pd.DataFrame) -> pd.DataFrame:
-    """Each contrast's strongest site before the last token, which always reaches 1."""
-    table = _labelled(table).dropna(subset="transfer")
-    earlier = table["position"] < table.groupby("contrast")["position"].transform("max")
+    """Each contrast's strongest site before the last token, which always reaches 1. A template's are none."""
+    table = _labelled(table[~table["template"]] if "template" in table else table).dropna(subset="transfer")
+    earlier = ("template" in table) | (table["position"] < table.groupby("contrast")["position"].transform("max"))
     return table.assign(earlier=earlier).sort_values(["earlier", "transfer"]).groupby("contrast").tail(1)
 
 
 def summary(run: Run) -> pd.DataFrame:
     best = _strongest(run.table("patching"))
-    return best[["contrast", "pair_id", "layer", "position", "label", "transfer", "kl_baseline"]]
+    baseline = ["kl_baseline"] if "kl_baseline" in best else ["m_a", "m_b"]
+    return best[["contrast", "pair_id", "layer", "position", "label", "transfer", *baseline]]
 
 
 def map_findings(table: pd.DataFrame) -> Iterator[Finding]:
     for row in _strongest(table).itertuples():
         wording = "in pair {row.pair_id}, " if "pair_id" in table else ""
+        among = "the text's tokens" if "template" in table else "those before the last token"
+        wording += f"position {{row.position}} ({{row.label}}) transfers most of {among}: "
+        wording += "{value:.2f} at layer {row.layer}, of "
+        in_kl = "kl_baseline" in table
         wording += (
-            "position {row.position} ({row.label}) transfers most of those before the last token: {value:.2f} at layer "
-            "{row.layer}, of a baseline KL of {row.kl_baseline:.2g} nats. One pair is too little for a test."
+            "a baseline KL of {row.kl_baseline:.2g} nats." if in_kl else "a change from {row.m_a:.2f} to {row.m_b:.2f}."
         )
+        wording += " One pair is too little for a test."
         yield finding(row.contrast, "site transfers", wording, Estimate(row.transfer), row=row)
 
 
@@ -62,6 +67,7 @@ def compare(runs: Mapping[str, Run], out: Run) -> None:
     table = stacked(runs, "patching")
     out.write_table("comparison", table)
     last = table["position"] == table.groupby(["model", "contrast"])["position"].transform("max")
+    last = table["template"].fillna(last).astype(bool) if "template" in table else last
     best = table[~last].groupby(["model", "contrast", "layer", "depth"], sort=False)["transfer"].max().reset_index()
     drawing.by_layer_and_depth(
         out, best, "transfer", "Patching single tokens across models", "The most transfer before the last token"

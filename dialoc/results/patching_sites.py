@@ -15,24 +15,31 @@ from dialoc.results.site_findings import (
     cue_findings,
     decision_findings,
     overall_of,
+    shift_findings,
     site_findings,
     strongest_sites,
     valued,
 )
 from dialoc.results.views import View, stacked, with_intervals
 
-_PLACES = {"last": "the last token", "decision": "decision points", "cue": "cued choices"}
+_PLACES = {"last": "the last token", "decision": "decision points", "cue": "cued choices", "answer": "answers"}
+_PREMISES = {"decision": "fits context", "cue": "follows cue", "answer": "answers differ"}
 _WORD_PAIRS_DRAWN = 6
 _PARTS = {"resid": "block outputs", "attn": "attention outputs", "mlp": "MLP outputs", "head": "heads"}
 
 
-def _readable(curves: pd.DataFrame, preferences: pd.DataFrame) -> pd.DataFrame:
-    """The curves whose denominator, the gap between the sides, is clearly above 0. The others are ratios of noise."""
-    return valued(curves).merge(preferences.query("gap_low > 0")[["contrast", "words"]])
+def _readable(curves: pd.DataFrame, preferences: pd.DataFrame, either_way: bool) -> pd.DataFrame:
+    """The curves whose denominator, the gap between the sides, is clearly not 0. The others are ratios of noise."""
+    clear = preferences.query("gap_low > 0 or gap_high < 0" if either_way else "gap_low > 0")
+    return valued(curves).merge(clear[["contrast", "words"]])
 
 
 def _optional(run: Run, name: str) -> pd.DataFrame | None:
     return run.table(name) if name in run.tables else None
+
+
+def _at_answers(run: Run) -> bool:
+    return run.settings["at"] == "answer"
 
 
 def _title(run: Run) -> str:
@@ -40,7 +47,12 @@ def _title(run: Run) -> str:
 
 
 def draw_sites(
-    axes: Axes, curves: pd.DataFrame, preferences: pd.DataFrame | None = None, null: pd.DataFrame | None = None
+    axes: Axes,
+    curves: pd.DataFrame,
+    preferences: pd.DataFrame | None = None,
+    null: pd.DataFrame | None = None,
+    *,
+    either_way: bool = False,
 ) -> None:
     """One contrast: a map of heads, or the curve over layers with those of the commonest words."""
     contrast, overall = curves["contrast"].iloc[0], overall_of(valued(curves))
@@ -48,13 +60,13 @@ def draw_sites(
     if overall["value"].isna().all():
         axes.text(0.5, 0.5, "Nothing to patch", ha="center", transform=axes.transAxes)
         return
-    if preferences is not None and _readable(overall, preferences).empty:
+    if preferences is not None and _readable(overall, preferences, either_way).empty:
         axes.set_title(f"{contrast}: no clear shift, so this is noise")
     if "head" in curves:
         drawing.heat_map(axes, overall, "head", "layer", "value", "Transfer")
         return
     if preferences is not None:
-        readable = _readable(curves, preferences)
+        readable = _readable(curves, preferences, either_way)
         by_words = readable[readable["words"] != EVERY_WORD]
         for words, colour in drawing.colours(by_words["words"].unique()[:_WORD_PAIRS_DRAWN]).items():
             own = by_words[by_words["words"] == words]
@@ -73,7 +85,9 @@ def draw(run: Run) -> None:
     title = f"{_title(run)} in {run.model_name}"
     with drawing.panels(run, "patching", title, contrasts.ngroups, height=4.6 if heads else 4.2) as panels:
         for axes, (_, rows) in zip(panels, contrasts, strict=True):
-            draw_sites(axes, rows, _optional(run, "preferences"), _optional(run, "null_curves"))
+            draw_sites(
+                axes, rows, _optional(run, "preferences"), _optional(run, "null_curves"), either_way=_at_answers(run)
+            )
             if axes.get_legend_handles_labels()[0]:
                 axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.18), ncols=2)
 
@@ -88,7 +102,7 @@ def summary(run: Run) -> pd.DataFrame:
         **{"m_b > m_a (95% interval)": with_intervals(shares, "share"), "mean gap": shares["gap"]}
     )
     if run.settings["component"] == "resid":
-        reached = _readable(run.table("curves"), shares).query("value >= 0.5")
+        reached = _readable(run.table("curves"), shares, _at_answers(run)).query("value >= 0.5")
         halves = reached.groupby(["contrast", "words"])["layer"].min()
         table = table.join(halves.astype("Int64").rename("50% layer"), on=["contrast", "words"])
     return table
@@ -99,6 +113,8 @@ def findings(run: Run) -> Iterator[Finding]:
     if run.settings["at"] == "last":
         return site_findings(curves)
     tables = curves, run.table("preferences"), _optional(run, "commit_layers")
+    if _at_answers(run):
+        return shift_findings(*tables)
     if run.settings["at"] == "cue":
         return cue_findings(*tables, run.record["passed_over"], run.record["names"])
     return decision_findings(*tables, run.record["passed_over"])
@@ -121,7 +137,7 @@ def differences(runs: Mapping[str, Run]) -> Iterator[Finding]:
     settings = next(iter(runs.values())).settings
     if settings["component"] != "resid":
         return model_differences.by_intervals(runs, {})
-    return model_differences.by_depth(runs, "follows cue" if settings["at"] == "cue" else "fits context")
+    return model_differences.by_depth(runs, _PREMISES[settings["at"]])
 
 
 VIEW = View(findings=findings, draw=draw, summary=summary, compare=compare, differences=differences, variants=VARIANTS)

@@ -14,7 +14,7 @@ from dialoc.errors import DialocError
 from dialoc.registry import analyses
 from dialoc.results import cells
 from dialoc.results.runs import Run
-from dialoc.results.views import View, view_of
+from dialoc.results.views import View, variant_of, view_of
 
 _SIGNATURE = b'<meta name="generator" content="dialoc">'
 _MOST_SAMPLE_ROWS = 60
@@ -40,7 +40,9 @@ class _Table:
 
 def _title(run: Run, view: View) -> str:
     kind = f"Comparison of {run.record['compared']}" if "compared" in run.record else run.experiment.capitalize()
-    variants = [run.settings[name] for name, usual in view.variants.items() if run.settings[name] != usual]
+    variants = [value for name, value in variant_of(run).items() if value != view.variants[name]]
+    if run.settings.get("chat"):
+        variants.append("as a chat")
     if run.settings.get("protocol", "controlled") != "controlled":
         variants.append(f"{run.settings['protocol']} protocol")
     return f"{', '.join([view.title or kind, *variants])}: {run.model_name}"

@@ -1,5 +1,6 @@
 """Findings of patching at cues or decision points, or of a block's parts."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 
 import pandas as pd
@@ -8,6 +9,7 @@ from dialoc.results.cues import EVERY_WORD, follows_cue
 from dialoc.results.findings import SIGNIFICANT, Estimate, Finding, finding, p_text, too_few
 
 PassedOver = Mapping[str, Mapping[str, int]]  # by contrast and reason
+ANSWERS = "the lead of side b's answer over side a's"
 _NULL = "unrelated sentence"
 
 
@@ -65,6 +67,10 @@ def _where(premise: Finding, curves: pd.DataFrame, commits: pd.DataFrame | None)
         yield from site_findings(own)
     else:  # the last layer transfers everything by construction, so the strongest site would say nothing
         layer = Estimate.of(commits[commits["contrast"] == name].query("threshold == 0.5").iloc[0], "layer")
+        if math.isnan(layer.value):
+            wording = "where that shift is carried is untested, as no layer transfers half of it. An answer's later "
+            yield finding(name, "commits apart from null", wording + "tokens can read the prompt themselves.", layer)
+            return
         there = own[own["layer"] == layer.value].iloc[0]
         yield _against_null(
             there, "commits apart from null", "The transfer passes one half at layer {at:layer}", at=layer
@@ -126,3 +132,28 @@ def cue_findings(
     for _, row in preferences.iterrows():
         follows = follows_cue(row, names[row.contrast], passed_over[row.contrast], advice)
         yield from [follows, *_where(follows, curves, commits)]
+
+
+def shift_finding(row: pd.Series, measure: str) -> Finding:
+    """Whether a measure that the user chose differs between the sides, either way."""
+    found = None if math.isnan(row.p) else row.p < SIGNIFICANT
+    wording = {
+        None: "whether {measure} differs between the sides is untested: {too_few}.",
+        True: "{measure} is {way} after side b than after side a ({p}).",
+        False: "{measure} does not clearly differ between the sides ({p}).",
+    }[found]
+    if row.points:
+        wording += " It changes by {estimate:.3g}{unit}, and rises in a share of {share:.2f} of {points} cases."
+    details = {"measure": measure, "way": "higher" if row.gap > 0 else "lower", "share": Estimate.of(row, "share")}
+    details |= {"points": row.points, "p": p_text(row.p), "too_few": too_few(row.units)}
+    claim, details["unit"] = ("answers differ", " nats") if measure == ANSWERS else ("metric differs", "")
+    control = ("sides swapped at random", 0)
+    return finding(row.contrast, claim, wording, Estimate.of(row, "gap"), found=found, control=control, **details)
+
+
+def shift_findings(
+    curves: pd.DataFrame, preferences: pd.DataFrame, commits: pd.DataFrame | None, measure: str = ANSWERS
+) -> Iterator[Finding]:
+    for _, row in overall_of(preferences).iterrows():
+        shifts = shift_finding(row, measure)
+        yield from [shifts, *_where(shifts, curves, commits)]

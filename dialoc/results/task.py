@@ -1,6 +1,7 @@
 """Figures of a task, and its view."""
 
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import pandas as pd
 from matplotlib.axes import Axes
@@ -16,7 +17,7 @@ _TYPOS = "typing errors"
 _PAIRS_SHOWN = 6
 
 
-def _dots(axes: Axes, rows: pd.DataFrame, column: str, places: pd.Series, **style: object) -> None:
+def _dots(axes: Axes, rows: pd.DataFrame, column: str, places: pd.Series, **style: Any) -> None:
     """Values with their intervals, each at its height."""
     (dots,) = axes.plot(rows[column], places, linestyle="", markersize=6, **{"marker": "o"} | style)
     axes.hlines(places, rows[f"{column}_low"], rows[f"{column}_high"], color=dots.get_color())

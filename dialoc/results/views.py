@@ -39,7 +39,7 @@ class View:
         "comparison", stacked(runs, "findings")
     )
     # Settings that make another kind of run, which cannot be compared with this one; and their usual values.
-    variants: Mapping[str, str] = field(default_factory=dict)
+    variants: Mapping[str, str | bool] = field(default_factory=dict)
     # The findings of a comparison. `model_differences` has the tests.
     differences: Callable[[Mapping[str, Run]], Iterable[Finding]] = partial(by_intervals, measures={})
     pools: bool = False  # whether its numbers rest on means over a sentence's tokens
@@ -68,3 +68,9 @@ def with_intervals(table: pd.DataFrame, column: str, spec: str = ".2f") -> list[
 def measure_of(rows: pd.DataFrame, measure: str) -> pd.DataFrame:
     """A table in which `measure` and its bounds are called `value`, `low` and `high`."""
     return rows.rename(columns={measure: "value", f"{measure}_low": "low", f"{measure}_high": "high"})
+
+
+def variant_of(run: Run) -> dict[str, str]:
+    """The settings that make its kind of run. A switch that is on stands as its name."""
+    values = {name: run.settings.get(name, usual) for name, usual in view_of(run).variants.items()}
+    return {name: name if value is True else value for name, value in values.items() if value}

@@ -11,6 +11,8 @@ TRAINING = "--seeds 0 --max-steps 2 --probe-sentences 8 --track-sentences 0 --pr
 COMMANDS = [
     "gap --limit 14",
     "patching --limit 14 --at cue --contrast d1",
+    "task --limit 14 --contrast d1 --choices ja nei kanskje --template Svar:{text}",
+    "patching --limit 14 --at answer --contrast d1 --answers kanskje aldri",
     "patching --limit 6",
     "patching --limit 6 --backend nnsight --component head",
     "patching --limit 20 --at decision",

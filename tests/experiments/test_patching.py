@@ -71,7 +71,7 @@ main(sys.argv[1:])
     measured, cases = forks._measured, {}
     for out, flags in {"whole": [], "broken": [], "rebatched": ["--batch-tokens", 500]}.items():
         own = cases[out] = []
-        monkeypatch.setattr(forks, "_measured", lambda *a, own=own: own.extend(a[2]) or measured(*a))
+        monkeypatch.setattr(forks, "_measured", lambda *a, own=own: own.extend(a[1]) or measured(*a))
         command(*arguments, *flags, "--out", out)
     assert sorted(cases["rebatched"]) == sorted(cases["broken"]) and 0 < len(cases["broken"]) <= len(cases["whole"]) - 3
     for name in load_run("whole").tables:

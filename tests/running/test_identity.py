@@ -89,16 +89,22 @@ OTHER = {
     "probe_sentences": 9,
     "track_sentences": 0,
     "method": {"heads": "exact", "steering": "probe"},
+    "chat": True,
+    "choices": ("nei", "ja"),
+    "template": ("Svar: {text}",),
 }
 NEED_MORE = {"model", "pair", "heads", "pivot", "corpus_path", "scores", "sae", "text"}  # see the tests below
-EXCEPTIONS = {(name, "protocol") for name in ("gap", "patching", "evaluate")}
+NEED_MORE |= {"system", "reply", "answer", "answers", "positions", "pattern"}
+REQUIRED = {"task": {"contrast": ("d1",), "choices": ("ja", "nei")}}
+EXCEPTIONS = {(name, "protocol") for name in ("gap", "task", "patching", "evaluate")}
+EXCEPTIONS |= {("task", "max_new_tokens")}  # nothing is generated with --choices
 EXCEPTIONS |= {("decoupling", "device"), ("patching", "cues")}  # cues count only with --at cue
-REFUSED = {("heads", "remote"), ("decoupling", "remote"), ("decoupling", "device_map")}
+REFUSED = {("heads", "remote"), ("decoupling", "remote"), ("decoupling", "device_map"), ("patching", "template")}
 
 
 def key(name, tiny, **changes):
     analysis = analyses()[name]
-    experiment = analysis.prepare(analysis.settings(**changes))
+    experiment = analysis.prepare(analysis.settings(**REQUIRED.get(name, {}) | changes))
     return identity_of(analysis, experiment, locate(str(tiny))).key
 
 
@@ -111,6 +117,22 @@ def test_each_setting_changes_the_identity_exactly_when_it_can_change_the_result
         if (name, setting) not in REFUSED:
             changed = key(name, tiny, **{setting: value[name] if isinstance(value, dict) else value}) != usual
             assert changed == ((setting in OTHER) != ((name, setting) in EXCEPTIONS)), setting
+
+
+def test_answers_templates_and_the_chat_count_when_they_are_used(tiny, d1):
+    for name, answer in {"pairs": "ja", "edited/pairs": "jo"}.items():
+        Path(name).parent.mkdir(exist_ok=True)
+        columns = {"label": answer, "answer_a": answer, "answer_b": "nei"}
+        d1.with_pairs(replace(pair, columns=columns) for pair in d1[:3]).save(f"{name}.jsonl")
+    both = [{"contrast": ("edited/pairs.jsonl",)}, {}, {"chat": True}]
+    both += [{"chat": True, "system": "Svar kort."}, {"chat": True, "reply": "Svar:"}]
+    task = {"contrast": ("pairs.jsonl",), "answer": "label", "choices": ()}
+    keys = [key("task", tiny, **task | own) for own in [*both, {"pattern": "x"}, {"max_new_tokens": 3}]]
+    patching = {"contrast": ("pairs.jsonl",), "at": "answer"}
+    more = [{"answers": ("nei", "ja")}, {"template": "Svar: {text}"}, {"positions": True}]
+    keys += [key("patching", tiny, **patching | own) for own in both + more]
+    assert len(set(keys)) == len(keys)
+    assert key("patching", tiny, **patching, answers=("ja", "nei")) == key("patching", tiny, **patching)
 
 
 def test_on_a_seeded_walk_the_identity_changes_exactly_when_the_tables_do(tiny, d1, monkeypatch):

@@ -60,7 +60,7 @@ reverse = true
         ("modle = 'x'\n[patching]", "Did you mean 'model'?"),
         ("[pathcing]", "Did you mean 'patching'?"),
         ("[patching]\nlimit = 'many'", "[patching] limit: Input should be a valid integer"),
-        ("[patching]\nat = 'first'", "'last', 'cue', 'decision' or 'positions'"),
+        ("[patching]\nat = 'first'", "'last', 'cue', 'decision', 'answer' or 'positions'"),
         ("[patching]\nlimit = 0", "must be above 0"),
         ("width = 9\n[patching]", "takes the key 'width'"),
         ("[patching]\n[build.apertium]\nout = 'x.jsonl'", "pair: Field required"),

@@ -1,0 +1,65 @@
+"""Each pair's two prompts and two answers, as tokens. Making them needs no weights."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from dialoc.contrasts import Contrast
+from dialoc.contrasts.questions import checked_templates, filled, rival_answers
+from dialoc.errors import DialocError
+from dialoc.models.encoders import Encoder
+from dialoc.models.layout import shared_prefix
+from dialoc.models.pairs import check_fits, report_skipped
+from dialoc.patching.margins import Rivals
+
+
+@dataclass(frozen=True)
+class AnswerCases:
+    contrast: Contrast  # the usable pairs alone
+    answers: list[tuple[str, str]]
+    rivals: list[Rivals]  # the answers' common beginning counts as the end of the prompts
+    prompts: list[tuple[int, ...]]  # side a's, without that beginning
+    skipped: dict[str, str]
+
+
+def answer_cases(
+    contrast: Contrast,
+    answers: Sequence[str] | None,
+    template: str,
+    encoder: Encoder,
+    max_positions: int | None,
+    max_tokens: int,
+    reverse: bool = False,
+) -> AnswerCases:
+    if not isinstance(template, str):
+        raise DialocError("Patching takes one template at a time.")
+    checked_templates(template)
+    by_pair, kept, skipped = rival_answers(contrast, answers), [], {}
+    if reverse:
+        contrast, by_pair = contrast.swapped(), {pair_id: (b, a) for pair_id, (a, b) in by_pair.items()}
+    for pair in contrast:
+        whole_a, whole_b = encoder.whole([pair.text_a, pair.text_b])
+        if pair.defect or whole_a == whole_b:
+            skipped[pair.id] = pair.defect or "identical on both sides"
+        elif pair.id not in by_pair:
+            skipped[pair.id] = "without both answers"
+        elif max(len(encoder.own(whole_a)), len(encoder.own(whole_b))) > max_tokens:
+            skipped[pair.id] = f"over {max_tokens} tokens"
+        else:
+            texts = [filled(template, text) for text in (pair.text_a, pair.text_b)]
+            answered = [encoder.answered(text, answer) for text in texts for answer in by_pair[pair.id]]
+            where = f"In {contrast.name}, pair {pair.id}"
+            check_fits(where, max(len(ids) for ids, _ in answered), max_positions)
+            prompts, tokens = zip(*((tuple(ids[:n]), tuple(ids[n:])) for ids, n in answered), strict=True)
+            if tokens[0] == tokens[1]:
+                raise DialocError(f"{where} has two answers that are the same tokens to this model.")
+            if tokens[:2] != tokens[2:] or prompts[::2] != prompts[1::2]:
+                skipped[pair.id] = "with answers that join the two prompts in unlike ways"
+                continue
+            same = shared_prefix(*tokens[:2])
+            stem = tokens[0][:same]
+            rivals = Rivals(prompts[0] + stem, prompts[2] + stem, tokens[0][same:], tokens[1][same:])
+            kept.append((pair, by_pair[pair.id], rivals, prompts[0]))
+    if not kept:
+        report_skipped(contrast.name, skipped, 0)
+    pairs, both, all_rivals, prompts_a = map(list, zip(*kept, strict=True))
+    return AnswerCases(contrast.with_pairs(pairs), both, all_rivals, prompts_a, skipped)

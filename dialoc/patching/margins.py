@@ -1,0 +1,81 @@
+"""`m`, the log-probability of side b's answer less that of side a's, for answers of any length."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from dialoc.models.hooked import HookedModel
+from dialoc.patching import forks
+from dialoc.patching.packing import Sentence
+from dialoc.patching.sites import Site, SiteSet
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One run past a context's end, and the log-probabilities along it that go into `m`."""
+
+    tail: Sentence
+    terms: tuple[tuple[int, int, int], ...]  # how far past the context's last token, the next token, and its sign
+
+    def at(self, offset: int, logits: Float[Tensor, "row vocab"]) -> Float[Tensor, " row"]:
+        terms = [(token, sign) for own, token, sign in self.terms if own == offset]
+        total = sum((sign * logits[:, token] for token, sign in terms), logits.new_zeros(len(logits)))
+        surplus = sum(sign for _, sign in terms)  # between two tokens at one place, the softmax's sum cancels
+        return total - surplus * logits.logsumexp(dim=-1) if surplus else total
+
+    def of(self, logits: Float[Tensor, "row chain vocab"]) -> Float[Tensor, " row"]:
+        return torch.stack([self.at(offset, logits[:, offset]) for offset in range(1 + len(self.tail))]).sum(dim=0)
+
+
+@dataclass(frozen=True)
+class Rivals:
+    """Two contexts, and the two answers that may follow either."""
+
+    target: Sentence
+    source: Sentence
+    answer_a: Sentence
+    answer_b: Sentence
+
+    @property
+    def readings(self) -> list[Reading]:
+        """An answer's last token is never run. So one run serves both, unless both have other tokens that differ."""
+        signed = {-1: self.answer_a, 1: self.answer_b}
+        terms = {sign: tuple((n, token, sign) for n, token in enumerate(own)) for sign, own in signed.items()}
+        shorter, longer = sorted([self.answer_a[:-1], self.answer_b[:-1]], key=len)
+        if longer[: len(shorter)] == shorter:
+            return [Reading(longer, terms[1] + terms[-1])]
+        # The shorter is filled up, so that both can share a row. No earlier token sees the filling.
+        return [Reading(own[:-1] + longer[len(own) - 1 :], terms[sign]) for sign, own in signed.items()]
+
+
+def _measure(readings: Sequence[Reading], offset: int, case: int, logits: Tensor, _: Tensor) -> Tensor:
+    return readings[case].at(offset, logits)
+
+
+def sweep_margins(
+    model: HookedModel,
+    rivals: Sequence[Rivals],
+    sites: Sequence[Site | SiteSet],
+    label: str,
+    fixed: Mapping[str, Tensor] | None = None,
+) -> tuple[Float[np.ndarray, "case end"], str]:
+    """`forks.sweep` of `m`. The patch is at the context's last token, and the answers' tokens see it."""
+    by_length = defaultdict(list)
+    for number, own in enumerate(rivals):
+        for reading in own.readings:
+            by_length[len(reading.tail)].append((number, reading))
+    m, methods = np.zeros((len(rivals), 2 + len(sites))), {"forks"}
+    for length, together in sorted(by_length.items()):
+        numbers, readings = zip(*together, strict=True)
+        cases = [(rivals[n].target + reading.tail, rivals[n].source + reading.tail) for n, reading in together]
+        first, *later = (partial(_measure, readings, offset) for offset in range(1 + length))
+        values, method = forks.sweep(model, cases, sites, first, label, later=later, fixed=fixed)
+        np.add.at(m, list(numbers), values)
+        methods.add(method)
+    return m, "rerun" if "rerun" in methods else "forks"

@@ -1,0 +1,105 @@
+"""Head ablation, read by a user's metric."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import torch
+from jaxtyping import Float
+from matplotlib.axes import Axes
+from torch import Tensor
+
+from dialoc import inference, work
+from dialoc.contrasts.units import units_of
+from dialoc.models import HookedModel
+from dialoc.models.engine import READOUT_ROWS
+from dialoc.models.layout import padded
+from dialoc.models.pairs import TokenPairs
+from dialoc.models.points import point
+from dialoc.patching import forks
+from dialoc.patching.metrics import Metric, as_measure, checked_metric, values_of
+from dialoc.patching.sites import Site
+from dialoc.probes.ablation import Ablator
+from dialoc.results import cues as cue_results
+from dialoc.results import drawing
+from dialoc.results.findings import Estimate, Finding
+from dialoc.results.heads import metric_finding
+from dialoc.results.notebook import Result
+from dialoc.results.site_findings import shift_finding
+
+Heads = Sequence[tuple[int, int]]
+Values = Float[np.ndarray, "sentence run"]  # rows are `[a; b]`; the clean run comes first, and then each head's
+
+
+@dataclass(frozen=True)
+class MetricEffects(Result):
+    """The shift is the metric on side b less that on side a."""
+
+    contrast: str
+    table: pd.DataFrame  # layer, head, delta_a, delta_b, delta_shift with its bounds, p
+    clean: pd.DataFrame  # pair_id, unit, m_a, m_b
+    measure: str
+    skipped: dict[str, str]
+    seed: int = 0
+
+    def to_frame(self) -> pd.DataFrame:
+        return self.table.assign(contrast=self.contrast)[["contrast", *self.table]]
+
+    def _draw(self, axes: Axes) -> None:
+        drawing.heat_map(axes, self.table, "head", "layer", "delta_shift", "Change in the shift between the sides")
+
+    def _findings(self) -> Iterable[Finding]:
+        shifts = shift_finding(cue_results.preferences(self.contrast, self.clean, self.seed).iloc[0], self.measure)
+        return [shifts, metric_finding(self.table, shifts)]
+
+
+def at_every_token(
+    ablator: Ablator,
+    model: HookedModel,
+    pairs: TokenPairs,
+    heads: Heads,
+    means: dict[int, Tensor] | None,
+    metric: Metric,
+) -> Values:
+    by_row = [*pairs.contrast, *pairs.contrast]
+
+    def read(finals: np.ndarray) -> Tensor:
+        logits = (row for part in torch.from_numpy(finals).split(READOUT_ROWS) for row in model.readout(part))
+        return torch.cat([values_of(metric, own[None], pair) for own, pair in zip(logits, by_row, strict=True)])
+
+    ablated = [read(ablator.ablated(*head, means, last=True)) for head in work.track("Ablating heads", heads)]
+    return torch.stack([read(ablator.clean_last), *ablated], dim=1).numpy()
+
+
+def at_last_token(
+    model: HookedModel, pairs: TokenPairs, heads: Heads, means: dict[int, Tensor] | None, metric: Metric
+) -> Values:
+    names = {layer: point(layer, "head") for layer, _ in heads}
+    if means:
+        fixed = {name: means[layer] for layer, name in names.items()}
+    else:
+        fixed = model.run(padded(pairs.a[:1]), dict.fromkeys(names.values(), lambda z: torch.zeros_like(z[0, 0])))
+    cases = [(tuple(ids), tuple(ids)) for ids in pairs.a + pairs.b]
+    measure = as_measure(metric, [*pairs.contrast, *pairs.contrast])
+    sites = [Site(layer, "head", head) for layer, head in heads]
+    return forks.sweep(model, cases, sites, measure, "Ablating heads", fixed=fixed)[0][:, 1:]
+
+
+def metric_effects(pairs: TokenPairs, heads: Heads, values: Values, metric: Metric, seed: int) -> MetricEffects:
+    of_a, of_b = np.split(values, 2)
+    units, shifts = units_of(pairs.contrast), of_b - of_a
+    changes = shifts[:, 1:] - shifts[:, :1]
+    # A change within rounding error is no evidence, however regular it is.
+    moved = np.abs(changes).max(axis=0) > 1e-4 * np.abs(values[:, 0]).mean()
+    table = pd.DataFrame(heads, columns=["layer", "head"])
+    table["delta_a"], table["delta_b"] = ((side[:, 1:] - side[:, :1]).mean(axis=0) for side in (of_a, of_b))
+    table = table.join(
+        pd.DataFrame([Estimate(*inference.mean(own, units)).columns("delta_shift") for own in changes.T])
+    )
+    table["p"] = inference.lead_p(-np.sign(shifts[:, 0].sum()) * changes * moved, units, seed=seed)
+    clean = pd.DataFrame({"pair_id": [pair.id for pair in pairs.contrast], "unit": units})
+    clean = clean.assign(m_a=of_a[:, 0], m_b=of_b[:, 0])
+    return MetricEffects(pairs.contrast.name, table, clean, checked_metric(metric), pairs.skipped, seed)
