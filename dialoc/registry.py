@@ -3,7 +3,19 @@
 from importlib import import_module
 from typing import Any
 
-_BUILT_IN = ("gap", "task", "patching", "probes", "heads", "geometry", "sae", "steering", "decoupling", "evaluate")
+_BUILT_IN = (
+    "gap",
+    "task",
+    "patching",
+    "circuit",
+    "probes",
+    "heads",
+    "geometry",
+    "sae",
+    "steering",
+    "decoupling",
+    "evaluate",
+)
 MODULES = [f"dialoc.experiments.{name}" for name in _BUILT_IN]
 
 

@@ -10,7 +10,18 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PACKAGES = ["behaviour", "decoupling", "steering", "sae", "probes", "patching", "activations", "hooks", "models"]
+PACKAGES = [
+    "behaviour",
+    "circuits",
+    "decoupling",
+    "steering",
+    "sae",
+    "probes",
+    "patching",
+    "activations",
+    "hooks",
+    "models",
+]
 PACKAGES += ["results", "contrasts"]
 SMALL_PARTS = ["registry", "protocols", "work", "ranks", "direction", "inference", "stats", "files", "lazy", "errors"]
 ORDER = ["experiments", "running", *PACKAGES, *SMALL_PARTS]

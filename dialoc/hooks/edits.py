@@ -42,7 +42,7 @@ def patch(
             row for each position of the text.
         layer: The layer, or several.
         positions: "all", "last", indices, a slice or a mask.
-        component: "resid", "resid_pre", "attn", "mlp" or "head".
+        component: "resid", "resid_pre", "attn", "mlp", "head" or "neuron".
         head: Narrows the patch to this attention head.
     """
 

@@ -35,7 +35,7 @@ def record(layer: Layers, *, positions: Positions = "all", component: str = "res
     Args:
         layer: The layer, or several.
         positions: "all", "last", indices, a slice or a mask.
-        component: "resid", "resid_pre", "attn", "mlp" or "head".
+        component: "resid", "resid_pre", "attn", "mlp", "head" or "neuron".
     """
     seen: dict[int, Any] = {}
     calls: dict[object, int] = {}

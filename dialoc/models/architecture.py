@@ -27,10 +27,11 @@ _BLOCKS = (
 _ATTENTION = ("self_attn", "attn.attention", "attn", "attention", "self_attention")
 _PROJECTION = ("o_proj", "c_proj", "out_proj", "dense")
 _MLP = ("mlp", "feed_forward", "ffn", "block_sparse_moe", "fc2")
+_DOWN_PROJECTION = ("down_proj", "c_proj", "dense_4h_to_h", "w2", "fc2", "fc_out")
 _MIXER = ("linear_attn", "conv", "mamba", "mixer")  # what a hybrid model has in place of attention
 _FINAL_NORM = ("norm", "ln_f", "final_layer_norm", "final_layernorm", "embedding_norm", "norm_f")
 # Where a block norms each branch before adding it, the hook point is what gets added.
-_POST_NORMS = {"attn": "post_attention_layernorm", "mlp": "post_feedforward_layernorm"}
+POST_NORMS = {"attn": "post_attention_layernorm", "mlp": "post_feedforward_layernorm"}
 # BLOOM's and MPT's branches add the residual themselves, so the hook point is their last projection.
 _INNER_OUTPUTS = {
     "bloom": {"attn": "self_attention.dense", "mlp": "mlp.dense_4h_to_h"},
@@ -48,15 +49,16 @@ def _find(module: nn.Module, paths: Sequence[str]) -> str | None:
 
 
 def _parts(block: nn.Module, model_type: str) -> dict[str, str]:
-    attention = _find(block, _ATTENTION)
+    attention, mlp = _find(block, _ATTENTION), _find(block, _MLP)
     parts = {
         "head": _find(block, [f"{attention}.{name}" for name in _PROJECTION]),
         "attn": attention,
         "mixer": _find(block, _MIXER),
-        "mlp": _find(block, _MLP),
+        "neuron": _find(block, ["fc2", *(f"{mlp}.{name}" for name in _DOWN_PROJECTION)]),
+        "mlp": mlp,
     }
-    if all(hasattr(block, norm) for norm in _POST_NORMS.values()):
-        parts |= _POST_NORMS
+    if all(hasattr(block, norm) for norm in POST_NORMS.values()):
+        parts |= POST_NORMS
     parts |= _INNER_OUTPUTS.get(model_type, {})
     return {component: path for component, path in parts.items() if path}
 

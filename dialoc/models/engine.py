@@ -22,8 +22,9 @@ from dialoc.models.allocator import reuse_freed_memory
 from dialoc.models.architecture import Architecture
 from dialoc.models.encoders import Encoder
 from dialoc.models.layout import Batch, Layout, Tokens, padded, plan_batches
+from dialoc.models.parts import Parts
 from dialoc.models.passes import LOGITS, Backend, Narrowing, Pass, Tap, live_slots
-from dialoc.models.points import HookPoint, layer_of, point
+from dialoc.models.points import COMPONENTS, HookPoint, layer_of, point
 from dialoc.models.sources import Remote
 from dialoc.models.widened import Widened
 
@@ -88,6 +89,7 @@ class Engine:
         check_positive(batch_tokens=batch_tokens)
         self._model = model.eval().requires_grad_(False)
         self._architecture = Architecture.of(model)
+        self.parts = Parts(model, self._architecture)
         self._hooks: list[list[tuple[str, HookFunction]]] = []
         self._unembedding = model.get_output_embeddings().weight
         self.name: str = model.name_or_path or type(model).__name__
@@ -212,7 +214,9 @@ class Engine:
             )
         return losses.sum(dim=1)
 
-    def batch_gradients(self, batch: Batch, points: Sequence[str], objective: Tap) -> list[tuple[Tensor, Tensor]]:
+    def batch_gradients(
+        self, batch: Batch, points: Sequence[str], objective: Tap, **options: Any
+    ) -> list[tuple[Tensor, Tensor]]:
         """The activation and the gradient at each point, of a number computed from the last block's output."""
         if self.remote:
             raise DialocError("Gradients are not available from a remote model.")
@@ -224,7 +228,8 @@ class Engine:
             return watched[name].clone()
 
         with torch.enable_grad(), products.full_precision():
-            final = self.final_residual(batch, edits=[(name, partial(watch, name)) for name in dict.fromkeys(points)])
+            edits = [(name, partial(watch, name)) for name in dict.fromkeys(points)]
+            final = self.final_residual(batch, edits=edits, **options)
             gradients = torch.autograd.grad(objective(final), [watched[name] for name in points])
         return [(watched[name].detach(), gradient) for name, gradient in zip(points, gradients, strict=True)]
 
@@ -236,14 +241,36 @@ class Engine:
         self.final_residual(batch, lambda hidden: hidden[:, -1], inputs={"past_key_values": cache, "use_cache": True})
         return cache
 
-    def check_point(self, name: str) -> None:
+    def attention_from_ends(self, batch: Batch, layers: Sequence[int]) -> Float[Tensor, "batch layer head slot"]:
+        """Where each row's last token attends."""
+        rows, ends = torch.arange(len(batch.ids)), batch.ends[:, 0]
+        names = {layer: f"blocks.{layer}.attn.hook_pattern" for layer in layers}
+
+        def read(pattern: Tensor) -> Tensor:
+            return pattern[rows, :, ends].float().cpu()
+
+        if self._points.issuperset(names.values()):
+            found = self.run(batch, dict.fromkeys(names.values(), read))
+        else:
+            found = {}
+            with self.parts.watching_attention(layers, lambda layer, own: found.update({names[layer]: read(own)})):
+                self.final_residual(batch)
+        return torch.stack([found[name] for name in names.values()], dim=1)
+
+    def has(self, name: str) -> bool:
+        """Whether the hook point exists, and means what it says."""
+        return name in self._points and name not in self._unsound
+
+    def check_point(self, name: str, *, strictly: bool = False) -> None:
+        """Only `strictly` must a neuron point be sound: a raw hook gets whatever the bridge has under that name."""
         if name not in self._points:
             if name.startswith("blocks.") and name.split(".")[1].lstrip("-").isdigit():
                 check_index("layer", layer_of(name), self.n_layers)
-                if name in (point(layer_of(name), part) for part in ("head", "attn", "mlp")):
+                if name in (point(layer_of(name), part) for part in ("head", "attn", "neuron", "mlp")):
                     raise DialocError(f"This model has no {name}: that layer is of another kind.")
             raise unknown("hook point", name, self._backend.points)
-        if "hook_resid" not in name and (reason := self._unsound.get(name)):
+        is_checked = "hook_resid" not in name and (strictly or not name.endswith(COMPONENTS["neuron"]))
+        if is_checked and (reason := self._unsound.get(name)):
             raise DialocError(f"This model cannot give {name}: {reason}.")
 
     def layers_with(self, component: str) -> list[int]:

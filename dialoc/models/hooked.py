@@ -43,7 +43,8 @@ class HookedModel(Engine):
                 raise DialocError("A recording would stay on the server. With a remote model, use `dialoc.capture`.")
             if check := getattr(hook[1], "check_model", None):
                 check(self)
-            entered += [(name, hook[1]) for name in self._resolve(hook[0])]
+            names = self._resolve(hook[0], strictly=getattr(hook[1], "layout_aware", False))
+            entered += [(name, hook[1]) for name in names]
         self._hooks.append(entered)
         try:
             yield
@@ -146,7 +147,7 @@ class HookedModel(Engine):
             residual = self.final_residual(padded([[0] * len(residual)], [0]), start=(layer + 1, residual[None]))[0]
         return self.readout(residual)
 
-    def _resolve(self, where: str | Callable[[str], bool]) -> list[str]:
+    def _resolve(self, where: str | Callable[[str], bool], *, strictly: bool) -> list[str]:
         if callable(where) and not hasattr(where, "names"):
             names = self._backend.distinct([name for name in self._backend.points if where(name)])
             if not names:
@@ -154,5 +155,5 @@ class HookedModel(Engine):
             return names
         names = list(getattr(where, "names", [where]))
         for name in names:
-            self.check_point(name)
+            self.check_point(name, strictly=strictly)
         return names

@@ -60,12 +60,16 @@ def _follow(
             block.input = at("resid_pre", block.input)
         if narrowing:
             block.inputs = narrowing.inputs(layer, *block.inputs)
-        shape = block.input.shape if wanted(layer, "attn") or wanted(layer, "mlp") else ()
+        shape = block.input.shape if any(wanted(layer, own) for own in ("attn", "neuron", "mlp")) else ()
         if wanted(layer, "head"):
             projection = walk(block, parts["head"])
             heads = projection.input.unflatten(-1, (architecture.n_heads, -1))
             projection.input = at("head", heads).flatten(-2)
         for component in ("attn", "mlp"):
+            if component == "mlp" and wanted(layer, "neuron"):
+                projection = walk(block, parts["neuron"])
+                neurons = projection.input
+                projection.input = at("neuron", neurons.reshape(*shape[:2], -1)).reshape(neurons.shape)
             if wanted(layer, component):
                 module = walk(block, parts[component])
                 branch = hidden_of(module.output)  # some models flatten the batch inside a block

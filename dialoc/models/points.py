@@ -10,6 +10,7 @@ COMPONENTS = {
     "resid_pre": "hook_resid_pre",
     "head": "attn.hook_z",
     "attn": "hook_attn_out",
+    "neuron": "mlp.hook_post",
     "mlp": "hook_mlp_out",
     "resid": "hook_resid_post",
 }

@@ -24,6 +24,7 @@ class StockPass:
 
     logits: Tensor | None = None
     mixed: dict[int, Tensor] = field(default_factory=dict)  # by layer: what stands in for attention, or beside it
+    neurons: dict[int, Tensor] = field(default_factory=dict)  # by layer: the input of the MLP's output projection
 
 
 def sample_inputs(model: Any, device: torch.device) -> dict[str, Any]:
@@ -33,15 +34,22 @@ def sample_inputs(model: Any, device: torch.device) -> dict[str, Any]:
 
 def stock_pass(model: Any, architecture: Architecture, inputs: dict[str, Any]) -> StockPass:
     mixed: dict[int, Tensor] = {}
+    neurons: dict[int, Tensor] = {}
 
     def keep(layer: int, _: Any, __: Any, output: Any) -> None:
         mixed[layer] = architecture.branch_scale * hidden_of(output)
+
+    def keep_neurons(layer: int, _: Any, args: Any) -> None:
+        neurons[layer] = args[0].reshape(*inputs["input_ids"].shape, -1)
 
     with ExitStack() as stack:
         for layer, (block, parts) in enumerate(zip(walk(model, architecture.blocks), architecture.parts, strict=True)):
             if "mixer" in parts and "attn" not in parts:
                 stack.enter_context(walk(block, parts["mixer"]).register_forward_hook(partial(keep, layer)))
-        return StockPass(model(**inputs).logits, mixed)
+            if "neuron" in parts:
+                projection = walk(block, parts["neuron"])
+                stack.enter_context(projection.register_forward_pre_hook(partial(keep_neurons, layer)))
+        return StockPass(model(**inputs).logits, mixed, neurons)
 
 
 def _differ(value: Tensor, expected: Tensor) -> bool:
@@ -78,6 +86,11 @@ def unsound_points(
         heads = found.get(point(layer, "head"))
         if heads is not None and heads.shape[:-1] != (*inputs["input_ids"].shape, architecture.n_heads):
             reasons[point(layer, "head")] = "its attention's output is not one vector for each head"
+        neurons = found.get(point(layer, "neuron"))
+        if neurons is not None and "neuron" not in architecture.parts[layer]:
+            reasons[point(layer, "neuron")] = "its MLP is a mixture of experts, or has no single output projection"
+        elif neurons is not None and layer in stock.neurons and _differ(neurons, stock.neurons[layer]):
+            reasons[point(layer, "neuron")] = "the bridge does not give its MLP's neurons. Use --backend nnsight"
         whole = {point(layer, "resid_pre"), point(layer)} <= found.keys()
         if not (whole and _adds_up(layer, found, stock)):
             reason = "the block's input, attention and MLP do not add up to its output"

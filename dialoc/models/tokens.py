@@ -1,6 +1,7 @@
 """From text to token ids and back."""
 
 from collections.abc import Sequence
+from itertools import accumulate, pairwise
 from typing import Any
 
 from dialoc.contrasts.text import characters, separator
@@ -48,6 +49,13 @@ def token_labels(tokenizer: Any, text: str, ids: Sequence[int], offsets: Sequenc
         else:
             labels.append(tokenizer.decode([token]))
     return labels
+
+
+def token_pieces(tokenizer: Any, ids: Sequence[int]) -> list[str]:
+    """Each token's share of the decoded text. A character of several tokens goes to the last of them."""
+    texts = tokenizer.batch_decode([list(ids[:end]) for end in range(1, len(ids) + 1)])
+    ends = accumulate((len(text.rstrip("\ufffd")) for text in texts), max, initial=0)
+    return [texts[-1][start:end] for start, end in pairwise(ends)]
 
 
 def leading_tokens(tokenizer: Any) -> list[int]:

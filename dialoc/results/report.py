@@ -75,6 +75,7 @@ def _section(number: int, run: Run) -> dict[str, Any]:
         "samples": None if samples is None else _Table(f"{stem}-samples", samples[:_MOST_SAMPLE_ROWS]),
         "figures": figures,
         "features": view.features(run),
+        "features_title": view.features_title,
     }
 
 

@@ -49,6 +49,7 @@ class View:
     details: tuple[str, ...] = ()  # tables that are short enough to print whole
     samples: Callable[[Run], pd.DataFrame | None] = lambda run: None
     features: Callable[[Run], list[dict[str, Any]]] = lambda run: []
+    features_title: str = "Features"
     published: Callable[[Run], tuple[str, pd.DataFrame] | None] = lambda run: None  # a paper's title and figures
 
 

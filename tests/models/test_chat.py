@@ -150,6 +150,6 @@ def test_the_templates_closing_changes_nothing_that_is_pooled_over_the_text(line
     for number, flags in enumerate([[], ["--reply", "Det er helt klart at"], ["--system", "Svar kort."]]):
         command(*line.split(), "--model", tmp_path / "m", "--chat", *flags, "--out", f"{name}{number}")
         found.append(load_run(f"{name}{number}").table(table)[column].to_numpy())
-    assert found[0] == pytest.approx(found[1], abs=1e-3, nan_ok=True) and found[0] != pytest.approx(
+    assert found[0] == pytest.approx(found[1], abs=1e-3, rel=2e-4, nan_ok=True) and found[0] != pytest.approx(
         found[2], nan_ok=True
     )

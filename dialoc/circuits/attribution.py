@@ -1,0 +1,171 @@
+"""Every head's and neuron's effect on `m`, to first order: `(activation_b - activation_a) . gradient` at the last token."""
+
+from __future__ import annotations
+
+import logging
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from dialoc import work
+from dialoc.circuits.direct import DirectPaths, by_index
+from dialoc.errors import first_line
+from dialoc.models.hooked import HookedModel
+from dialoc.models.layout import Batch, padded
+from dialoc.models.points import point
+from dialoc.models.self_check import check_same, may_be_the_layout
+from dialoc.patching.margins import Reading, Rivals
+from dialoc.patching.packing import Sentence
+
+log = logging.getLogger(__name__)
+
+Place = tuple[int, str]  # a layer, and "head" or "neuron"
+MEASURES = ("estimate", "direct", "change")  # the last is the activation on side b less that on side a
+_CASES_A_STEP = 64
+
+
+@dataclass(frozen=True)
+class Attribution:
+    m: Float[np.ndarray, "case side"]
+    means: dict[str, dict[Place, np.ndarray]]  # by measure, each component's mean over the cases
+
+
+@dataclass(frozen=True)
+class _LastTokens:
+    """One side of some runs."""
+
+    finals: Float[Tensor, "run chain d_model"]
+    activations: list[Tensor]  # by place
+    gradients: list[Tensor]
+
+
+class _Tracer:
+    def __init__(self, model: HookedModel, places: Sequence[Place]) -> None:
+        self._model, self._places, self._paths = model, places, DirectPaths(model)
+        self._points = [point(*place) for place in places]
+        # A recurrent layer writes to its cache in place, which a gradient cannot be trusted to follow.
+        self._caches, self._is_checked = not (model.has_raw_hooks or model.parts.is_hybrid), False
+
+    def _margins(self, readings: Sequence[Reading], finals: Tensor) -> Float[Tensor, " run"]:
+        logits = self._model.readout(finals)
+        return torch.cat([reading.of(own[None]) for reading, own in zip(readings, logits, strict=True)])
+
+    def _plain(self, sentences: Sequence[Sentence], chain: int) -> _LastTokens:
+        batch = padded(sentences, prompts=[len(own) - chain + 1 for own in sentences])
+        rows, slots = torch.arange(len(sentences))[:, None], batch.ends + torch.arange(chain)
+        reads = dict.fromkeys([*self._points, point(self._model.n_layers - 1)], lambda x: x[rows, slots])
+        *activations, finals = map(self._model.run(batch, reads).get, reads)
+        return _LastTokens(finals, [own[:, 0] for own in activations], [])  # type: ignore[arg-type, index]
+
+    def _differentiated(self, batch: Batch, readings: Sequence[Reading], chain: int, **options: object) -> _LastTokens:
+        finals = []
+
+        def objective(final: Tensor) -> Tensor:
+            finals.append(final[:, -chain:].detach())
+            return self._margins(readings, final[:, -chain:]).sum()
+
+        found = self._model.batch_gradients(batch, self._points, objective, **options)
+        activations, gradients = ([own[:, -chain].clone() for own in both] for both in zip(*found, strict=True))
+        return _LastTokens(finals[0], activations, gradients)
+
+    def _after_cache(self, sentences: Sequence[Sentence], readings: Sequence[Reading], chain: int) -> _LastTokens:
+        """The earlier tokens are run without a graph, and reach the last one through the cache."""
+        model, prompts = self._model, [len(own) - chain + 1 for own in sentences]
+        whole = padded(sentences, prompts=prompts, pad_left=True)
+        earlier, last = (
+            Batch(whole.ids[:, part], whole.layout[:, part], whole.ends)
+            for part in (slice(-chain), slice(-chain, None))
+        )
+        inputs = {"attention_mask": whole.layout.real.long().to(model.device), "use_cache": True}
+        inputs["past_key_values"] = model.filled_cache(earlier)
+        found = self._differentiated(last, readings, chain, inputs=inputs)
+        if not self._is_checked:
+            shortest = prompts.index(min(prompts))
+            check_same(model.dtype, found.finals[shortest], self._plain([sentences[shortest]], chain).finals[0])
+            self._is_checked = True
+        return found
+
+    def _with_gradients(self, sentences: Sequence[Sentence], readings: Sequence[Reading], chain: int) -> _LastTokens:
+        if self._caches and min(map(len, sentences)) > chain:
+            try:
+                return self._after_cache(sentences, readings, chain)
+            except Exception as error:
+                if not may_be_the_layout(error):
+                    raise
+                self._caches = False
+                log.info(
+                    "This model gives no gradient through its cache (%s), so each case is run whole.", first_line(error)
+                )
+        alone = [
+            self._differentiated(padded([own], prompts=[len(own) - chain + 1]), [reading], chain)
+            for own, reading in zip(sentences, readings, strict=True)
+        ]
+        activations = [torch.cat(own) for own in zip(*(run.activations for run in alone), strict=True)]
+        gradients = [torch.cat(own) for own in zip(*(run.gradients for run in alone), strict=True)]
+        return _LastTokens(torch.cat([run.finals for run in alone]), activations, gradients)
+
+    def _batch(self, runs: Sequence[tuple[Rivals, Reading]]) -> tuple[Tensor, list[Tensor]]:
+        """Each run's part of `m` on both sides; and for each place, the sums of the measures, [measure, index]."""
+        readings = [reading for _, reading in runs]
+        chain = 1 + max(len(reading.tail) for reading in readings)
+        tails = [reading.tail + (0,) * (chain - 1 - len(reading.tail)) for reading in readings]
+        targets = [rivals.target + tail for (rivals, _), tail in zip(runs, tails, strict=True)]
+        sources = [rivals.source + tail for (rivals, _), tail in zip(runs, tails, strict=True)]
+        a, b = self._with_gradients(targets, readings, chain), self._plain(sources, chain)
+        first_tokens = torch.tensor([(rivals.answer_a[0], rivals.answer_b[0]) for rivals, _ in runs])
+        reading_a, reading_b = (self._paths.reading(side.finals[:, 0], first_tokens) for side in (a, b))
+        shares = torch.tensor([1 / len(rivals.readings) for rivals, _ in runs])[:, None]  # a case counts once
+        sums = []
+        for place, of_a, of_b, gradient in zip(self._places, a.activations, b.activations, a.gradients, strict=True):
+            change = of_b.float() - of_a.float()
+            direct = self._paths.effects(*place, of_b, reading_b) - self._paths.effects(*place, of_a, reading_a)
+            measures = [by_index(change * gradient), shares * direct, shares * by_index(change)]
+            sums.append(torch.stack(measures).double().sum(dim=1))
+        return torch.stack([self._margins(readings, side.finals) for side in (a, b)], dim=1).cpu(), sums
+
+    def step(self, cases: Sequence[Rivals], indices: Sequence[int]) -> work.Step:
+        runs = [(row, reading) for row, index in enumerate(indices) for reading in cases[index].readings]
+        # The graph holds each row's keys and values once more, so a token counts twice.
+        sizes = [2 * max(len(own.target), len(own.source)) for own in (cases[indices[row]] for row, _ in runs)]
+        m, totals = np.zeros((len(indices), 2)), defaultdict[str, np.ndarray](lambda: np.zeros(()))
+        for together in self._model.plan(sizes):
+            rows = [runs[number][0] for number in together]
+            margins, sums = self._batch([(cases[indices[runs[n][0]]], runs[n][1]) for n in together])
+            np.add.at(m, rows, margins.numpy())
+            for name, own in zip(self._points, sums, strict=True):
+                totals[name] = totals[name] + own.numpy()
+        return {"m": m, **totals}
+
+
+@torch.no_grad()
+def attribute(model: HookedModel, cases: Sequence[Rivals], places: Sequence[Place], label: str) -> Attribution:
+    tracer, m = _Tracer(model, places), np.zeros((len(cases), 2))
+    order = sorted(range(len(cases)), key=lambda index: len(cases[index].target))
+    parts = [order[start : start + _CASES_A_STEP] for start in range(0, len(order), _CASES_A_STEP)]
+    totals = {place: np.zeros((len(MEASURES), 1)) for place in places}
+    for indices, step in zip(parts, work.steps(label, parts, partial(tracer.step, cases), key=cases), strict=True):
+        m[indices] = step["m"]
+        totals = {place: total + step[point(*place)] / len(cases) for place, total in totals.items()}
+    return Attribution(m, {name: {place: totals[place][n] for place in places} for n, name in enumerate(MEASURES)})
+
+
+@torch.no_grad()
+def mean_activations(model: HookedModel, texts: Sequence[str], places: Sequence[Place]) -> dict[str, Tensor]:
+    """By hook point, over the texts' own tokens but the first."""
+    totals, count = dict[str, Tensor](), 0
+    for _, batch in work.track("Averaging", model.batches(model.tokenize(texts))):
+        counted = model.own_slots(batch) & (batch.layout.positions > 0)
+        reads = dict.fromkeys((point(*place) for place in places), partial(_summed, counted))
+        totals = {name: own + totals.get(name, 0) for name, own in model.run(batch, reads).items()}
+        count += int(counted.sum())
+    return {name: total / max(count, 1) for name, total in totals.items()}
+
+
+def _summed(counted: Tensor, activation: Tensor) -> Tensor:
+    return activation[counted.to(activation.device)].float().sum(dim=0).cpu()

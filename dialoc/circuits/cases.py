@@ -1,0 +1,77 @@
+"""The cases that a circuit must explain, in two halves that share no unit: one to rank on, and one to test on."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+
+from dialoc import files
+from dialoc.contrasts import Contrast
+from dialoc.contrasts.questions import filled
+from dialoc.contrasts.units import units_of
+from dialoc.models.choices import case_table, choosers_of, cued_choices
+from dialoc.models.hooked import HookedModel
+from dialoc.models.pairs import report_skipped, tokenize_pairs
+from dialoc.patching.answer_cases import answer_cases
+from dialoc.patching.margins import Rivals
+
+
+@dataclass(frozen=True)
+class Half:
+    table: pd.DataFrame  # pair_id, unit, word_a, word_b; and at cues, cue_id and cue_unit
+    rivals: list[Rivals]  # side a is the target, and side b the source
+    texts: list[str]  # both sides of its pairs
+
+    @property
+    def units(self) -> list[pd.Series]:
+        return [self.table[name] for name in ("unit", "cue_unit") if name in self.table]
+
+
+@dataclass(frozen=True)
+class Halves:
+    ranking: Half
+    held_out: Half
+    passed_over: dict[str, int]
+    skipped: dict[str, str]
+
+
+def _is_held_out(units: Sequence[str], seed: int) -> list[bool]:
+    """A seeded hash orders the units, so the order of the pairs does not matter."""
+    in_order = sorted(set(units), key=lambda unit: files.digest([seed, unit]))
+    held_out = set(in_order[::2])
+    return [unit in held_out for unit in units]
+
+
+def at_cues(model: HookedModel, contrast: Contrast, cues: int, seed: int, max_tokens: int) -> Halves:
+    """A pair's cues come from its own half."""
+    pairs = tokenize_pairs(model, contrast, max_tokens)
+    choosers = choosers_of(model.encoder, pairs.contrast)
+    held_out, halves = _is_held_out([own.unit for own in choosers], seed), []
+    passed_over = Counter({"the sides differ only in length": len(pairs.contrast) - len(choosers)})
+    for wanted in (False, True):
+        own = [chooser.pair for chooser, is_held in zip(choosers, held_out, strict=True) if is_held == wanted]
+        cases, without_cue = cued_choices(model, own, cues, seed)
+        passed_over.update(without_cue)
+        rivals = [
+            Rivals(case.after_a.context, case.after_b.context, (case.after_a.token_a,), (case.after_a.token_b,))
+            for case in cases
+        ]
+        halves.append(Half(case_table(cases), rivals, [text for pair in own for text in (pair.text_a, pair.text_b)]))
+    return Halves(halves[0], halves[1], dict(+passed_over), pairs.skipped)
+
+
+def at_answers(
+    model: HookedModel, contrast: Contrast, answers: Sequence[str] | None, template: str, seed: int, max_tokens: int
+) -> Halves:
+    found = answer_cases(contrast, answers, template, model.encoder, model.max_positions, max_tokens)
+    report_skipped(contrast.name, found.skipped, len(found.contrast))
+    table = pd.DataFrame({"pair_id": [pair.id for pair in found.contrast], "unit": units_of(found.contrast)})
+    table[["word_a", "word_b"]] = found.answers
+    held_out, halves = _is_held_out(table["unit"].tolist(), seed), []
+    for wanted in (False, True):
+        rows = [row for row, is_held in enumerate(held_out) if is_held == wanted]
+        pairs = [found.contrast[row] for row in rows]
+        texts = [filled(template, text) for pair in pairs for text in (pair.text_a, pair.text_b)]
+        halves.append(Half(table.loc[rows].reset_index(drop=True), [found.rivals[row] for row in rows], texts))
+    return Halves(halves[0], halves[1], {}, found.skipped)

@@ -1,0 +1,138 @@
+"""A circuit: its tables, and how it is kept in a run folder."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor
+
+from dialoc import files
+from dialoc.circuits.components import Components
+from dialoc.errors import DialocError, check_choice, check_positive
+from dialoc.results import Run, checksums, load_run
+from dialoc.results.circuit import draw_faithfulness
+from dialoc.results.circuit_findings import circuit_findings
+from dialoc.results.findings import Finding
+from dialoc.results.notebook import Result
+from dialoc.results.runs import damaged
+
+FORMAT_VERSION = 1
+_MEANS = "means.safetensors"
+_TABLES = ("components", "faithfulness", "shared", "cases", "preferences", "attention", "examples", "neurons")
+
+
+@dataclass(frozen=True, eq=False)
+class Circuit(Result):
+    """If the model showed no shift to explain, all tables but `cases` and `preferences` are empty."""
+
+    contrast: str
+    components: pd.DataFrame  # component, layer, index, estimate, exact, direct: each kind in order of rank
+    faithfulness: pd.DataFrame  # component, size, recovered, low, high, random, ablated
+    shared: pd.DataFrame  # ranked_on, and the same for that other contrast's sets
+    cases: pd.DataFrame  # pair_id, unit, held_out, m_a, m_b
+    preferences: pd.DataFrame  # one row: the shift and its test
+    attention: pd.DataFrame  # layer, index, to_differing, to_others, other_heads
+    examples: pd.DataFrame  # layer, index, example, position, token, differs, attention
+    neurons: pd.DataFrame  # layer, index, kind ("fires" or "promotes"), token, value
+    about: dict[str, Any]  # at, names, passed_over, skipped
+    means: dict[str, Tensor] = field(repr=False)
+
+    def _table(self, name: str) -> pd.DataFrame:
+        table = getattr(self, name)
+        return table.assign(contrast=self.contrast)[["contrast", *table]]
+
+    def to_frame(self) -> pd.DataFrame:
+        return self._table("components")
+
+    def _ranked(self, component: str | None) -> pd.DataFrame:
+        if self.components.empty:
+            raise DialocError(f"{self.contrast} has no circuit: the model showed no shift to explain.")
+        kinds = self.components["component"].unique().tolist()
+        check_choice("component of this circuit", component or kinds[0], kinds)
+        return self.components[self.components["component"] == (component or kinds[0])]
+
+    def _chosen(self, ranked: pd.DataFrame, count: int, order: Any) -> Components:
+        check_positive(count=count)
+        if count > len(ranked):
+            raise DialocError(f"There are only {len(ranked)} of these components, and not {count}.")
+        members = ranked[["layer", "index"]].to_numpy()[order][:count]
+        return Components(ranked["component"].iloc[0], list(map(tuple, members.tolist())), self.means)
+
+    def top(self, count: int, component: str | None = None) -> Components:
+        """The first `count` of the ranking.
+
+        Args:
+            count: How many.
+            component: "head" or "neuron". By default the heads, if they were searched.
+        """
+        return self._chosen(self._ranked(component), count, slice(None))
+
+    def random(self, count: int, component: str | None = None, *, seed: int = 0) -> Components:
+        """The control for `top`: as many, drawn from all at random.
+
+        Args:
+            count: How many.
+            component: "head" or "neuron". By default the heads, if they were searched.
+            seed: Chooses them.
+        """
+        in_place = self._ranked(component).sort_values(["layer", "index"])
+        return self._chosen(in_place, count, np.random.default_rng(seed).permutation(len(in_place)))
+
+    def _draw(self, axes: Axes) -> None:
+        first = self.faithfulness["component"].head(1)
+        draw_faithfulness(axes, self.faithfulness[self.faithfulness["component"].isin(first)])
+
+    def _findings(self) -> Iterable[Finding]:
+        tables = (self._table(name) for name in ("preferences", "components", "faithfulness", "shared"))
+        return circuit_findings(*tables, {self.contrast: self.about})
+
+
+def write(run: Run, circuits: Sequence[Circuit]) -> None:
+    run.record["circuits"] = {own.contrast: own.about for own in circuits}
+    run.record["skipped"] = {own.contrast: own.about["skipped"] for own in circuits}
+    for name in _TABLES:
+        tables = [own._table(name) for own in circuits]
+        run.write_table(name, *([table for table in tables if len(table)] or tables))  # an empty one has no types
+    means = {f"{number}/{name}": mean for number, own in enumerate(circuits) for name, mean in own.means.items()}
+    files.write_bytes(run.claim(_MEANS), save(means, {"format_version": str(FORMAT_VERSION)}))
+
+
+def _means(run: Run, number: int) -> dict[str, Tensor]:
+    path, prefix = run.path / _MEANS, f"{number}/"
+    problem = damaged(run.path, f"{_MEANS} changed or went missing", run.record["command"])
+    try:
+        with safe_open(path, "pt") as file:
+            files.check_format(path, int(file.metadata()["format_version"]), FORMAT_VERSION)
+            names = [name for name in file.keys() if name.startswith(prefix)]  # noqa: SIM118
+            means = {name.removeprefix(prefix): file.get_tensor(name).clone() for name in names}
+    except (OSError, SafetensorError, KeyError, TypeError) as error:
+        raise problem from error
+    if _MEANS in checksums.changed(run.path, checksums.read(run.path) or {}):
+        raise problem
+    return means
+
+
+def load(path: str | Path, contrast: str | None = None) -> Circuit:
+    """Opens a circuit from the run folder of `dialoc circuit`.
+
+    Args:
+        path: The folder.
+        contrast: The contrast's name, if the run has several.
+    """
+    run = load_run(path)
+    if run.experiment != "circuit":
+        raise DialocError(f"{path} holds a run of {run.experiment}, and not of circuit.")
+    names = list(run.record["circuits"])
+    if contrast is None and len(names) > 1:
+        raise DialocError(f"{path} has a circuit for each of {', '.join(names)}. Name one as `contrast`.")
+    name = contrast or names[0]
+    check_choice("contrast", name, names)
+    tables = {table: run.table(table) for table in _TABLES}
+    own = {key: rows[rows.pop("contrast") == name].reset_index(drop=True) for key, rows in tables.items()}
+    return Circuit(name, **own, about=run.record["circuits"][name], means=_means(run, names.index(name)))

@@ -1,0 +1,135 @@
+"""Exact patches of the leaders on held-out cases: singly, and as growing sets beside random ones."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float, Int
+from torch import Tensor
+
+from dialoc import inference
+from dialoc.circuits.cases import Half
+from dialoc.models.hooked import HookedModel
+from dialoc.patching.margins import Rivals, sweep_margins
+from dialoc.patching.sites import SiteSet
+from dialoc.results.findings import Estimate
+
+Order = Int[np.ndarray, "rank two"]  # a layer and an index for each component, the best first
+_LARGEST_SET = {"head": 32, "neuron": 1024}
+# A test among random orders needs 20 of them. To keep that cheap, each is tried on one block of the cases.
+_BLOCKS, _ORDERS_A_BLOCK = 4, 5
+
+
+def _sizes(component: str, count: int) -> list[int]:
+    """A random set of more than half of all components is no control."""
+    return [2**power for power in range(min(_LARGEST_SET[component], max(count // 2, 1)).bit_length())]
+
+
+def _set_of(component: str, members: Order) -> SiteSet:
+    return SiteSet(component, tuple(sorted(map(tuple, members.tolist()))))
+
+
+def _growing(component: str, order: Order) -> list[SiteSet]:
+    return [_set_of(component, order[:size]) for size in _sizes(component, len(order))]
+
+
+def _patched(
+    model: HookedModel, cases: Sequence[Rivals], sets: Sequence[SiteSet], label: str, fixed: Mapping[str, Tensor] | None
+) -> dict[SiteSet, Float[np.ndarray, " case"]]:
+    """How far each set's patch moves `m`."""
+    distinct = sorted(dict.fromkeys(sets), key=lambda own: own.layer)
+    m, _ = sweep_margins(model, cases, distinct, label, fixed)
+    return dict(zip(distinct, (m[:, 2:] - m[:, :1]).T, strict=True))
+
+
+@dataclass(frozen=True)
+class Effects:
+    """For one kind of component: how far each patch moves each held-out case."""
+
+    blocks: Int[np.ndarray, " case"]
+    singles: Float[np.ndarray, "case leader"]
+    sets: Float[np.ndarray, "case size"]
+    random: Float[np.ndarray, "case order size"]
+    others: Float[np.ndarray, "case contrast size"]
+    ablated: Float[np.ndarray, "case two size"]  # the shift that is lost with the leaders, and with a random set
+
+
+def patch_leaders(
+    model: HookedModel,
+    half: Half,
+    orders: Mapping[str, Order],
+    others: Mapping[str, Sequence[Order]],
+    means: Mapping[str, Tensor],
+    top: int,
+    seed: int,
+    name: str,
+) -> dict[str, Effects]:
+    """`orders` and `others` are by kind of component."""
+    blocks = np.unique(half.table["unit"], return_inverse=True)[1] % _BLOCKS
+    found: dict[str, list[list[np.ndarray]]] = {component: [] for component in orders}
+    for block in np.unique(blocks).tolist():
+        cases = [half.rivals[row] for row in np.flatnonzero(blocks == block)]
+        singles, curves = {}, {}
+        for component, order in orders.items():
+            generator, in_place = np.random.default_rng([seed, block]), order[np.lexsort(order.T[::-1])]
+            random = [generator.permutation(in_place) for _ in range(_ORDERS_A_BLOCK)]
+            singles[component] = [_set_of(component, member[None]) for member in order[:top]]
+            curves[component] = [_growing(component, own) for own in (order, *random, *others[component])]
+        sets = [own for component in orders for listed in (singles[component], *curves[component]) for own in listed]
+        part = f"{name}, part {block + 1} of {blocks.max() + 1}"
+        moved = _patched(model, cases, sets, f"Patching {part}", None)
+
+        both_sides = [replace(case, target=own, source=own) for case in cases for own in (case.target, case.source)]
+        ablating = [own for component in orders for listed in curves[component][:2] for own in listed]
+        by_side = _patched(model, both_sides, ablating, f"Ablating {part}", means)
+        lost = {own: values[0::2] - values[1::2] for own, values in by_side.items()}
+        for component in orders:
+            by_curve = np.array([[moved[own] for own in listed] for listed in curves[component]])
+            by_ablation = np.array([[lost[own] for own in listed] for listed in curves[component][:2]])
+            alone = np.array([moved[own] for own in singles[component]])
+            found[component].append([np.moveaxis(values, -1, 0) for values in (alone, by_curve, by_ablation)])
+
+    in_order, effects = np.argsort(np.argsort(blocks, kind="stable")), {}
+    for component, by_block in found.items():
+        alone, by_curve, by_ablation = (np.concatenate(own)[in_order] for own in zip(*by_block, strict=True))
+        own, random_orders, foreign = np.split(by_curve, [1, 1 + _ORDERS_A_BLOCK], axis=1)
+        effects[component] = Effects(blocks, alone, own[:, 0], random_orders, foreign, by_ablation)
+    return effects
+
+
+def _curve(
+    moved: Float[np.ndarray, "case size"], effects: Effects, shifts: np.ndarray, half: Half, seed: int
+) -> pd.DataFrame:
+    """What growing sets recover, and their two tests: over the units, and among the random orders."""
+    sign, random = np.sign(shifts.sum()), effects.random.mean(axis=1)
+    table = pd.DataFrame(
+        [inference.ratio(own, shifts, *half.units) for own in moved.T], columns=["recovered", "low", "high"]
+    )
+    table.insert(0, "size", 2 ** np.arange(len(table)))
+    table["random"] = random.sum(axis=0) / shifts.sum()
+    table["lead_p"] = inference.lead_p(sign * (moved - random), *half.units, seed=seed)
+    # An order is judged by all of its sets together, on the cases that it was tried on.
+    leads = pd.DataFrame(sign * (moved[:, None] - effects.random).sum(axis=2)).groupby(effects.blocks).sum().to_numpy()
+    return table.assign(orders=leads.size, orders_beaten=(leads > 0).sum(), units=inference.count_units(*half.units))
+
+
+def faithfulness_table(effects: Effects, shifts: np.ndarray, half: Half, seed: int) -> pd.DataFrame:
+    table = _curve(effects.sets, effects, shifts, half, seed)
+    blocks = [effects.blocks == block for block in np.unique(effects.blocks)]
+    by_order = np.concatenate([effects.random[rows].sum(axis=0) / shifts[rows].sum() for rows in blocks])
+    table["random_low"], table["random_high"] = by_order.min(axis=0), by_order.max(axis=0)
+    leaders, random = effects.ablated.transpose(1, 2, 0)
+    lost = [Estimate(*inference.ratio(own, shifts, *half.units)).columns("ablated") for own in leaders]
+    return table.join(pd.DataFrame(lost)).assign(ablated_random=random.sum(axis=1) / shifts.sum())
+
+
+def shared_tables(effects: Effects, shifts: np.ndarray, half: Half, seed: int) -> Iterator[pd.DataFrame]:
+    """For each other contrast, what its sets recover here."""
+    for moved in effects.others.transpose(1, 0, 2):
+        behind = np.sign(shifts.sum()) * (effects.sets - moved)
+        own = {
+            "own": effects.sets.sum(axis=0) / shifts.sum(),
+            "own_p": inference.lead_p(behind, *half.units, seed=seed),
+        }
+        yield _curve(moved, effects, shifts, half, seed).assign(**own)

@@ -1,0 +1,118 @@
+"""Findings of a circuit."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import pandas as pd
+
+from dialoc.results.cues import follows_cue
+from dialoc.results.findings import SIGNIFICANT, Estimate, Finding, finding, p_text, too_few
+from dialoc.results.site_findings import ANSWERS, shift_finding
+
+MOST = 0.7  # of the shift. A circuit is the smallest set that recovers as much
+RECOVERS = "circuit recovers"
+_NAMED = 8
+_ADVICE = ("That is the shift to explain.", "So there is nothing to explain.")
+
+
+def premise(row: pd.Series, about: Mapping[str, Any]) -> Finding:
+    """Whether there is a shift at all."""
+    if about["at"] == "answer":
+        return shift_finding(row, ANSWERS)
+    return follows_cue(row, about["names"], about["passed_over"], _ADVICE)
+
+
+def circuit_row(curve: pd.DataFrame) -> pd.Series:
+    """The smallest set that recovers most of the shift, or else the largest."""
+    enough = curve[curve["recovered"] >= MOST]
+    return enough.iloc[0] if len(enough) else curve.iloc[-1]
+
+
+def names_of(components: pd.DataFrame) -> list[str]:
+    return [f"{layer}.{index}" for layer, index in zip(components["layer"], components["index"], strict=True)]
+
+
+def agreement(components: pd.DataFrame) -> float:
+    """Pearson's r between the estimate and the exact effect, on the same cases."""
+    patched = components.dropna(subset="exact")
+    varies = len(patched) > 2 and patched[["exact", "held_out_estimate"]].nunique().min() > 1
+    return float(patched["exact"].corr(patched["held_out_estimate"])) if varies else math.nan
+
+
+def _beats_random(row: pd.Series) -> bool | None:
+    if math.isnan(row.lead_p):
+        return None
+    return row.lead_p < SIGNIFICANT and row.low > 0 and row.orders_beaten == row.orders
+
+
+def _counted(row: pd.Series) -> str:
+    return f"{row['size']} {row.component}{'s' if row['size'] > 1 else ''}"
+
+
+def _recovers(curve: pd.DataFrame, components: pd.DataFrame) -> Finding:
+    row = circuit_row(curve)
+    found = _beats_random(row)
+    wording = {
+        None: "whether a circuit of {row[component]}s recovers the shift is untested: in the held-out half, {too_few}.",
+        True: "the leading {row[component]}s recover more of the shift than random ones ({p}, corrected for every size).",
+        False: "the leading {row[component]}s do not clearly recover more of the shift than random ones ({p}; the "
+        "ranking beats {row[orders_beaten]} of {row[orders]} random orders).",
+    }[found]
+    wording += (
+        " On units that did not choose them, patching the top {counted} of {total:,} recovers {estimate:.2f}, and as "
+        "many random ones {control_value:.2f}."
+    )
+    wording += "" if row.recovered >= MOST else f" No set that was tried reaches {MOST}."
+    wording += " Setting them to their means at the last token takes away {ablated:.2f}."
+    if found:
+        wording += " As layer.index, they are {names}." if row["size"] <= _NAMED else " The first are {names}."
+    if not math.isnan(r := agreement(components)):
+        wording += " Among the {patched} that were patched singly, the estimate and the exact effect have r = {r:.2f}."
+    details = {"row": row, "p": p_text(row.lead_p), "too_few": too_few(row.units), "total": len(components), "r": r}
+    details |= {"counted": _counted(row), "names": ", ".join(names_of(components[: min(row["size"], _NAMED)]))}
+    details |= {"ablated": Estimate.of(row, "ablated"), "patched": components["exact"].count()}
+    control = (f"random {row.component}s", row.random)
+    return finding(
+        row.contrast, RECOVERS, wording, Estimate.of(row, "recovered"), found=found, control=control, **details
+    )
+
+
+def _shared(row: pd.Series, own: Finding) -> Finding:
+    """`own` is the finding on this contrast's circuit of the same size."""
+    found = _beats_random(row) if own.outcome == "found" else None
+    wording = {
+        None: "whether it shares {row[component]}s with {row[ranked_on]} is untested, as it has no circuit of its own.",
+        True: "it shares {row[component]}s with {row[ranked_on]} ({p}, corrected for every size).",
+        False: "it does not clearly share {row[component]}s with {row[ranked_on]} ({p}; that ranking beats "
+        "{row[orders_beaten]} of {row[orders]} random orders).",
+    }[found]
+    wording += (
+        " The top {counted} of {row[ranked_on]} recover {estimate:.2f} here, as many random ones {control_value:.2f}, "
+        "and those chosen on its own other half {row[own]:.2f}"
+    )
+    wording += ", which is clearly more." if row.own_p < SIGNIFICANT else "."
+    details = {"row": row, "p": p_text(row.lead_p), "counted": _counted(row)}
+    control, recovered = (f"random {row.component}s", row.random), Estimate.of(row, "recovered")
+    return finding(row.contrast, "circuit shared", wording, recovered, found=found, control=control, **details)
+
+
+def circuit_findings(
+    preferences: pd.DataFrame,
+    components: pd.DataFrame,
+    faithfulness: pd.DataFrame,
+    shared: pd.DataFrame,
+    about: Mapping[str, Mapping[str, Any]],
+) -> Iterator[Finding]:
+    for _, row in preferences.iterrows():
+        yield (shifts := premise(row, about[row.contrast]))
+        curves = faithfulness[faithfulness["contrast"] == row.contrast]
+        if curves.empty:
+            why = "one half of the units has no case" if shifts.outcome == "found" else "no shift was shown"
+            wording = f"whether a circuit recovers the shift is untested, as {why}. No circuit is named."
+            yield finding(row.contrast, RECOVERS, wording, Estimate())
+        for kind, curve in curves.groupby("component"):
+            ours = "contrast == @row.contrast and component == @kind"
+            yield (own := _recovers(curve, components.query(ours)))
+            at_its_size = shared.query(ours)[lambda table: table["size"] == circuit_row(curve)["size"]]  # noqa: B023
+            yield from (_shared(other, own) for _, other in at_its_size.iterrows())
