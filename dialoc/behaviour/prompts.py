@@ -13,7 +13,7 @@ from dialoc.contrasts.typos import with_typos
 from dialoc.contrasts.units import units_of
 from dialoc.errors import DialocError
 from dialoc.models.encoders import Encoder
-from dialoc.models.pairs import check_fits, report_skipped
+from dialoc.models.pairs import check_fits, report_skipped, why_unusable
 
 
 @dataclass(frozen=True)
@@ -42,13 +42,10 @@ def prompts_for(
     right = right_answers(contrast, question.answer, question.choices) if question.answer else None
     kept, skipped = [], {}
     for pair in contrast:
-        a, b = encoder.whole([pair.text_a, pair.text_b])
-        if pair.defect or a == b:
-            skipped[pair.id] = pair.defect or "identical on both sides"
+        if reason := why_unusable(pair, encoder, max_tokens):
+            skipped[pair.id] = reason
         elif right is not None and pair.id not in right:
             skipped[pair.id] = "without an answer"
-        elif max(len(encoder.own(a)), len(encoder.own(b))) > max_tokens:
-            skipped[pair.id] = f"over {max_tokens} tokens"
         else:
             kept.append(pair)
     if not kept:

@@ -13,17 +13,23 @@ from dialoc.models.hooked import HookedModel
 
 _KEYS = ["pair_id", "side", "template"]
 _PROMPTS_A_STEP = 64
-# A minus sign or a decimal point before a digit belongs to the answer.
-_EDGES = regex.compile(r"^(?:(?!-?\.?\d)[\s\p{P}\p{Sc}`])+|[\s\p{P}\p{Sc}`]+$")
+# A decimal point before a digit belongs to the answer. So do signs and brackets, as in -x, C# and [0, 1).
+_MARKS = r"[\s\p{Quotation_Mark}\p{Terminal_Punctuation}*_`]"
+_EDGES = regex.compile(rf"^(?:(?!\.\d){_MARKS})+|{_MARKS}+$")
+_OPTION = regex.compile(r"^[(\[]?(\w+)[)\]]$")
+_CURRENCY = regex.compile(r"\p{Sc} ?(?=-?\.?\d)|(?<=\d) ?\p{Sc}")
 _IN_THOUSANDS = regex.compile(r"-?\d{1,3}(,\d{3})+(\.\d+)?")
-_NO_CENTS = regex.compile(r"(?<=^-?\d+)\.00?$")
+_DECIMAL = regex.compile(r"-?\d+\.(?!\d{3}$)\d+")  # 5.000 may be five thousand
 
 
 def comparable(answer: str) -> str:
     """Without case, the marks at its edges, or the way a number is set: `$1,200.00` is `1200`."""
-    text = " ".join(plain(answer).casefold().replace("−", "-").split())
+    text = " ".join(plain(answer).casefold().replace("−", "-").replace("–", "-").split())
     text = _EDGES.sub("", text) or text
-    return _NO_CENTS.sub("", text.replace(",", "") if _IN_THOUSANDS.fullmatch(text) else text)
+    text = _CURRENCY.sub("", _OPTION.sub(r"\1", text))
+    if _IN_THOUSANDS.fullmatch(text):
+        text = text.replace(",", "")
+    return text.rstrip("0").rstrip(".") if _DECIMAL.fullmatch(text) else text
 
 
 def chosen(model: HookedModel, prompts: Prompts, question: Question, label: str) -> tuple[pd.DataFrame, pd.DataFrame]:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from dialoc import inference
+from dialoc.behaviour.replies import comparable
 from dialoc.results.findings import Estimate
 from dialoc.results.task_findings import EVERY_TEMPLATE, SIDES
 
@@ -36,9 +37,10 @@ def _accuracy(prompts: pd.DataFrame, seed: int) -> dict[str, Any]:
         row |= Estimate(*inference.mean(change, units)).columns(name)
         row[f"{name}_p"] = inference.flip_p(change, units, seed=seed)
 
-    by_guessing = right[["a", "b"]].apply(lambda answers: answers == answers.mode()[0])
+    alike = right.map(comparable) if "reply" in prompts else right
+    by_guessing = alike[["a", "b"]].apply(lambda answers: answers == answers.mode()[0])
     leads = (scores[["a", "b"]] - by_guessing).to_numpy()
-    row |= {"most_frequent": by_guessing.mean().max(), "most_frequent_answer": right["a"].mode()[0]}
+    row |= {"most_frequent": by_guessing.mean().max(), "most_frequent_answer": right["a"][by_guessing["a"]].iloc[0]}
     row["beats_frequent_p"] = inference.lead_p(leads, units, seed=seed).min()
     for side in SIDES if "finished" in prompts else ():
         unmatched = prompts[(prompts["side"] == side) & (prompts["answer"] == "")]

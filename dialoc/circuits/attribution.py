@@ -1,4 +1,4 @@
-"""Every head's and neuron's effect on `m`, to first order: `(activation_b - activation_a) . gradient` at the last token."""
+"""Every head's and neuron's effect on `m`, to first order: its change at the last token, times the gradient."""
 
 from __future__ import annotations
 

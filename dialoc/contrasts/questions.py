@@ -92,10 +92,10 @@ def right_answers(contrast: Contrast, column: str, choices: Sequence[str] = ()) 
     usable = {pair.id: found[pair.id] for pair in contrast if pair.id in found and not pair.defect}
     if not choices:
         return usable
-    return {
-        pair_id: (_among(a, choices, where := f"In {contrast.name}, pair {pair_id}"), _among(b, choices, where))
-        for pair_id, (a, b) in usable.items()
-    }
+    for pair_id, (a, b) in usable.items():
+        where = f"In {contrast.name}, pair {pair_id}"
+        usable[pair_id] = _among(a, choices, where), _among(b, choices, where)
+    return usable
 
 
 def rival_answers(contrast: Contrast, answers: Sequence[str] | None) -> BothAnswers:

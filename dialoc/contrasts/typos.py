@@ -33,8 +33,12 @@ def _mistype(part: list[str], letters: list[str], generator: random.Random, may_
     places = [place for place, character in enumerate(part) if character.isalpha()]
     edit = generator.choice(["replace", "drop", "add"]) if places and may_remove else "add"
     place = generator.choice(places) if places else len(part)
-    typed = [] if edit == "drop" else [generator.choice(letters)]
-    part[place : place + (edit != "add")] = typed
+    if edit == "drop":
+        del part[place]
+    elif edit == "replace":
+        part[place] = generator.choice(letters)
+    else:
+        part.insert(place, generator.choice(letters))
 
 
 def _garbled(text_a: str, text_b: str, generator: random.Random) -> str:

@@ -40,7 +40,7 @@ class Beginning:
 
     def before(self, batch: Batch) -> Batch:
         """A batch of the sentences' other tokens, as they lie after the beginning."""
-        layout, shift = batch.layout, len(self) * batch.layout.real
+        layout, shift = batch.layout, torch.where(batch.layout.real, len(self), 0)
         layout = replace(layout, positions=layout.positions + shift, lengths=layout.lengths + shift)
         visible = None if batch.visible is None else pad(batch.visible, (len(self), 0), value=True)
         return replace(batch, layout=layout, visible=visible)

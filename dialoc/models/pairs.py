@@ -6,8 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from dialoc.contrasts import Contrast, Corpus
+from dialoc.contrasts import Contrast, Corpus, Pair
 from dialoc.errors import DialocError
+from dialoc.models.encoders import Encoder
 
 if TYPE_CHECKING:
     from dialoc.models.hooked import HookedModel
@@ -47,18 +48,19 @@ def check_fits(where: str, needed: int, max_positions: int | None) -> None:
         )
 
 
+def why_unusable(pair: Pair, encoder: Encoder, limit: int) -> str | None:
+    a, b = encoder.whole([pair.text_a, pair.text_b])
+    if pair.defect or a == b:
+        return pair.defect or "identical on both sides"
+    return f"over {limit} tokens" if max(len(encoder.own(a)), len(encoder.own(b))) > limit else None
+
+
 def tokenize_pairs(model: "HookedModel", contrast: Contrast, max_tokens: int = MAX_TOKENS) -> TokenPairs:
-    limit, kept, skipped = token_limit(model, max_tokens), [], {}
-    for pair, a, b in zip(contrast, model.tokenize(contrast.texts_a), model.tokenize(contrast.texts_b), strict=True):
-        if pair.defect or a == b:
-            skipped[pair.id] = pair.defect or "identical on both sides"
-        elif max(len(model.encoder.own(a)), len(model.encoder.own(b))) > limit:
-            skipped[pair.id] = f"over {limit} tokens"
-        else:
-            kept.append((pair, a, b))
-    report_skipped(contrast.name, skipped, len(kept))
-    pairs, sides_a, sides_b = zip(*kept, strict=True)
-    return TokenPairs(contrast.with_pairs(pairs), list(sides_a), list(sides_b), skipped)
+    limit = token_limit(model, max_tokens)
+    skipped = {pair.id: reason for pair in contrast if (reason := why_unusable(pair, model.encoder, limit))}
+    report_skipped(contrast.name, skipped, len(contrast) - len(skipped))
+    usable = contrast.with_pairs(pair for pair in contrast if pair.id not in skipped)
+    return TokenPairs(usable, model.tokenize(usable.texts_a), model.tokenize(usable.texts_b), skipped)
 
 
 def tokenize_corpus(

@@ -185,6 +185,10 @@ def answer_logprobs(model: Engine, answered: Sequence[tuple[Tokens, int]], label
 
     An answer's last token is predicted and never run, so answers of one token need only their prompt.
     """
+    if model.is_recording:  # a recording has an entry for each text, with all of its tokens
+        queries_of = [every_token(ids, first) for ids, first in answered]
+        each = logprobs(model, [ids for ids, _ in answered], queries_of, label, [first for _, first in answered])
+        return np.array([own.sum() for own in each])
     asked: dict[tuple[tuple[int, ...], int], list[Query]] = {}
     spans = []
     for ids, first in answered:

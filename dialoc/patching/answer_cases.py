@@ -8,7 +8,7 @@ from dialoc.contrasts.questions import checked_templates, filled, rival_answers
 from dialoc.errors import DialocError
 from dialoc.models.encoders import Encoder
 from dialoc.models.layout import shared_prefix
-from dialoc.models.pairs import check_fits, report_skipped
+from dialoc.models.pairs import check_fits, report_skipped, why_unusable
 from dialoc.patching.margins import Rivals
 
 
@@ -37,13 +37,10 @@ def answer_cases(
     if reverse:
         contrast, by_pair = contrast.swapped(), {pair_id: (b, a) for pair_id, (a, b) in by_pair.items()}
     for pair in contrast:
-        whole_a, whole_b = encoder.whole([pair.text_a, pair.text_b])
-        if pair.defect or whole_a == whole_b:
-            skipped[pair.id] = pair.defect or "identical on both sides"
+        if reason := why_unusable(pair, encoder, max_tokens):
+            skipped[pair.id] = reason
         elif pair.id not in by_pair:
             skipped[pair.id] = "without both answers"
-        elif max(len(encoder.own(whole_a)), len(encoder.own(whole_b))) > max_tokens:
-            skipped[pair.id] = f"over {max_tokens} tokens"
         else:
             texts = [filled(template, text) for text in (pair.text_a, pair.text_b)]
             answered = [encoder.answered(text, answer) for text in texts for answer in by_pair[pair.id]]
@@ -56,6 +53,11 @@ def answer_cases(
                 skipped[pair.id] = "with answers that join the two prompts in unlike ways"
                 continue
             same = shared_prefix(*tokens[:2])
+            if same == min(len(tokens[0]), len(tokens[1])):
+                raise DialocError(
+                    f"{where} has one answer that begins with all the tokens of the other, so it could never be the "
+                    "likelier. End both with a mark, such as a full stop."
+                )
             stem = tokens[0][:same]
             rivals = Rivals(prompts[0] + stem, prompts[2] + stem, tokens[0][same:], tokens[1][same:])
             kept.append((pair, by_pair[pair.id], rivals, prompts[0]))

@@ -62,13 +62,11 @@ def _partners(prompts: Sequence[Sentence], units: Sequence[str], closing: int, s
     return dict(sorted(partners.items()))
 
 
-def _sweep_of(
-    name: str, points: pd.DataFrame, m: np.ndarray, partners: dict[int, int], *about: Any, measure: str
-) -> MetricSweep:
+def _sweep_of(name: str, points: pd.DataFrame, m: np.ndarray, partners: dict[int, int], **fields: Any) -> MetricSweep:
     """`m` has the real cases, and then the null's."""
     real, patched_by_null = m[: len(points)], m[len(points) :, 2:]
     points = points.assign(m_a=real[:, 0], m_b=real[:, 1])
-    sweep = MetricSweep(name, points, real[:, 2:], *about, measure=measure)
+    sweep = MetricSweep(name, points, real[:, 2:], passed_over={}, **fields)
     if not partners:
         return sweep
     # The null's scale is still the shift that the real side b gives.
@@ -84,7 +82,7 @@ def asked_for(sweep: MetricSweep, null: bool) -> MetricSweep:
 
 
 def metric_sweep(
-    model: HookedModel, pairs: TokenPairs, metric: Metric, component: str, null: bool, seed: int
+    model: HookedModel, pairs: TokenPairs, metric: Metric, component: str, reverse: bool, null: bool, seed: int
 ) -> MetricSweep:
     """At each sentence's last token. With `null`, its null is attached if it has one."""
     measure, sites, contrast = checked_metric(metric), sites_of(model, component), pairs.contrast
@@ -95,8 +93,8 @@ def metric_sweep(
     by_case = as_measure(metric, [*contrast, *(contrast[own] for own in partners)])
     m, method = forks.sweep(model, cases, sites, by_case, f"Patching {contrast.name}")
     points = pd.DataFrame({"pair_id": [pair.id for pair in contrast], "unit": units})
-    about = site_table(sites), {}, pairs.skipped, method, component  # type: ignore[var-annotated]
-    return _sweep_of(contrast.name, points, m, partners, *about, measure=measure)
+    fields = {"sites": site_table(sites), "skipped": pairs.skipped, "method": method, "component": component}
+    return _sweep_of(contrast.name, points, m, partners, measure=measure, reverse=reverse, **fields)
 
 
 def _with_null(
@@ -131,8 +129,8 @@ def _with_null(
         )
     points = pd.DataFrame(found.answers, columns=["word_a", "word_b"]).assign(unit=units)
     points.insert(0, "pair_id", [pair.id for pair in found.contrast])
-    about = site_table(sites), {}, found.skipped, method, component  # type: ignore[var-annotated]
-    return _sweep_of(contrast.name, points, m, partners, *about, measure=measure)
+    fields = {"sites": site_table(sites), "skipped": found.skipped, "method": method, "component": component}
+    return _sweep_of(contrast.name, points, m, partners, measure=measure, reverse=reverse, **fields)
 
 
 def answer_sweep(

@@ -91,7 +91,7 @@ def _with_null(
     name_a, name_b = side_names(contrast[0].lang_a, contrast[0].lang_b)
     names = (name_b, name_a) if reverse else (name_a, name_b)
     parts = table, real[:, 2:], site_table(sites), passed_over, pairs.skipped, method, component
-    sweep = CueSweep(contrast.name, *parts, names=names, measure=described)
+    sweep = CueSweep(contrast.name, *parts, names=names, measure=described, reverse=reverse)
     if not others:
         return sweep
     # The null's scale is still the shift that the real side b gives.

@@ -49,6 +49,7 @@ class DecisionSweep(Result):
     is_null: bool = False  # patched from other sentences of side a
     null: "DecisionSweep | None" = None
     measure: str = field(default="", kw_only=True)  # what `m` is, where the user chose it. It may then fall or rise
+    reverse: bool = field(default=False, kw_only=True)
 
     def against(self, null: "DecisionSweep") -> Self:
         """With its null beside it, so that its curves and findings are tested."""
@@ -149,7 +150,7 @@ class DecisionSweep(Result):
             return null_finding(self._labelled.curves())
         commits = self.commit_layers() if self.component == "resid" else None
         if self.measure:
-            return shift_findings(self.curves(), self.preferences(), commits, self.measure)
+            return shift_findings(self.curves(), self.preferences(), commits, self.measure, self.reverse)
         return self._claims(commits)
 
     def _claims(self, commits: pd.DataFrame | None) -> Iterable[Finding]:
@@ -217,6 +218,7 @@ def _with_null(
         method,
         component,
         measure=described,
+        reverse=reverse,
     )
     if not null_contexts:
         return sweep

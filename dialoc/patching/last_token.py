@@ -254,7 +254,7 @@ def layer_sweep(  # type: ignore[misc]
     contrast = as_contrast(contrast)
     pairs = tokenize_pairs(model, contrast.swapped() if reverse else contrast, max_tokens)
     if metric is not None:
-        return asked_for(metric_sweep(model, pairs, metric, component, null, seed), null)
+        return asked_for(metric_sweep(model, pairs, metric, component, reverse, null, seed), null)
     request = _request(pairs, null, seed, len(model.encoder.closing))
     return _measure(model, [request], component)(request)
 

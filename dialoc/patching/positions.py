@@ -24,6 +24,7 @@ from dialoc.models.pairs import MAX_TOKENS, tokenize_pairs
 from dialoc.models.points import point
 from dialoc.patching.answer_cases import answer_cases
 from dialoc.patching.last_token import MIN_BASELINE_KL, kl_to_source
+from dialoc.patching.margins import Reading
 from dialoc.patching.metrics import Metric, checked_metric, values_of, with_tokens
 from dialoc.patching.packing import Sentence
 from dialoc.results.findings import Finding
@@ -32,6 +33,7 @@ from dialoc.results.patching_map import draw_map, map_findings
 
 # From some logits and the source's, to one number for each row.
 _Read = Callable[[Float[Tensor, "row chain vocab"], Float[Tensor, "chain vocab"]], Float[Tensor, " row"]]
+_LAST_TOKEN = Reading(tail=(), terms=())
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,7 @@ def aligned_tokens(target: Sequence[int], source: Sequence[int]) -> list[tuple[i
 
 
 def _mapped(
-    model: HookedModel, target: Sentence, source: Sentence, tail: Sentence, component: str, read: _Read
+    model: HookedModel, target: Sentence, source: Sentence, component: str, reading: Reading, read: _Read
 ) -> Float[np.ndarray, "layer value"]:
     """In each layer: `read` of the target, of the source, and of the target with each aligned token patched."""
     aligned, layers, patched_layers = (
@@ -73,7 +75,7 @@ def _mapped(
         model.layers_with(component),
     )
     names = [*map(point, layers), *(point(layer, component) for layer in patched_layers)]
-    chain = 1 + len(tail)
+    tail, chain = reading.tail, 1 + len(reading.tail)
 
     def batch_of(context: Sentence, rows: int = 1) -> Batch:
         return padded([context + tail] * rows, prompts=[len(context)] * rows)
@@ -103,15 +105,18 @@ def _mapped(
 
     found = np.full((len(layers), 2 + len(aligned)), np.nan)  # a hybrid model's other layers have nothing to patch
     found[:, :2] = unpatched
-    steps = work.steps("Patching positions", patched_layers, at_layer, key=[target, source, tail, component])
+    steps = work.steps(
+        "Patching positions", patched_layers, at_layer, key=[target, source, component, tail, reading.terms]
+    )
     found[patched_layers, 2:] = [step["values"] for step in steps]
     return found
 
 
 def _labels(model: HookedModel, text: str, ids: Sentence, has_answers: bool) -> list[str]:
     """A prompt may have a start token before the text's, and the answers' common beginning after them."""
-    before = len(model.encoder.prompt(text)) - len(model.tokenize(text.rstrip(" "))) if has_answers else 0
-    labels = dict(enumerate(model.encoder.labels(text.rstrip(" ") if has_answers else text), max(before, 0)))
+    text = text.rstrip(" ") if has_answers else text  # a last space goes with the answer
+    before = len(model.encoder.prompt(text)) - len(model.tokenize(text)) if has_answers else 0
+    labels = dict(enumerate(model.encoder.labels(text), max(before, 0)))
     return [labels.get(position) or model.tokenizer.decode([token]) for position, token in enumerate(ids)]
 
 
@@ -152,12 +157,14 @@ def position_map(
     check_choice("component of a position map", component, ("resid", "attn", "mlp"))
     pair = as_pair(pair)
     contrast = Contrast(f"Pair {pair.id}", [pair])
-    reads: list[tuple[Sentence, _Read]] = [((), lambda logits, source: kl_to_source(0, logits[:, 0], source[0]))]
+    reads: list[tuple[Reading, _Read]] = [
+        (_LAST_TOKEN, lambda logits, source: kl_to_source(0, logits[:, 0], source[0]))
+    ]
     if answers is not None:
         cases = answer_cases(contrast, answers, template, model.encoder, model.max_positions, max_tokens, reverse)
         (rivals,), (pair,) = cases.rivals, cases.contrast
         target, source, pair = rivals.target, rivals.source, with_tokens(pair, rivals.answer_a[0], rivals.answer_b[0])
-        reads = [(own.tail, lambda logits, _, own=own: own.of(logits)) for own in rivals.readings]  # type: ignore[misc]
+        reads = [(own, lambda logits, _, own=own: own.of(logits)) for own in rivals.readings]  # type: ignore[misc]
     elif template != TEXT:
         raise DialocError("A template needs `answers`.")
     else:
@@ -165,8 +172,8 @@ def position_map(
         target, source, pair = tuple(pairs.a[0]), tuple(pairs.b[0]), pairs.contrast[0]
     if metric is not None:
         checked_metric(metric)
-        reads = [((), lambda logits, _: values_of(metric, logits[:, 0], pair))]
-    values = np.sum([_mapped(model, target, source, tail, component, read) for tail, read in reads], axis=0)
+        reads = [(_LAST_TOKEN, lambda logits, _: values_of(metric, logits[:, 0], pair))]
+    values = np.sum([_mapped(model, target, source, component, *own) for own in reads], axis=0)
 
     texts = [filled(template, text) for text in (pair.text_a, pair.text_b)]
     labels, source_labels = (

@@ -99,7 +99,8 @@ def metric_effects(pairs: TokenPairs, heads: Heads, values: Values, metric: Metr
     table = table.join(
         pd.DataFrame([Estimate(*inference.mean(own, units)).columns("delta_shift") for own in changes.T])
     )
-    table["p"] = inference.lead_p(-np.sign(shifts[:, 0].sum()) * changes * moved, units, seed=seed)
+    lessened = np.where(moved, -np.sign(shifts[:, 0].sum()) * changes, 0)
+    table["p"] = inference.lead_p(lessened, units, seed=seed)
     clean = pd.DataFrame({"pair_id": [pair.id for pair in pairs.contrast], "unit": units})
     clean = clean.assign(m_a=of_a[:, 0], m_b=of_b[:, 0])
     return MetricEffects(pairs.contrast.name, table, clean, checked_metric(metric), pairs.skipped, seed)

@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from dialoc.results import drawing
-from dialoc.results.circuit_findings import MOST, circuit_findings, circuit_row, names_of
+from dialoc.results.circuit_findings import MOST, RECOVERS, circuit_findings, circuit_row, names_of, rows_of
 from dialoc.results.findings import Estimate, Finding
 from dialoc.results.runs import Run
 from dialoc.results.views import View, stacked, with_intervals
@@ -81,16 +81,14 @@ def draw(run: Run) -> None:
     title = f"How much of the shift a set carries in {run.model_name}"
     with drawing.panels(run, "faithfulness", title, len(curves), height=4.1, sharey=True) as panels:
         for axes, (name, kind, curve) in zip(panels, curves, strict=True):
-            draw_faithfulness(axes, curve, shared[(shared["contrast"] == name) & (shared["component"] == kind)])
+            draw_faithfulness(axes, curve, rows_of(shared, name, kind))
             axes.set_title(f"{name}: {kind}s")
             axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.2))
     if of_heads := [(name, circuit_row(curve)["size"]) for name, kind, curve in curves if kind == "head"]:
         title = f"The heads of {run.model_name}\nDots mark the set that the finding is about"
         with drawing.panels(run, "heads", title, len(of_heads), height=4.2) as panels:
             for axes, (name, size) in zip(panels, of_heads, strict=True):
-                _draw_map(
-                    axes, components[(components["contrast"] == name) & (components["component"] == "head")], size
-                )
+                _draw_map(axes, rows_of(components, name, "head"), size)
                 axes.set_title(name)
     if examples := list(run.table("examples").groupby(["contrast", "example"], sort=False)):
         title = (
@@ -104,14 +102,12 @@ def draw(run: Run) -> None:
 
 def _sizes(run: Run) -> pd.DataFrame:
     """A row for each circuit that was found. Depth runs from 0 at the first layer to 1 at the last."""
-    components, found = run.table("components"), run.findings().query("claim == @RECOVERS and outcome == 'found'")
+    components, found = run.table("components"), run.findings().query("outcome == 'found'")
+    found = found[found["claim"] == RECOVERS]
     rows = []
     for name, kind, curve in _curves(run):
         if ((found["contrast"] == name) & (found["control"] == f"random {kind}s")).any():
-            row, ranked = (
-                circuit_row(curve),
-                components[(components["contrast"] == name) & (components["component"] == kind)],
-            )
+            row, ranked = circuit_row(curve), rows_of(components, name, kind)
             depths = ranked["layer"][: row["size"]] / max(run.record["model"]["n_layers"] - 1, 1)
             own = [row["size"], len(ranked), row.recovered, row.low, row.high, row.random, row.recovered >= MOST]
             rows.append([name, kind, *own, depths.median(), depths.min(), depths.max()])

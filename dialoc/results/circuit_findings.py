@@ -29,6 +29,10 @@ def circuit_row(curve: pd.DataFrame) -> pd.Series:
     return enough.iloc[0] if len(enough) else curve.iloc[-1]
 
 
+def rows_of(table: pd.DataFrame, contrast: str, component: str) -> pd.DataFrame:
+    return table[(table["contrast"] == contrast) & (table["component"] == component)]
+
+
 def names_of(components: pd.DataFrame) -> list[str]:
     return [f"{layer}.{index}" for layer, index in zip(components["layer"], components["index"], strict=True)]
 
@@ -55,7 +59,8 @@ def _recovers(curve: pd.DataFrame, components: pd.DataFrame) -> Finding:
     found = _beats_random(row)
     wording = {
         None: "whether a circuit of {row[component]}s recovers the shift is untested: in the held-out half, {too_few}.",
-        True: "the leading {row[component]}s recover more of the shift than random ones ({p}, corrected for every size).",
+        True: "the leading {row[component]}s recover more of the shift than random ones ({p}, corrected for "
+        "every size).",
         False: "the leading {row[component]}s do not clearly recover more of the shift than random ones ({p}; the "
         "ranking beats {row[orders_beaten]} of {row[orders]} random orders).",
     }[found]
@@ -112,7 +117,7 @@ def circuit_findings(
             wording = f"whether a circuit recovers the shift is untested, as {why}. No circuit is named."
             yield finding(row.contrast, RECOVERS, wording, Estimate())
         for kind, curve in curves.groupby("component"):
-            ours = "contrast == @row.contrast and component == @kind"
-            yield (own := _recovers(curve, components.query(ours)))
-            at_its_size = shared.query(ours)[lambda table: table["size"] == circuit_row(curve)["size"]]  # noqa: B023
+            yield (own := _recovers(curve, rows_of(components, row.contrast, kind)))
+            foreign = rows_of(shared, row.contrast, kind)
+            at_its_size = foreign[foreign["size"] == circuit_row(curve)["size"]]
             yield from (_shared(other, own) for _, other in at_its_size.iterrows())

@@ -10,7 +10,8 @@ from dialoc.results.findings import SIGNIFICANT, Estimate, Finding, finding, p_t
 
 PassedOver = Mapping[str, Mapping[str, int]]  # by contrast and reason
 ANSWERS = "the lead of side b's answer over side a's"
-_NULL = "unrelated sentence"
+_UNRELATED = ("unrelated sentence", "an unrelated sentence")  # the null as a control's name, and in a sentence
+_ANOTHER_PAIR = ("another pair", "another pair's sentence")
 
 
 def valued(curves: pd.DataFrame) -> pd.DataFrame:
@@ -32,13 +33,13 @@ def strongest_sites(curves: pd.DataFrame, null: pd.DataFrame | None = None) -> p
     return best.assign(site=sites)
 
 
-def _against_null(row: pd.Series, claim: str, opening: str, **details: object) -> Finding:
+def _against_null(row: pd.Series, claim: str, opening: str, null: tuple[str, str], **details: object) -> Finding:
     """Tests the transfer in a row of curves against the null's."""
     transfer, found = Estimate.of(row), None
     if pd.isna(row.get("null")):
         wording = f"untested, as there is no null to set beside it. {opening}: {{estimate:.2f}}."
     else:
-        measured = f"{opening}: {{estimate:.2f}}, against {{control_value:.2f}} from an unrelated sentence"
+        measured = f"{opening}: {{estimate:.2f}}, against {{control_value:.2f}} from {null[1]}"
         details |= {"too_few": too_few(row.units), "p": p_text(row.lead_p)}
         if pd.isna(row.lead_p):
             wording = f"the lead over the null is untested: {{too_few}}. {measured}."
@@ -48,15 +49,19 @@ def _against_null(row: pd.Series, claim: str, opening: str, **details: object) -
             wording = f"{measured}. That is {verdict} ({{p}}, corrected for every site)"
             wording += "." if found or row.lead_p >= SIGNIFICANT else ", but it is not clearly above 0."
             wording = wording[0].lower() + wording[1:]
-    return finding(row.contrast, claim, wording, transfer, found=found, control=(_NULL, row.get("null")), **details)
+    return finding(row.contrast, claim, wording, transfer, found=found, control=(null[0], row.get("null")), **details)
 
 
-def site_findings(curves: pd.DataFrame) -> Iterator[Finding]:
+def site_findings(curves: pd.DataFrame, null: tuple[str, str] = _UNRELATED) -> Iterator[Finding]:
     for _, row in strongest_sites(curves).iterrows():
-        yield _against_null(row, "site transfers", "Of all that were patched, {site} transfers most", site=row.site)
+        yield _against_null(
+            row, "site transfers", "Of all that were patched, {site} transfers most", null, site=row.site
+        )
 
 
-def _where(premise: Finding, curves: pd.DataFrame, commits: pd.DataFrame | None) -> Iterator[Finding]:
+def _where(
+    premise: Finding, curves: pd.DataFrame, commits: pd.DataFrame | None, null: tuple[str, str] = _UNRELATED
+) -> Iterator[Finding]:
     """The curve is a ratio of noise unless the sides shift the choice at all."""
     name = premise.contrast
     own = overall_of(valued(curves[curves["contrast"] == name]))
@@ -64,7 +69,7 @@ def _where(premise: Finding, curves: pd.DataFrame, commits: pd.DataFrame | None)
         claim = "site transfers" if commits is None else "commits apart from null"
         yield finding(name, claim, "where that shift is carried is untested, as none was shown.", Estimate())
     elif commits is None:
-        yield from site_findings(own)
+        yield from site_findings(own, null)
     else:  # the last layer transfers everything by construction, so the strongest site would say nothing
         layer = Estimate.of(commits[commits["contrast"] == name].query("threshold == 0.5").iloc[0], "layer")
         if math.isnan(layer.value):
@@ -73,7 +78,7 @@ def _where(premise: Finding, curves: pd.DataFrame, commits: pd.DataFrame | None)
             return
         there = own[own["layer"] == layer.value].iloc[0]
         yield _against_null(
-            there, "commits apart from null", "The transfer passes one half at layer {at:layer}", at=layer
+            there, "commits apart from null", "The transfer passes one half at layer {at:layer}", null, at=layer
         )
 
 
@@ -134,26 +139,32 @@ def cue_findings(
         yield from [follows, *_where(follows, curves, commits)]
 
 
-def shift_finding(row: pd.Series, measure: str) -> Finding:
+def shift_finding(row: pd.Series, measure: str, reverse: bool = False) -> Finding:
     """Whether a measure that the user chose differs between the sides, either way."""
     found = None if math.isnan(row.p) else row.p < SIGNIFICANT
     wording = {
         None: "whether {measure} differs between the sides is untested: {too_few}.",
-        True: "{measure} is {way} after side b than after side a ({p}).",
+        True: "{measure} is {way} after side {sides[1]} than after side {sides[0]} ({p}).",
         False: "{measure} does not clearly differ between the sides ({p}).",
     }[found]
     if row.points:
         wording += " It changes by {estimate:.3g}{unit}, and rises in a share of {share:.2f} of {points} cases."
     details = {"measure": measure, "way": "higher" if row.gap > 0 else "lower", "share": Estimate.of(row, "share")}
     details |= {"points": row.points, "p": p_text(row.p), "too_few": too_few(row.units)}
+    # Reversing swaps the two answers as well, which leaves the sentence about them true as it is.
+    details["sides"] = "ba" if reverse and measure != ANSWERS else "ab"
     claim, details["unit"] = ("answers differ", " nats") if measure == ANSWERS else ("metric differs", "")
     control = ("sides swapped at random", 0)
     return finding(row.contrast, claim, wording, Estimate.of(row, "gap"), found=found, control=control, **details)
 
 
 def shift_findings(
-    curves: pd.DataFrame, preferences: pd.DataFrame, commits: pd.DataFrame | None, measure: str = ANSWERS
+    curves: pd.DataFrame,
+    preferences: pd.DataFrame,
+    commits: pd.DataFrame | None,
+    measure: str = ANSWERS,
+    reverse: bool = False,
 ) -> Iterator[Finding]:
     for _, row in overall_of(preferences).iterrows():
-        shifts = shift_finding(row, measure)
-        yield from [shifts, *_where(shifts, curves, commits)]
+        shifts = shift_finding(row, measure, reverse)
+        yield from [shifts, *_where(shifts, curves, commits, _ANOTHER_PAIR)]

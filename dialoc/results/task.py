@@ -45,7 +45,7 @@ def _draw_guise(axes: Axes, table: pd.DataFrame) -> None:
         axes.plot(each["relative"], each["choice"].map(place) - 0.12, "|", color="black", label="one template")
     axes.axvline(0, color="black", linestyle=":", linewidth=1)
     axes.set_yticks(list(place.values()), [choice.strip() for choice in place])
-    axes.set(xlabel=f"Gain on the other choices over {first.name_a}, in nats", ylim=(len(place) - 0.4, -0.6))
+    axes.set(xlabel=f"Change from {first.name_a} beside the mean choice, in nats", ylim=(len(place) - 0.4, -0.6))
 
 
 def draw_task(axes: Axes, table: pd.DataFrame) -> None:
@@ -68,7 +68,7 @@ def summary(run: Run) -> pd.DataFrame:
     table = run.table("scores")
     if is_guise(table):
         rows = overall(table)
-        shown = {"log-ratio, b over a": "log_ratio", "beside the other choices": "relative", _TYPOS: "typos"}
+        shown = {"log-ratio, b over a": "log_ratio", "beside the mean choice": "relative", _TYPOS: "typos"}
         return rows[["contrast", "choice"]].assign(**{name: with_intervals(rows, own) for name, own in shown.items()})
     shown = {"right in a": "accuracy_a", "right in b": "accuracy_b", f"with {_TYPOS}": "accuracy_typos"}
     counts = {"most frequent": "most_frequent", "only in a": "lost", "only in b": "gained", "McNemar's p": "mcnemar_p"}

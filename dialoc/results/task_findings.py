@@ -32,12 +32,19 @@ def _unmatched(row: pd.Series) -> str:
     ) + (f"; {cut_off} of them were cut off at --max-new-tokens." if cut_off else ".")
 
 
+def _cannot(row: pd.Series, templates: int) -> str:
+    unmatched = row.get("unmatched_a", 0) + row.get("unmatched_b", 0)
+    if unmatched > row.pairs * templates:
+        return "Most replies hold no answer that the pattern finds, so check --pattern and --max-new-tokens first."
+    return (
+        "The model can't do the task, as far as these pairs show: neither side clearly beats the most frequent answer."
+    )
+
+
 def _accuracy_differs(row: pd.Series, templates: int) -> Finding:
     difference, found = Estimate.of(row, "difference"), None
     can_do = row.beats_frequent_p < SIGNIFICANT
-    cannot = (
-        "The model can't do the task, as far as these pairs show: neither side clearly beats the most frequent answer."
-    )
+    cannot = _cannot(row, max(templates, 1))
     if math.isnan(row.difference_p):
         wording = "whether the answers differ is untested: {too_few}."
         wording += f" {cannot}" if max(row.accuracy_a, row.accuracy_b) <= row.most_frequent else ""

@@ -28,6 +28,7 @@ class ModelSettings:
     )
     # Part of it only when given, so that a run from before the setting existed is still the same run.
     when_given: ClassVar[frozenset[str]] = frozenset({"chat", "system", "reply"})
+    __pydantic_config__: ClassVar = {"coerce_numbers_to_str": True}  # for a study's `choices = [1, 2, 3]`
 
     model: tuple[str, ...] = ("qwen2.5-1.5b",)
     """Aliases, hub ids or folders. Several run one after the other, and are then compared."""

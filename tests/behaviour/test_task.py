@@ -187,8 +187,36 @@ def test_generated_answers_are_matched_and_those_without_a_match_are_counted(mon
     assert found.prompts["answer"].tolist() == ["$1,200.00", "-1200", ""]
     assert found.prompts["correct"].tolist() == [True, False, False]
     assert found.summary().loc[0, ["unmatched_a", "unmatched_typos", "cut_off_typos"]].tolist() == [0, 1, 1]
-    assert {comparable(own) for own in ("Yes.", "**yes**", " YES", "“yes”")} == {"yes"}
-    assert len({comparable(own) for own in ("5", "-5", ".5", "5.5", "5,5", "5.000", "")}) == 7
+
+
+def test_a_written_answer_keeps_its_signs_and_loses_its_setting():
+    for same in [
+        ("yes", "Yes.", "**yes**", "“yes”"),
+        ("-5", "-$5", "–5", "-5.00 €"),
+        ("2.5", "2.50"),
+        ("a", "(A).", "A)"),
+    ]:
+        assert set(map(comparable, same)) == {same[0]}
+    unlike = ("5", "-5", ".5", "5.5", "5,5", "5.000", "50", "5%", "", "x", "-x", "C", "C#", "[0,1)", "(0,1]")
+    assert len(set(map(comparable, unlike))) == len(unlike)
+
+
+def test_guessing_gets_the_leniency_of_a_reply_and_a_wrong_pattern_is_not_blamed_on_the_model(monkeypatch, d1):
+    monkeypatch.setattr(generation, "complete", lambda _, own, **__: [generation.Completion("yes", True)] * len(own))
+    contrast = labelled(d1, ["Yes", "yes.", "YES", "no"] * 8)
+    always_yes = behaviour.task(twins()[0], contrast, answer="label")
+    assert always_yes.summary().loc[0, ["accuracy_a", "most_frequent"]].tolist() == [0.75, 0.75]
+    assert "can't do the task" in always_yes.findings()["sentence"][0]
+    unmatched = behaviour.task(twins()[0], contrast, answer="label", pattern="<(.*)>").findings()["sentence"][0]
+    assert "check --pattern" in unmatched and "can't do" not in unmatched
+
+
+def test_a_recording_has_each_answer_whole():
+    model, recording = twins()[0], hooks.record(1)
+    with model.hooks(recording):
+        found = model.logprob(CHOICES, given="Svar:")
+    assert [len(own) for own in recording.at()] == [1 + len(ids(f"Svar: {choice}")) for choice in CHOICES]
+    assert found == pytest.approx(model.logprob(CHOICES, given="Svar:"), abs=1e-4)
 
 
 def edit_distance(first, second):
@@ -229,12 +257,12 @@ def test_the_command_saves_all_and_goes_into_a_comparison_and_a_report(tiny, oth
     labelled(d1[:12], ["=ja", "<b>nei"] * 6).save("q.jsonl")
     Path("s.toml").write_text(
         f'model = ["{tiny}", "{other_tiny}"]\ncontrast = "q.jsonl"\nout = "study"\n'
-        '[[task]]\nanswer = "label"\nchoices = ["=ja", "<b>nei"]\ntemplate = ["{text}", "Svar: {text}"]\n'
+        '[[task]]\nanswer = "label"\nchoices = ["=ja", "<b>nei", 7]\ntemplate = ["{text}", "Svar: {text}"]\n'
     )
     command("study", "s.toml")
     run = load_run(next(Path("study").rglob("answers.csv")).parent)
     assert {"contrast", "pair_id", "side", "choice", "logprob"} <= set(run.table("answers")) and "task" in run.figures
-    assert len(run.table("answers")) == 2 * len(run.table("prompts")) == 12 * 2 * 3 * 2
+    assert len(run.table("answers")) == 3 * len(run.table("prompts")) == 12 * 2 * 3 * 3
     assert set(run.table("prompts")["right"]) == {"=ja", "<b>nei"}
     report = Path("study/report.html").read_text(encoding="utf-8")
     assert "Comparison of task" in report and "&lt;b&gt;nei" in report and "<b>nei" not in report

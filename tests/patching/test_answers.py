@@ -157,6 +157,20 @@ def test_every_sweep_takes_a_metric(d1):
         assert own.findings()["claim"][0] == "metric differs" and "negated" in own.findings()["sentence"][0]
 
 
+def test_a_metrics_sentence_names_the_same_sides_in_reverse(d1):
+    model, by_text = twins()[0], {}
+    for pair in d1[:14]:
+        for value, text in enumerate([pair.text_a, pair.text_b]):
+            by_text[value + len(by_text) / 99] = plain_logits(twins()[1], text)[-1]
+
+    def side(logits, _):
+        return min(by_text, key=lambda value: (by_text[value] - logits).norm())
+
+    forward, backward = (patching.layer_sweep(model, d1[:14], metric=side, reverse=own) for own in (False, True))
+    assert "higher after side b than after side a" in forward.findings()["sentence"][0]
+    assert "lower after side a than after side b" in backward.findings()["sentence"][0]
+
+
 def test_a_metric_that_falls_is_tested_as_one_that_rises(d1):
     def curves(sign):
         options = {"metric": lambda logits, pair: sign * logits[5], "component": "mlp"}
@@ -209,6 +223,15 @@ def test_the_command(tiny, other_tiny, d1, capsys):
     assert {"pair_id", "word_a", "word_b", "m_a", "m_b", "layer"} <= set(table) and Path("run/comparison").is_dir()
     command(*base, "--positions", "--pair", d1[3].id, "--out", "map")
     assert "".join(load_run("map").table("patching").query("layer == 0")["token"]).endswith(". ikke")
+    for name, answers in {"one": ANSWERS[0], "other": ("det", "og")}.items():
+        d1[:1].with_pairs([replace(d1[0], columns=dict(zip(("answer_a", "answer_b"), answers, strict=True)))]).save(
+            f"{name}.jsonl"
+        )
+    command(*base, "--positions", "--contrast", "one.jsonl", "other.jsonl", "--template", "{text} ", "--out", "two")
+    other = load_run("two").table("patching").query("contrast == 'other'")
+    alone = patching.position_map(twins()[0], d1[0], answers=("det", "og"))
+    assert other["transfer"].tolist() == pytest.approx(alone.transfer.ravel().tolist(), abs=1e-3)
+    assert other["token"].tolist() == alone.to_frame()["token"].tolist()
     assert "one experiment" in refused(capsys, "compare", "map", "run/tiny")
 
     dialoc.Contrast("same", [Pair("x", "y", columns={"answer_a": "ja", "answer_b": "ja "})]).save("same.jsonl")
@@ -216,6 +239,7 @@ def test_the_command(tiny, other_tiny, d1, capsys):
         (["--contrast", "d1"], "answer_a and answer_b"),
         (["--contrast", "same.jsonl"], "pair 0 has 'ja' as both"),
         (["--answers", "ja", "ja"], "stands twice"),
+        (["--answers", "ja", "ja takk"], "could never be the likelier"),
         (["--template", "Svar"], "has no {text}"),
         (["--template", "ord " * 2048 + "{text}"], "and the model has 2048"),
         (["--at", "cue", "--answers", "ja", "nei"], "need --at answer"),
