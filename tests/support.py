@@ -90,6 +90,7 @@ CONFIGS = {
     "opt-post-norm": lambda: transformers.OPTConfig(
         **_SMALL | {"pad_token_id": 1}, ffn_dim=48, word_embed_proj_dim=16, do_layer_norm_before=False, init_std=0.15
     ),
+    "olmo": lambda: transformers.OlmoConfig(**_SMALL),  # its norms have no weights
     "gemma2": lambda: transformers.Gemma2Config(**_SMALL, head_dim=8, attn_logit_softcapping=0.2, sliding_window=5),
     "mixtral": lambda: transformers.MixtralConfig(**_SMALL, num_local_experts=4, sliding_window=5),
     # Hybrid models, with attention in layers 1 and 3.
@@ -245,9 +246,16 @@ def torch_hook(model, layer, component, function):
     def on_heads(_, args):
         function(args[0].unflatten(-1, (model.config.num_attention_heads, -1)))
 
+    def on_neurons(_, args):
+        function(args[0].view(1, -1, args[0].shape[-1]))  # OPT flattens the batch before its MLP
+
     if component == "head":
         (projection,) = (getattr(attention, n) for n in ("o_proj", "c_proj", "out_proj") if hasattr(attention, n))
         handle = projection.register_forward_pre_hook(on_heads)
+    elif component == "neuron":
+        mlp, names = getattr(block, "mlp", block), ("down_proj", "c_proj", "fc2", "dense_4h_to_h")
+        (projection,) = (getattr(mlp, name) for name in names if hasattr(mlp, name))
+        handle = projection.register_forward_pre_hook(on_neurons)
     elif component == "resid_pre":
         handle = block.register_forward_pre_hook(lambda _, args: on_output(None, None, args))
     else:

@@ -44,6 +44,7 @@ def test_the_manual_gives_every_claim_its_test_and_its_placebo():
         ["patching", "--at", "cue"],
         ["patching", "--at", "decision"],
         ["patching", "--component", "mlp"],
+        ["circuit"],
         ["probes"],
         ["heads", "--top", 2],
         ["steering", "--layers", 1, "--strengths", 1, "--max-new-tokens", 2],

@@ -46,27 +46,25 @@ def garbled(random: np.random.Generator, texts: list[str], share: float) -> list
 
 
 @cache
-def _tokenizer() -> PreTrainedTokenizerFast:
+def tokenizer() -> PreTrainedTokenizerFast:
     by_word = Tokenizer(models.WordLevel({word: n for n, word in enumerate(["<end>", "?", ".", *_WORDS])}, "?"))
     by_word.pre_tokenizer = pre_tokenizers.Whitespace()
     return PreTrainedTokenizerFast(tokenizer_object=by_word, eos_token="<end>")
 
 
-def _llama(layers: int, spread: float) -> LlamaForCausalLM:
+def llama(layers: int, spread: float) -> LlamaForCausalLM:
     sizes = {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 4, "num_hidden_layers": layers}
     torch.manual_seed(0)
-    return LlamaForCausalLM(
-        LlamaConfig(vocab_size=len(_tokenizer()), initializer_range=spread, eos_token_id=0, **sizes)
-    )
+    return LlamaForCausalLM(LlamaConfig(vocab_size=len(tokenizer()), initializer_range=spread, eos_token_id=0, **sizes))
 
 
 @cache
 def trained() -> HookedModel:
     """It has read texts of three sentences that each keep to one variety, and seldom to b."""
-    model, random = _llama(3, 0.05), np.random.default_rng(1)
+    model, random = llama(3, 0.05), np.random.default_rng(1)
     optimizer = torch.optim.AdamW(model.parameters(), lr=5e-3)
     pairs = [sentence_pair(random, random.integers(1, 5)) for _ in range(3000)]
-    sentences = torch.tensor([_tokenizer()(list(side))["input_ids"] for side in zip(*pairs, strict=True)])
+    sentences = torch.tensor([tokenizer()(list(side))["input_ids"] for side in zip(*pairs, strict=True)])
     with torch.enable_grad():
         for _ in range(200):
             sides = (random.random((32, 1)) < _SHARE_OF_B).astype(int)
@@ -75,13 +73,13 @@ def trained() -> HookedModel:
             optimizer.zero_grad()
             model(texts, labels=texts).loss.backward()
             optimizer.step()
-    return HookedModel(model, _tokenizer())
+    return HookedModel(model, tokenizer())
 
 
 @cache
 def untrained(layers: int = 3, idle: int = 0) -> HookedModel:
     """The attention of its first `idle` layers does nothing."""
-    model = _llama(layers, 0.15)
+    model = llama(layers, 0.15)
     for block in model.model.layers[:idle]:
         block.self_attn.o_proj.weight.data.zero_()
-    return HookedModel(model, _tokenizer())
+    return HookedModel(model, tokenizer())

@@ -12,7 +12,8 @@ import torch
 from sae_lens import StandardSAE, StandardSAEConfig
 
 import dialoc
-from dialoc import behaviour, hooks, patching, probes, sae, steering
+from dialoc import behaviour, circuits, hooks, patching, probes, sae, steering
+from dialoc.circuits import search
 from dialoc.contrasts.typos import with_typos
 from dialoc.decoupling import Task
 from dialoc.decoupling.evaluation import Judge
@@ -143,6 +144,29 @@ def cues(random, planted):
     return _findings(
         *(cue_sweeps(trained(), contrasts, component=own, **options)["pairs"] for own in ("resid", "head"))
     )
+
+
+@trial("circuit", "circuit recovers")
+def circuit(random, planted):
+    return _findings(circuits.find(trained(), _pairs(random, planted, 40), component="head", top=1, seed=_seed(random)))
+
+
+def _ranked(random, planted, name):
+    options = {"at": "cue", "component": "head", "answers": None, "template": "{text}", "cues": 4, "max_tokens": 99}
+    ranked = search.rank(trained(), varieties(random, 40, name), seed=_seed(random), **options)
+    order = ranked.circuit.components.sample(frac=1, random_state=random, ignore_index=True)
+    return ranked if planted else replace(ranked, circuit=replace(ranked.circuit, components=order))
+
+
+@trial("circuit", "circuit recovers", placebo="a shuffled ranking", planted="the true ranking")
+def circuit_order(random, planted):
+    return _findings(search.confirm(trained(), _ranked(random, planted, "pairs"), [], 1, _seed(random)))
+
+
+@trial("circuit", "circuit shared", placebo="a shuffled ranking", planted="one variety in two sets of pairs")
+def circuit_of_another(random, planted):
+    own, other = _ranked(random, True, "first"), _ranked(random, planted, "second")
+    return _findings(search.confirm(trained(), own, [other.circuit], 1, _seed(random)))
 
 
 @trial("patching --at decision", "fits context", "commits apart from null", placebo="an untrained model")

@@ -33,6 +33,7 @@ _CASES_A_STEP = 64
 @dataclass(frozen=True)
 class Attribution:
     m: Float[np.ndarray, "case side"]
+    rescaled: Float[np.ndarray, " case"]  # the part of the shift that is the final norm's change of scale
     means: dict[str, dict[Place, np.ndarray]]  # by measure, each component's mean over the cases
 
 
@@ -111,7 +112,7 @@ class _Tracer:
         return _LastTokens(torch.cat([run.finals for run in alone]), activations, gradients)
 
     def _batch(self, runs: Sequence[tuple[Rivals, Reading]]) -> tuple[Tensor, list[Tensor]]:
-        """Each run's part of `m` on both sides; and for each place, the sums of the measures, [measure, index]."""
+        """Each run's part of `m` on both sides and of `rescaled`; and each place's sums, [measure, index]."""
         readings = [reading for _, reading in runs]
         chain = 1 + max(len(reading.tail) for reading in readings)
         tails = [reading.tail + (0,) * (chain - 1 - len(reading.tail)) for reading in readings]
@@ -121,19 +122,22 @@ class _Tracer:
         first_tokens = torch.tensor([(rivals.answer_a[0], rivals.answer_b[0]) for rivals, _ in runs])
         reading_a, reading_b = (self._paths.reading(side.finals[:, 0], first_tokens) for side in (a, b))
         shares = torch.tensor([1 / len(rivals.readings) for rivals, _ in runs])[:, None]  # a case counts once
-        sums = []
+        between, sums = (reading_a + reading_b) / 2, []  # one reading for both, so that no change means no effect
+        final = (a.finals[:, 0].to(between) + b.finals[:, 0].to(between)) / 2
+        rescaled = shares[:, 0] * ((reading_b - reading_a) * final).sum(dim=-1).cpu()
         for place, of_a, of_b, gradient in zip(self._places, a.activations, b.activations, a.gradients, strict=True):
             change = of_b.float() - of_a.float()
-            direct = self._paths.effects(*place, of_b, reading_b) - self._paths.effects(*place, of_a, reading_a)
+            direct = self._paths.effects(*place, of_b, between) - self._paths.effects(*place, of_a, between)
             measures = [by_index(change * gradient), shares * direct, shares * by_index(change)]
             sums.append(torch.stack(measures).double().sum(dim=1))
-        return torch.stack([self._margins(readings, side.finals) for side in (a, b)], dim=1).cpu(), sums
+        m_a, m_b = (self._margins(readings, side.finals).cpu() for side in (a, b))
+        return torch.stack([m_a, m_b, rescaled], dim=1), sums
 
     def step(self, cases: Sequence[Rivals], indices: Sequence[int]) -> work.Step:
         runs = [(row, reading) for row, index in enumerate(indices) for reading in cases[index].readings]
         # The graph holds each row's keys and values once more, so a token counts twice.
         sizes = [2 * max(len(own.target), len(own.source)) for own in (cases[indices[row]] for row, _ in runs)]
-        m, totals = np.zeros((len(indices), 2)), defaultdict[str, np.ndarray](lambda: np.zeros(()))
+        m, totals = np.zeros((len(indices), 3)), defaultdict[str, np.ndarray](lambda: np.zeros(()))
         for together in self._model.plan(sizes):
             rows = [runs[number][0] for number in together]
             margins, sums = self._batch([(cases[indices[runs[n][0]]], runs[n][1]) for n in together])
@@ -145,22 +149,23 @@ class _Tracer:
 
 @torch.no_grad()
 def attribute(model: HookedModel, cases: Sequence[Rivals], places: Sequence[Place], label: str) -> Attribution:
-    tracer, m = _Tracer(model, places), np.zeros((len(cases), 2))
+    tracer, m = _Tracer(model, places), np.zeros((len(cases), 3))
     order = sorted(range(len(cases)), key=lambda index: len(cases[index].target))
     parts = [order[start : start + _CASES_A_STEP] for start in range(0, len(order), _CASES_A_STEP)]
     totals = {place: np.zeros((len(MEASURES), 1)) for place in places}
     for indices, step in zip(parts, work.steps(label, parts, partial(tracer.step, cases), key=cases), strict=True):
         m[indices] = step["m"]
         totals = {place: total + step[point(*place)] / len(cases) for place, total in totals.items()}
-    return Attribution(m, {name: {place: totals[place][n] for place in places} for n, name in enumerate(MEASURES)})
+    means = {name: {place: totals[place][n] for place in places} for n, name in enumerate(MEASURES)}
+    return Attribution(m[:, :2], m[:, 2], means)
 
 
 @torch.no_grad()
-def mean_activations(model: HookedModel, texts: Sequence[str], places: Sequence[Place]) -> dict[str, Tensor]:
-    """By hook point, over the texts' own tokens but the first."""
+def mean_activations(model: HookedModel, contexts: Sequence[Sentence], places: Sequence[Place]) -> dict[str, Tensor]:
+    """By hook point, over all tokens but the first and a chat template's opening."""
     totals, count = dict[str, Tensor](), 0
-    for _, batch in work.track("Averaging", model.batches(model.tokenize(texts))):
-        counted = model.own_slots(batch) & (batch.layout.positions > 0)
+    for _, batch in work.track("Averaging", model.batches(contexts)):
+        counted = batch.layout.real & (batch.layout.positions >= max(len(model.encoder.opening), 1))
         reads = dict.fromkeys((point(*place) for place in places), partial(_summed, counted))
         totals = {name: own + totals.get(name, 0) for name, own in model.run(batch, reads).items()}
         count += int(counted.sum())

@@ -9,23 +9,30 @@ import pandas as pd
 from dialoc import files
 from dialoc.contrasts import Contrast
 from dialoc.contrasts.questions import filled
-from dialoc.contrasts.units import units_of
+from dialoc.contrasts.units import differing_words, units_of
 from dialoc.models.choices import case_table, choosers_of, cued_choices
 from dialoc.models.hooked import HookedModel
 from dialoc.models.pairs import report_skipped, tokenize_pairs
 from dialoc.patching.answer_cases import answer_cases
 from dialoc.patching.margins import Rivals
+from dialoc.patching.packing import Sentence
 
 
 @dataclass(frozen=True)
 class Half:
-    table: pd.DataFrame  # pair_id, unit, word_a, word_b; and at cues, cue_id and cue_unit
+    table: pd.DataFrame  # pair_id, unit, word_a, word_b, difference; and at cues, cue_id and cue_unit
     rivals: list[Rivals]  # side a is the target, and side b the source
     texts: list[str]  # both sides of its pairs
 
     @property
     def units(self) -> list[pd.Series]:
         return [self.table[name] for name in ("unit", "cue_unit") if name in self.table]
+
+    @property
+    def contexts(self) -> list[Sentence]:
+        """Both sides of each pair's first case."""
+        first = (self.rivals[row] for row in self.table.drop_duplicates("pair_id").index)
+        return [context for case in first for context in (case.target, case.source)]
 
 
 @dataclass(frozen=True)
@@ -43,6 +50,11 @@ def _is_held_out(units: Sequence[str], seed: int) -> list[bool]:
     return [unit in held_out for unit in units]
 
 
+def _difference(text_a: str, text_b: str) -> str:
+    """By this, a case is recognised in another contrast."""
+    return " ".join(sorted(differing_words(text_a, text_b)))
+
+
 def at_cues(model: HookedModel, contrast: Contrast, cues: int, seed: int, max_tokens: int) -> Halves:
     """A pair's cues come from its own half."""
     pairs = tokenize_pairs(model, contrast, max_tokens)
@@ -57,7 +69,9 @@ def at_cues(model: HookedModel, contrast: Contrast, cues: int, seed: int, max_to
             Rivals(case.after_a.context, case.after_b.context, (case.after_a.token_a,), (case.after_a.token_b,))
             for case in cases
         ]
-        halves.append(Half(case_table(cases), rivals, [text for pair in own for text in (pair.text_a, pair.text_b)]))
+        table = case_table(cases)
+        table["difference"] = [_difference(case.chooser.word_a, case.chooser.word_b) for case in cases]
+        halves.append(Half(table, rivals, [text for pair in own for text in (pair.text_a, pair.text_b)]))
     return Halves(halves[0], halves[1], dict(+passed_over), pairs.skipped)
 
 
@@ -68,6 +82,7 @@ def at_answers(
     report_skipped(contrast.name, found.skipped, len(found.contrast))
     table = pd.DataFrame({"pair_id": [pair.id for pair in found.contrast], "unit": units_of(found.contrast)})
     table[["word_a", "word_b"]] = found.answers
+    table["difference"] = [_difference(pair.text_a, pair.text_b) for pair in found.contrast]
     held_out, halves = _is_held_out(table["unit"].tolist(), seed), []
     for wanted in (False, True):
         rows = [row for row, is_held in enumerate(held_out) if is_held == wanted]

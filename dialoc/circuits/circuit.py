@@ -35,12 +35,12 @@ class Circuit(Result):
     components: pd.DataFrame  # component, layer, index, estimate, exact, direct: each kind in order of rank
     faithfulness: pd.DataFrame  # component, size, recovered, low, high, random, ablated
     shared: pd.DataFrame  # ranked_on, and the same for that other contrast's sets
-    cases: pd.DataFrame  # pair_id, unit, held_out, m_a, m_b
+    cases: pd.DataFrame  # pair_id, unit, held_out, m_a, m_b, rescaled
     preferences: pd.DataFrame  # one row: the shift and its test
     attention: pd.DataFrame  # layer, index, to_differing, to_others, other_heads
     examples: pd.DataFrame  # layer, index, example, position, token, differs, attention
     neurons: pd.DataFrame  # layer, index, kind ("fires" or "promotes"), token, value
-    about: dict[str, Any]  # at, names, passed_over, skipped
+    about: dict[str, Any]  # at, names, passed_over, skipped, several_tokens
     means: dict[str, Tensor] = field(repr=False)
 
     def _table(self, name: str) -> pd.DataFrame:
@@ -89,8 +89,7 @@ class Circuit(Result):
         draw_faithfulness(axes, self.faithfulness[self.faithfulness["component"].isin(first)])
 
     def _findings(self) -> Iterable[Finding]:
-        tables = (self._table(name) for name in ("preferences", "components", "faithfulness", "shared"))
-        return circuit_findings(*tables, {self.contrast: self.about})
+        return circuit_findings(self._table, {self.contrast: self.about})
 
 
 def write(run: Run, circuits: Sequence[Circuit]) -> None:

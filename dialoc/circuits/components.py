@@ -41,7 +41,7 @@ class Components:
         """Hooks that take these components out: `with model.hooks(*components.ablate())`.
 
         Args:
-            to: What stands in for them: zero, or their mean over the sentences that ranked them.
+            to: What stands in for them: zero, or their mean over the tokens of the cases that ranked them.
             positions: "all", "last", indices, a slice or a mask. By default every token but the first and a chat
                 template's opening, which a mean does not describe.
         """

@@ -26,8 +26,8 @@ class FrozenNorm:
     centres: bool
 
     @classmethod
-    def of(cls, module: Any) -> Self:
-        width, device = len(module.weight), module.weight.device
+    def of(cls, module: Any, model: HookedModel) -> Self:
+        width, device = model.d_model, next((own.device for own in module.parameters()), model.device)
         probe = torch.linspace(1, 2, width, device=device) * (-1) ** torch.arange(width, device=device)
         probe = (probe - probe.mean()) / probe.std(correction=0)
         inputs = torch.stack([0 * probe, _LARGE * probe, torch.ones_like(probe)])
@@ -54,8 +54,9 @@ class DirectPaths:
     def __init__(self, model: HookedModel) -> None:
         self._model, self._parts = model, model.parts
         norm: Any = self._parts.final_norm
-        self._final = FrozenNorm.of(norm) if norm and model.weights() else None
-        self._post_norms = {key: FrozenNorm.of(own) for key, own in self._parts.post_norms.items() if self._final}
+        self._final = FrozenNorm.of(norm, model) if norm and model.weights() else None
+        post_norms = self._parts.post_norms if self._final else {}
+        self._post_norms = {key: FrozenNorm.of(own, model) for key, own in post_norms.items()}
 
     def exists(self, layer: int, component: str) -> bool:
         """Not where a norm follows the block's sum, so that no part reaches the end as it is."""

@@ -1,11 +1,11 @@
 """Exact patches of the leaders on held-out cases: singly, and as growing sets beside random ones."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import astuple, dataclass, replace
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from dialoc import inference
@@ -16,6 +16,9 @@ from dialoc.patching.sites import SiteSet
 from dialoc.results.findings import Estimate
 
 Order = Int[np.ndarray, "rank two"]  # a layer and an index for each component, the best first
+Units = Sequence[pd.Series]
+_SHARED = ["size", "recovered", "low", "high", "random", "lead_p", "orders", "orders_beaten", "units"]
+_SHARED += ["own", "own_p", "left_out"]
 _LARGEST_SET = {"head": 32, "neuron": 1024}
 # A test among random orders needs 20 of them. To keep that cheap, each is tried on one block of the cases.
 _BLOCKS, _ORDERS_A_BLOCK = 4, 5
@@ -34,13 +37,18 @@ def _growing(component: str, order: Order) -> list[SiteSet]:
     return [_set_of(component, order[:size]) for size in _sizes(component, len(order))]
 
 
-def _patched(
-    model: HookedModel, cases: Sequence[Rivals], sets: Sequence[SiteSet], label: str, fixed: Mapping[str, Tensor] | None
-) -> dict[SiteSet, Float[np.ndarray, " case"]]:
-    """How far each set's patch moves `m`."""
-    distinct = sorted(dict.fromkeys(sets), key=lambda own: own.layer)
-    m, _ = sweep_margins(model, cases, distinct, label, fixed)
-    return dict(zip(distinct, (m[:, 2:] - m[:, :1]).T, strict=True))
+@dataclass
+class _Patcher:
+    model: HookedModel
+    method: str = "forks"  # a model that fails their check is not tried again
+
+    def moved(
+        self, cases: Sequence[Rivals], sets: Sequence[SiteSet], label: str, fixed: Mapping[str, Tensor] | None = None
+    ) -> dict[SiteSet, Float[np.ndarray, " case"]]:
+        """How far each set's patch moves `m`."""
+        distinct = sorted(dict.fromkeys(sets), key=lambda own: own.layer)
+        m, self.method = sweep_margins(self.model, cases, distinct, label, fixed, self.method == "forks")
+        return dict(zip(distinct, (m[:, 2:] - m[:, :1]).T, strict=True))
 
 
 @dataclass(frozen=True)
@@ -54,6 +62,9 @@ class Effects:
     others: Float[np.ndarray, "case contrast size"]
     ablated: Float[np.ndarray, "case two size"]  # the shift that is lost with the leaders, and with a random set
 
+    def __getitem__(self, cases: Bool[np.ndarray, " case"]) -> "Effects":
+        return Effects(*(values[cases] for values in astuple(self)))
+
 
 def patch_leaders(
     model: HookedModel,
@@ -66,7 +77,7 @@ def patch_leaders(
     name: str,
 ) -> dict[str, Effects]:
     """`orders` and `others` are by kind of component."""
-    blocks = np.unique(half.table["unit"], return_inverse=True)[1] % _BLOCKS
+    patcher, blocks = _Patcher(model), np.unique(half.table["unit"], return_inverse=True)[1] % _BLOCKS
     found: dict[str, list[list[np.ndarray]]] = {component: [] for component in orders}
     for block in np.unique(blocks).tolist():
         cases = [half.rivals[row] for row in np.flatnonzero(blocks == block)]
@@ -78,11 +89,11 @@ def patch_leaders(
             curves[component] = [_growing(component, own) for own in (order, *random, *others[component])]
         sets = [own for component in orders for listed in (singles[component], *curves[component]) for own in listed]
         part = f"{name}, part {block + 1} of {blocks.max() + 1}"
-        moved = _patched(model, cases, sets, f"Patching {part}", None)
+        moved = patcher.moved(cases, sets, f"Patching {part}")
 
         both_sides = [replace(case, target=own, source=own) for case in cases for own in (case.target, case.source)]
         ablating = [own for component in orders for listed in curves[component][:2] for own in listed]
-        by_side = _patched(model, both_sides, ablating, f"Ablating {part}", means)
+        by_side = patcher.moved(both_sides, ablating, f"Ablating {part}", means)
         lost = {own: values[0::2] - values[1::2] for own, values in by_side.items()}
         for component in orders:
             by_curve = np.array([[moved[own] for own in listed] for listed in curves[component]])
@@ -99,37 +110,43 @@ def patch_leaders(
 
 
 def _curve(
-    moved: Float[np.ndarray, "case size"], effects: Effects, shifts: np.ndarray, half: Half, seed: int
+    moved: Float[np.ndarray, "case size"], effects: Effects, shifts: np.ndarray, units: Units, seed: int
 ) -> pd.DataFrame:
     """What growing sets recover, and their two tests: over the units, and among the random orders."""
     sign, random = np.sign(shifts.sum()), effects.random.mean(axis=1)
     table = pd.DataFrame(
-        [inference.ratio(own, shifts, *half.units) for own in moved.T], columns=["recovered", "low", "high"]
+        [inference.ratio(own, shifts, *units) for own in moved.T], columns=["recovered", "low", "high"]
     )
     table.insert(0, "size", 2 ** np.arange(len(table)))
     table["random"] = random.sum(axis=0) / shifts.sum()
-    table["lead_p"] = inference.lead_p(sign * (moved - random), *half.units, seed=seed)
-    # An order is judged by all of its sets together, on the cases that it was tried on.
-    leads = pd.DataFrame(sign * (moved[:, None] - effects.random).sum(axis=2)).groupby(effects.blocks).sum().to_numpy()
-    return table.assign(orders=leads.size, orders_beaten=(leads > 0).sum(), units=inference.count_units(*half.units))
+    table["lead_p"] = inference.lead_p(sign * (moved - random), *units, seed=seed)
+    # An order is judged by all of its sets together, on its block. Each case counts by its own shift, so that a block
+    # whose shifts happen to cancel still tells the orders apart.
+    by_case = shifts[:, None] * (moved[:, None] - effects.random).sum(axis=2)
+    leads = pd.DataFrame(by_case).groupby(effects.blocks).sum().to_numpy()
+    return table.assign(orders=leads.size, orders_beaten=(leads > 0).sum(), units=inference.count_units(*units))
 
 
-def faithfulness_table(effects: Effects, shifts: np.ndarray, half: Half, seed: int) -> pd.DataFrame:
-    table = _curve(effects.sets, effects, shifts, half, seed)
-    blocks = [effects.blocks == block for block in np.unique(effects.blocks)]
-    by_order = np.concatenate([effects.random[rows].sum(axis=0) / shifts[rows].sum() for rows in blocks])
+def faithfulness_table(effects: Effects, shifts: np.ndarray, units: Units, seed: int) -> pd.DataFrame:
+    table = _curve(effects.sets, effects, shifts, units, seed)
+    by_block = [effects.random[effects.blocks == block].mean(axis=0) for block in np.unique(effects.blocks)]
+    by_order = np.concatenate(by_block) / shifts.mean()
     table["random_low"], table["random_high"] = by_order.min(axis=0), by_order.max(axis=0)
     leaders, random = effects.ablated.transpose(1, 2, 0)
-    lost = [Estimate(*inference.ratio(own, shifts, *half.units)).columns("ablated") for own in leaders]
+    lost = [Estimate(*inference.ratio(own, shifts, *units)).columns("ablated") for own in leaders]
     return table.join(pd.DataFrame(lost)).assign(ablated_random=random.sum(axis=1) / shifts.sum())
 
 
-def shared_tables(effects: Effects, shifts: np.ndarray, half: Half, seed: int) -> Iterator[pd.DataFrame]:
-    """For each other contrast, what its sets recover here."""
-    for moved in effects.others.transpose(1, 0, 2):
-        behind = np.sign(shifts.sum()) * (effects.sets - moved)
-        own = {
-            "own": effects.sets.sum(axis=0) / shifts.sum(),
-            "own_p": inference.lead_p(behind, *half.units, seed=seed),
-        }
-        yield _curve(moved, effects, shifts, half, seed).assign(**own)
+def shared_table(
+    effects: Effects, other: int, is_new: Bool[np.ndarray, " case"], shifts: np.ndarray, units: Units, seed: int
+) -> pd.DataFrame:
+    """What another contrast's sets recover here, on the cases whose words had no part in choosing them."""
+    if not is_new.any():
+        sizes = 2 ** np.arange(effects.sets.shape[1])
+        return pd.DataFrame({"size": sizes, "left_out": len(is_new), "units": 0}).reindex(columns=_SHARED)
+    effects, shifts, units = effects[is_new], shifts[is_new], [own[is_new] for own in units]
+    moved = effects.others[:, other]
+    table = _curve(moved, effects, shifts, units, seed)
+    table["own"] = effects.sets.sum(axis=0) / shifts.sum()
+    table["own_p"] = inference.lead_p(np.sign(shifts.sum()) * (effects.sets - moved), *units, seed=seed)
+    return table.assign(left_out=(~is_new).sum())[_SHARED]

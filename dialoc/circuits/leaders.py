@@ -29,9 +29,14 @@ TOKENS = ["layer", "index", "kind", "token", "value"]
 _EXAMPLES, _LISTED = 3, 8
 
 
-def _differs(case: Rivals) -> Bool[np.ndarray, " position"]:
+def _counts(model: HookedModel, case: Rivals) -> Bool[np.ndarray, " position"]:
+    """Not the first token or a chat template's opening, where idle heads park their attention."""
+    return np.arange(len(case.source)) >= max(len(model.encoder.opening), 1)
+
+
+def _differs(model: HookedModel, case: Rivals) -> Bool[np.ndarray, " position"]:
     """Which tokens of side b's context side a's lacks."""
-    differs = np.ones(len(case.source), dtype=bool)
+    differs = _counts(model, case)
     for _, start, length in SequenceMatcher(None, case.target, case.source, autojunk=False).get_matching_blocks():
         differs[start : start + length] = False
     return differs
@@ -46,16 +51,15 @@ def _attention(model: HookedModel, cases: Sequence[Rivals]) -> list[Float[np.nda
 
 def attention_table(model: HookedModel, half: Half, leaders: Leaders, label: str) -> pd.DataFrame:
     """From the last token of side b: to the tokens that differ, to as many others, and the same for other heads."""
-    cases = [case for case in half.rivals if _differs(case).any()]
+    cases = [case for case in half.rivals if _differs(model, case).any()]
     if not cases:
         return pd.DataFrame(columns=ATTENTION)
 
     def measure(indices: list[int]) -> work.Step:
         rows = []
         for index, pattern in zip(indices, _attention(model, [cases[index] for index in indices]), strict=True):
-            differs = _differs(cases[index])
-            others = ~differs
-            others[: max(len(model.encoder.opening), 1)] = False  # idle heads park their attention there
+            differs = _differs(model, cases[index])
+            others = _counts(model, cases[index]) & ~differs
             each_other = pattern[..., others].sum(axis=-1) / max(others.sum(), 1)
             rows.append([pattern[..., differs].sum(axis=-1), each_other * min(differs.sum(), others.sum())])
         return {"attention": np.array(rows)}
@@ -74,7 +78,7 @@ def attention_examples(model: HookedModel, half: Half, leaders: Leaders) -> pd.D
     for number, row in enumerate(half.table.drop_duplicates("unit").index[:_EXAMPLES]):
         case, opening = half.rivals[row], len(model.encoder.opening)
         (pattern,) = _attention(model, [case])
-        tokens = list(enumerate(zip(token_pieces(model.tokenizer, case.source), _differs(case), strict=True)))
+        tokens = list(enumerate(zip(token_pieces(model.tokenizer, case.source), _differs(model, case), strict=True)))
         rows += [(*head, number, n, *token, pattern[head][n]) for head in leaders for n, token in tokens[opening:]]
     return pd.DataFrame(rows, columns=EXAMPLES)
 
@@ -108,11 +112,11 @@ def _firings(model: HookedModel, texts: Sequence[str], leaders: Leaders) -> pd.D
     return pd.concat(frames).drop(index="", errors="ignore")
 
 
-def neuron_table(model: HookedModel, half: Half, leaders: Leaders, changes: Sequence[float]) -> pd.DataFrame:
-    """A neuron can fire either way. Both lists are for the way that it moves from side a to side b."""
+def neuron_table(model: HookedModel, half: Half, leaders: Leaders) -> pd.DataFrame:
+    """A gated neuron can fire either way. Both lists are for the way in which it goes furthest."""
     paths, firings, rows = DirectPaths(model), _firings(model, half.texts, leaders), []
-    for neuron, change in zip(leaders, changes, strict=True):
-        sign = 1 if change >= 0 else -1
+    for neuron in leaders if len(firings) else ():
+        sign = 1 if firings[neuron].max() >= -firings[neuron].min() else -1
         strongest = (sign * firings[neuron]).groupby(level=0).max().nlargest(_LISTED)
         rows += [(*neuron, "fires", word, sign * value) for word, value in strongest.items()]
         if (logits := paths.promoted(*neuron)) is not None:

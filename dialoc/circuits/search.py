@@ -13,7 +13,8 @@ from dialoc import inference
 from dialoc.circuits import cases, leaders
 from dialoc.circuits.attribution import Attribution, Place, attribute, mean_activations
 from dialoc.circuits.circuit import Circuit
-from dialoc.circuits.faithfulness import Order, faithfulness_table, patch_leaders, shared_tables
+from dialoc.circuits.direct import DirectPaths
+from dialoc.circuits.faithfulness import Order, faithfulness_table, patch_leaders, shared_table
 from dialoc.contrasts import Contrast
 from dialoc.contrasts.questions import TEXT
 from dialoc.contrasts.reading import Pairs, as_contrast
@@ -43,18 +44,28 @@ class Ranked:
     halves: cases.Halves
 
 
+def _why_not(model: HookedModel, layer: int, kind: str) -> str:
+    try:
+        model.check_point(point(layer, kind), strictly=True)
+    except DialocError as error:
+        return str(error)
+    return ""
+
+
 def _places(model: HookedModel, kinds: Sequence[str]) -> list[Place]:
     """In the order that the model computes them. It says what is left out."""
     places, missing = [], []
     for kind in kinds:
-        layers = [layer for layer in range(model.n_layers) if model.has(point(layer, kind))]
-        places += [(layer, kind) for layer in layers]
-        if len(layers) < model.n_layers:
-            others = ", ".join(str(layer) for layer in range(model.n_layers) if layer not in layers)
-            why = "mix tokens in another way" if kind == "head" else "have experts, or an MLP that cannot be split"
-            missing.append(f"No {kind}s are searched in {f'layers {others}' if layers else 'its layers'}: they {why}.")
+        without = [layer for layer in range(model.n_layers) if not model.has(point(layer, kind))]
+        places += [(layer, kind) for layer in range(model.n_layers) if layer not in without]
+        if without:
+            where = "any layer" if len(without) == model.n_layers else f"layers {', '.join(map(str, without))}"
+            missing.append(f"No {kind}s are searched in {where}. {_why_not(model, without[0], kind)}")
     if not places:
         raise DialocError(" ".join(missing))
+    paths = DirectPaths(model)
+    if not all(paths.exists(*place) for place in places):
+        missing.append("Direct effects are left out where this model's blocks are not a plain sum of their parts.")
     for message in missing:
         log.warning(message)
     return sorted(places)
@@ -105,12 +116,14 @@ def rank(
     by_half = [both[held].table.assign(held_out=held, m_a=own.m[:, 0], m_b=own.m[:, 1]) for held, own in found.items()]
     table = pd.concat(by_half, ignore_index=True)
     preferences = cue_results.preferences(contrast.name, table, seed)
-    about = {"at": at, "names": side_names(contrast[0].lang_a, contrast[0].lang_b)}
-    about |= {"passed_over": halves.passed_over, "skipped": halves.skipped}  # type: ignore[dict-item]
+    about: dict[str, Any] = {"at": at, "names": side_names(contrast[0].lang_a, contrast[0].lang_b)}
+    about |= {"passed_over": halves.passed_over, "skipped": halves.skipped}
+    about["several_tokens"] = any(len(own.answer_a + own.answer_b) > 2 for own in halves.held_out.rivals)
+    table["rescaled"] = np.concatenate([own.rescaled for own in found.values()])
 
     shifts = premise(preferences.iloc[0], about).outcome == "found" and all(len(own.m) for own in found.values())
     components = _components(found[False], found[True]) if shifts else pd.DataFrame(columns=_COMPONENTS)
-    means = mean_activations(model, halves.ranking.texts, places) if shifts else {}
+    means = mean_activations(model, halves.ranking.contexts, places) if shifts else {}
     untried = {"faithfulness": _CURVE, "shared": ["ranked_on", *_CURVE], "attention": leaders.ATTENTION}
     untried |= {"examples": leaders.EXAMPLES, "neurons": leaders.TOKENS}
     tables = {name: pd.DataFrame(columns=columns) for name, columns in untried.items()}
@@ -127,7 +140,7 @@ def _foreign_orders(own: Mapping[str, Order], others: Sequence[Circuit]) -> dict
     foreign: dict[str, dict[str, Order]] = {kind: {} for kind in own}
     for other in others:
         for kind, order in _orders(other).items():
-            if kind in own and not np.array_equal(*(np.unique(each, axis=0) for each in (order, own[kind]))):
+            if kind in own and not np.array_equal(np.unique(order, axis=0), np.unique(own[kind], axis=0)):
                 raise DialocError(f"The circuit of {other.contrast} is of another model.")
             if kind in own:
                 foreign[kind][other.contrast] = order
@@ -141,8 +154,7 @@ def _described(model: HookedModel, circuit: Circuit, half: cases.Half, top: int)
         tables["attention"] = leaders.attention_table(model, half, heads, f"Reading attention on {circuit.contrast}")
         tables["examples"] = leaders.attention_examples(model, half, heads[:_HEADS_SHOWN])
     if neurons := ranked.get("neuron", [])[:_NEURONS_READ]:
-        changes = circuit.components.query("component == 'neuron'")["change"][: len(neurons)]
-        tables["neurons"] = leaders.neuron_table(model, half, neurons, changes.tolist())
+        tables["neurons"] = leaders.neuron_table(model, half, neurons)
     return replace(circuit, **tables)
 
 
@@ -156,13 +168,16 @@ def confirm(model: HookedModel, ranked: Ranked, others: Sequence[Circuit], top: 
     listed = {kind: list(own.values()) for kind, own in foreign.items()}
     effects = patch_leaders(model, half, orders, listed, circuit.means, top, seed, circuit.contrast)
     shifts = circuit.cases.query("held_out").eval("m_b - m_a").to_numpy()
+    ranked_on = {other.contrast: other.cases.query("not held_out")["difference"] for other in others}
+    is_new = {name: ~half.table["difference"].isin(seen).to_numpy() for name, seen in ranked_on.items()}
     components, curves, shared = circuit.components.copy(), [], []
     for kind, own in effects.items():
         rows = components.index[components["component"] == kind][:top]
         exact = [inference.mean(moved, *half.units) for moved in own.singles.T]
         components.loc[rows, ["exact", "exact_low", "exact_high"]] = np.array(exact)
-        curves.append(faithfulness_table(own, shifts, half, seed).assign(component=kind))
-        for name, table in zip(foreign[kind], shared_tables(own, shifts, half, seed), strict=True):
+        curves.append(faithfulness_table(own, shifts, half.units, seed).assign(component=kind))
+        for number, name in enumerate(foreign[kind]):
+            table = shared_table(own, number, is_new[name], shifts, half.units, seed)
             shared.append(table.assign(ranked_on=name, component=kind))
 
     def joined(tables: list[pd.DataFrame], empty: pd.DataFrame) -> pd.DataFrame:
@@ -205,6 +220,8 @@ def find(
         max_tokens: Longer pairs are skipped and counted.
     """
     check_positive(top=top)
+    if len({other.contrast for other in others}) < len(others):
+        raise DialocError("Two of the other circuits are of contrasts with the same name. Give each its own.")
     options: dict[str, Any] = {"at": at, "component": component, "answers": answers, "template": template}
     ranked = rank(model, as_contrast(contrast), cues=cues, seed=seed, max_tokens=max_tokens, **options)
     return confirm(model, ranked, others, top, seed)

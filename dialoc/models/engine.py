@@ -230,7 +230,8 @@ class Engine:
         with torch.enable_grad(), products.full_precision():
             edits = [(name, partial(watch, name)) for name in dict.fromkeys(points)]
             final = self.final_residual(batch, edits=edits, **options)
-            gradients = torch.autograd.grad(objective(final), [watched[name] for name in points])
+            # A hook that overwrites a point cuts it off, and its gradient is then 0.
+            gradients = torch.autograd.grad(objective(final), [watched[own] for own in points], materialize_grads=True)
         return [(watched[name].detach(), gradient) for name, gradient in zip(points, gradients, strict=True)]
 
     def new_cache(self) -> Any:

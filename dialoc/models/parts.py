@@ -22,14 +22,15 @@ class Parts:
         self.branch_scale = architecture.branch_scale
         self.is_hybrid = any("mixer" in paths for paths in architecture.parts)
         *before, self.unembedding = (walk(model, path) for path in architecture.ending)
-        self.final_norm: nn.Module | None = before[0] if len(before) == 1 and before[0].weight.ndim == 1 else None
+        ends_in_norm = len(before) == 1 and not isinstance(before[0], nn.Linear)
+        self.final_norm: nn.Module | None = before[0] if ends_in_norm else None
         self.projections: dict[tuple[int, str], Any] = {}  # by layer and component
         self.post_norms: dict[tuple[int, str], nn.Module] = {}  # where a block norms a branch before it adds it
         self._attention: dict[int, nn.Module] = {}
         for layer, (block, paths) in enumerate(zip(walk(model, architecture.blocks), architecture.parts, strict=True)):
             for component in BRANCH_OF.keys() & paths.keys():
                 self.projections[layer, component] = walk(block, paths[component])
-                if (branch := paths.get(BRANCH_OF[component])) in POST_NORMS.values():
+                if (branch := paths.get(BRANCH_OF[component], "")) in POST_NORMS.values():
                     self.post_norms[layer, component] = walk(block, branch)
             if "head" in paths:
                 self._attention[layer] = walk(block, paths["head"].rpartition(".")[0])

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from os.path import commonprefix
 
 from dialoc.contrasts import Contrast
 from dialoc.contrasts.questions import checked_templates, filled, rival_answers
 from dialoc.errors import DialocError
 from dialoc.models.encoders import Encoder
-from dialoc.models.layout import shared_prefix
 from dialoc.models.pairs import check_fits, report_skipped, why_unusable
 from dialoc.patching.margins import Rivals
 
@@ -52,7 +52,7 @@ def answer_cases(
             if tokens[:2] != tokens[2:] or prompts[::2] != prompts[1::2]:
                 skipped[pair.id] = "with answers that join the two prompts in unlike ways"
                 continue
-            same = shared_prefix(*tokens[:2])
+            same = len(commonprefix(tokens[:2]))
             if same == min(len(tokens[0]), len(tokens[1])):
                 raise DialocError(
                     f"{where} has one answer that begins with all the tokens of the other, so it could never be the "

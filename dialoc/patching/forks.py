@@ -152,14 +152,14 @@ def _measured(
 class _Patcher:
     """Patches by forks for as long as they pass their checks, and from then on by reruns."""
 
-    def __init__(self, job: _Job, plan: list[list[int]]) -> None:
+    def __init__(self, job: _Job, plan: list[list[int]], try_forks: bool) -> None:
         self._job = job
         by_length = sorted((sentence for case in job.cases for sentence in case), key=len)
         # Only a long sentence can show that a window is misplaced, and it costs more to run.
         self._checked = by_length[-1] if len(by_length[-1]) > job.model.attention_reach else by_length[0]
         self._first_pass = next(own for own in plan if any(self._checked in job.cases[index] for index in own))
         self._first_finals: _Finals | None = None
-        self.by_forks = not job.model.has_raw_hooks
+        self.by_forks = try_forks and not job.model.has_raw_hooks
 
     def _forked(self, indices: list[int]) -> _Finals:
         model = self._job.model
@@ -193,6 +193,7 @@ def sweep(
     *,
     later: Sequence[Measure] = (),
     fixed: Mapping[str, Tensor] | None = None,
+    try_forks: bool = True,
 ) -> tuple[Float[np.ndarray, "case end"], str]:
     """`measure` of the clean target, the clean source and each patched site; and "forks" or "rerun".
 
@@ -208,7 +209,7 @@ def sweep(
     if not cases:
         return np.empty((0, 2 + len(sites))), "forks"
     plan = plan_passes(cases, (1 + job.tail) * len(sites), 1 if model.has_raw_hooks else model.batch_tokens)
-    patcher = _Patcher(job, plan)
+    patcher = _Patcher(job, plan, try_forks)
 
     def compute(indices: list[int]) -> work.Step:
         finals = patcher(indices)

@@ -64,18 +64,19 @@ def sweep_margins(
     sites: Sequence[Site | SiteSet],
     label: str,
     fixed: Mapping[str, Tensor] | None = None,
+    try_forks: bool = True,
 ) -> tuple[Float[np.ndarray, "case end"], str]:
     """`forks.sweep` of `m`. The patch is at the context's last token, and the answers' tokens see it."""
     by_length = defaultdict(list)
     for number, own in enumerate(rivals):
         for reading in own.readings:
             by_length[len(reading.tail)].append((number, reading))
-    m, methods = np.zeros((len(rivals), 2 + len(sites))), {"forks"}
+    m, by_forks = np.zeros((len(rivals), 2 + len(sites))), try_forks
     for length, together in sorted(by_length.items()):
         numbers, readings = zip(*together, strict=True)
         cases = [(rivals[n].target + reading.tail, rivals[n].source + reading.tail) for n, reading in together]
         first, *later = (partial(_measure, readings, offset) for offset in range(1 + length))
-        values, method = forks.sweep(model, cases, sites, first, label, later=later, fixed=fixed)
+        values, method = forks.sweep(model, cases, sites, first, label, later=later, fixed=fixed, try_forks=by_forks)
         np.add.at(m, list(numbers), values)
-        methods.add(method)
-    return m, "rerun" if "rerun" in methods else "forks"
+        by_forks = method == "forks"
+    return m, "forks" if by_forks else "rerun"

@@ -12,6 +12,7 @@ from dialoc.results.findings import Estimate, Finding
 from dialoc.results.runs import Run
 from dialoc.results.views import View, stacked, with_intervals
 
+_MEMBER = ["contrast", "layer", "index"]
 _LEADERS_LISTED = 8
 _LONGEST_EXAMPLE = 70  # tokens, counted from the end
 
@@ -79,7 +80,7 @@ def draw(run: Run) -> None:
     if not curves:
         return
     title = f"How much of the shift a set carries in {run.model_name}"
-    with drawing.panels(run, "faithfulness", title, len(curves), height=4.1, sharey=True) as panels:
+    with drawing.panels(run, "faithfulness", title, len(curves), height=4.1) as panels:
         for axes, (name, kind, curve) in zip(panels, curves, strict=True):
             draw_faithfulness(axes, curve, rows_of(shared, name, kind))
             axes.set_title(f"{name}: {kind}s")
@@ -101,18 +102,26 @@ def draw(run: Run) -> None:
 
 
 def _sizes(run: Run) -> pd.DataFrame:
-    """A row for each circuit that was found. Depth runs from 0 at the first layer to 1 at the last."""
-    components, found = run.table("components"), run.findings().query("outcome == 'found'")
-    found = found[found["claim"] == RECOVERS]
-    rows = []
-    for name, kind, curve in _curves(run):
-        if ((found["contrast"] == name) & (found["control"] == f"random {kind}s")).any():
-            row, ranked = circuit_row(curve), rows_of(components, name, kind)
+    """A row for each claim of a circuit. Depth runs from 0 at the first layer to 1 at the last."""
+    components, curves, rows = run.table("components"), run.table("faithfulness"), []
+    claims, kinds = run.findings(), {"random heads": "head", "random neurons": "neuron"}
+    for _, claim in claims[claims["claim"] == RECOVERS].iterrows():
+        kind = kinds.get(claim.control)
+        own = {"contrast": claim.contrast, "component": kind, "outcome": claim.outcome}
+        if kind and claim.outcome == "found":
+            row, ranked = circuit_row(rows_of(curves, claim.contrast, kind)), rows_of(components, claim.contrast, kind)
             depths = ranked["layer"][: row["size"]] / max(run.record["model"]["n_layers"] - 1, 1)
-            own = [row["size"], len(ranked), row.recovered, row.low, row.high, row.random, row.recovered >= MOST]
-            rows.append([name, kind, *own, depths.median(), depths.min(), depths.max()])
+            own |= dict(row) | {"of": len(ranked), "reaches_most": row.recovered >= MOST}
+            own |= {"depth": depths.median(), "depth_first": depths.min(), "depth_last": depths.max()}
+        rows.append(own)
     columns = ["size", "of", "recovered", "low", "high", "random", "reaches_most", "depth", "depth_first", "depth_last"]
-    return pd.DataFrame(rows, columns=["contrast", "component", *columns])
+    return pd.DataFrame(rows, columns=["contrast", "component", "outcome", *columns])
+
+
+def _size_in_words(row: pd.Series) -> str:
+    if row.outcome != "found":
+        return f"none: {row.outcome}"
+    return f"{'' if row.reaches_most else 'over '}{row['size']:,.0f} of {row['of']:,.0f}"
 
 
 def summary(run: Run) -> pd.DataFrame:
@@ -124,7 +133,9 @@ def summary(run: Run) -> pd.DataFrame:
     looks = run.table("attention").assign(component="head").astype({"layer": int, "index": int})
     first = first.merge(looks, how="left")
     table = first[["contrast", "component"]].assign(**{"layer.index": names_of(first)}, estimate=first["estimate"])
-    table = table.assign(**{"exact (95% interval)": with_intervals(first, "exact")}, direct=first["direct"])
+    several_tokens = any(about["several_tokens"] for about in run.record["circuits"].values())
+    table["exact (95% interval)"] = with_intervals(first, "exact")
+    table["direct, on the first token" if several_tokens else "direct"] = first["direct"]
     labels = {
         "to_differing": "attends to what differs",
         "to_others": "to other tokens",
@@ -136,28 +147,33 @@ def summary(run: Run) -> pd.DataFrame:
 def cards(run: Run) -> list[dict[str, Any]]:
     """For the report: each head's shaded sentences, and each neuron's words and tokens."""
     found = []
-    for (name, layer, index), rows in run.table("examples").groupby(["contrast", "layer", "index"], sort=False):
+    for (name, layer, index), rows in run.table("examples").groupby(_MEMBER, sort=False):
         shaded = rows.assign(activation=rows["attention"], shade=rows["attention"]).groupby("example")
         sentences = [own.to_dict("records") for _, own in shaded]
         found.append(
             {"title": f"{name}: head {layer}.{index}, shaded by attention", "tokens": {}, "sentences": sentences}
         )
-    for (name, layer, index), rows in run.table("neurons").groupby(["contrast", "layer", "index"], sort=False):
+    changes = run.table("components").query("component == 'neuron'").set_index(_MEMBER)["change"].to_dict()
+    for (name, layer, index), rows in run.table("neurons").groupby(_MEMBER, sort=False):
         tokens = rows.groupby("kind")["token"].agg(list).to_dict()
-        found.append({"title": f"{name}: neuron {layer}.{index}", "tokens": tokens, "sentences": []})
+        fires_more = changes[name, layer, index] * rows["value"].iloc[0] > 0
+        title = f"{name}: neuron {layer}.{index}, which fires {'more' if fires_more else 'less'} after side b"
+        found.append({"title": title, "tokens": tokens, "sentences": []})
     return found
 
 
 def findings(run: Run) -> Iterator[Finding]:
-    tables = map(run.table, ("preferences", "components", "faithfulness", "shared"))
-    return circuit_findings(*tables, run.record["circuits"])  # type: ignore[call-arg]
+    return circuit_findings(run.table, run.record["circuits"])
 
 
 def compare(runs: Mapping[str, Run], out: Run) -> None:
     out.write_labelled("comparison", "model", {label: _sizes(run) for label, run in runs.items()})
     sizes = out.table("comparison")
-    shown = sizes[["contrast", "component", "model", "size", "of"]].assign(
-        recovered=[f"{Estimate.of(row, 'recovered'):.2f}" for _, row in sizes.iterrows()],
+    shown = sizes[["contrast", "component", "model"]].assign(
+        size=[_size_in_words(row) for _, row in sizes.iterrows()],
+        recovered=[
+            f"{Estimate.of(row, 'recovered'):.2f}" if row.outcome == "found" else "" for _, row in sizes.iterrows()
+        ],
         random=sizes["random"],
         **{"median depth": sizes["depth"], "from": sizes["depth_first"], "to": sizes["depth_last"]},
     )
@@ -167,7 +183,7 @@ def compare(runs: Mapping[str, Run], out: Run) -> None:
         return
     by_kind = list(stacked(with_curves, "faithfulness").groupby(["contrast", "component"], sort=False))
     colour = drawing.colours(with_curves)
-    with drawing.panels(out, "comparison", "Circuits across models", len(by_kind), sharey=True) as panels:
+    with drawing.panels(out, "comparison", "Circuits across models", len(by_kind)) as panels:
         for axes, ((name, kind), curves) in zip(panels, by_kind, strict=True):
             for label, curve in curves.groupby("model", sort=False):
                 drawing.curve(axes, curve, "size", "recovered", color=colour[label], marker="o", markersize=3)

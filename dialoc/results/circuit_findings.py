@@ -1,7 +1,7 @@
 """Findings of a circuit."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import pandas as pd
@@ -11,8 +11,8 @@ from dialoc.results.findings import SIGNIFICANT, Estimate, Finding, finding, p_t
 from dialoc.results.site_findings import ANSWERS, shift_finding
 
 MOST = 0.7  # of the shift. A circuit is the smallest set that recovers as much
-RECOVERS = "circuit recovers"
-_NAMED = 8
+RECOVERS, SHARED = "circuit recovers", "circuit shared"
+_NAMED, _WELL_PAST_ALL = 8, 1.1
 _ADVICE = ("That is the shift to explain.", "So there is nothing to explain.")
 
 
@@ -51,7 +51,7 @@ def _beats_random(row: pd.Series) -> bool | None:
 
 
 def _counted(row: pd.Series) -> str:
-    return f"{row['size']} {row.component}{'s' if row['size'] > 1 else ''}"
+    return f"{row['size']} {row.component}s" if row["size"] > 1 else row.component
 
 
 def _recovers(curve: pd.DataFrame, components: pd.DataFrame) -> Finding:
@@ -69,9 +69,11 @@ def _recovers(curve: pd.DataFrame, components: pd.DataFrame) -> Finding:
         "many random ones {control_value:.2f}."
     )
     wording += "" if row.recovered >= MOST else f" No set that was tried reaches {MOST}."
-    wording += " Setting them to their means at the last token takes away {ablated:.2f}."
+    if (curve["low"] > _WELL_PAST_ALL).any():
+        wording += " Some sets recover more than all of it, as other components work against the shift."
+    wording += " Mean ablation of the set, at the last token alone, takes away {ablated:.2f}."
     if found:
-        wording += " As layer.index, they are {names}." if row["size"] <= _NAMED else " The first are {names}."
+        wording += " As layer.index, the set is {names}." if row["size"] <= _NAMED else " It begins with {names}."
     if not math.isnan(r := agreement(components)):
         wording += " Among the {patched} that were patched singly, the estimate and the exact effect have r = {r:.2f}."
     details = {"row": row, "p": p_text(row.lead_p), "too_few": too_few(row.units), "total": len(components), "r": r}
@@ -87,35 +89,37 @@ def _shared(row: pd.Series, own: Finding) -> Finding:
     """`own` is the finding on this contrast's circuit of the same size."""
     found = _beats_random(row) if own.outcome == "found" else None
     wording = {
-        None: "whether it shares {row[component]}s with {row[ranked_on]} is untested, as it has no circuit of its own.",
+        None: "whether it shares {row[component]}s with {row[ranked_on]} is untested, as {why}.",
         True: "it shares {row[component]}s with {row[ranked_on]} ({p}, corrected for every size).",
         False: "it does not clearly share {row[component]}s with {row[ranked_on]} ({p}; that ranking beats "
-        "{row[orders_beaten]} of {row[orders]} random orders).",
+        "{row[orders_beaten]:.0f} of {row[orders]:.0f} random orders).",
     }[found]
-    wording += (
-        " The top {counted} of {row[ranked_on]} recover {estimate:.2f} here, as many random ones {control_value:.2f}, "
-        "and those chosen on its own other half {row[own]:.2f}"
-    )
-    wording += ", which is clearly more." if row.own_p < SIGNIFICANT else "."
-    details = {"row": row, "p": p_text(row.lead_p), "counted": _counted(row)}
+    if row.units:
+        wording += (
+            " Patching the top {counted} of {row[ranked_on]} recovers {estimate:.2f} here, as many random ones "
+            "{control_value:.2f}, and as many chosen on its own other half {row[own]:.2f}"
+        )
+        wording += ", which is clearly more." if row.own_p < SIGNIFICANT else "."
+    if row.left_out:
+        wording += " Cases whose words also ranked that circuit are left out ({row[left_out]})."
+    why = too_few(row.units) if own.outcome == "found" else "it has no circuit of its own"
+    details = {"row": row, "p": p_text(row.lead_p), "counted": _counted(row), "why": why}
     control, recovered = (f"random {row.component}s", row.random), Estimate.of(row, "recovered")
-    return finding(row.contrast, "circuit shared", wording, recovered, found=found, control=control, **details)
+    return finding(row.contrast, SHARED, wording, recovered, found=found, control=control, **details)
 
 
-def circuit_findings(
-    preferences: pd.DataFrame,
-    components: pd.DataFrame,
-    faithfulness: pd.DataFrame,
-    shared: pd.DataFrame,
-    about: Mapping[str, Mapping[str, Any]],
-) -> Iterator[Finding]:
-    for _, row in preferences.iterrows():
+def circuit_findings(table: Callable[[str], pd.DataFrame], about: Mapping[str, Mapping[str, Any]]) -> Iterator[Finding]:
+    components, faithfulness, shared = map(table, ("components", "faithfulness", "shared"))
+    for _, row in table("preferences").iterrows():
         yield (shifts := premise(row, about[row.contrast]))
         curves = faithfulness[faithfulness["contrast"] == row.contrast]
         if curves.empty:
             why = "one half of the units has no case" if shifts.outcome == "found" else "no shift was shown"
             wording = f"whether a circuit recovers the shift is untested, as {why}. No circuit is named."
             yield finding(row.contrast, RECOVERS, wording, Estimate())
+        if curves.empty and len(about) > 1:
+            wording = "whether it shares a circuit with another contrast is untested, as it has none."
+            yield finding(row.contrast, SHARED, wording, Estimate())
         for kind, curve in curves.groupby("component"):
             yield (own := _recovers(curve, rows_of(components, row.contrast, kind)))
             foreign = rows_of(shared, row.contrast, kind)

@@ -17,9 +17,9 @@ _TYPOS = "typing errors"
 _PAIRS_SHOWN = 6
 
 
-def _dots(axes: Axes, rows: pd.DataFrame, column: str, places: pd.Series, **style: Any) -> None:
+def _dots(axes: Axes, rows: pd.DataFrame, column: str, places: pd.Series, marker: str = "o", **style: Any) -> None:
     """Values with their intervals, each at its height."""
-    (dots,) = axes.plot(rows[column], places, linestyle="", markersize=6, **{"marker": "o"} | style)
+    (dots,) = axes.plot(rows[column], places, linestyle="", markersize=6, marker=marker, **style)
     axes.hlines(places, rows[f"{column}_low"], rows[f"{column}_high"], color=dots.get_color())
 
 

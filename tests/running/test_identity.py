@@ -39,7 +39,7 @@ OTHER = {
     "max_tokens": 30,
     "contrast": ("d3",),
     "at": "decision",
-    "component": "mlp",
+    "component": {"patching": "mlp", "circuit": ("head",)},
     "reverse": True,
     "null": False,
     "cues": 2,
@@ -96,10 +96,11 @@ OTHER = {
 NEED_MORE = {"model", "pair", "heads", "pivot", "corpus_path", "scores", "sae", "text"}  # see the tests below
 NEED_MORE |= {"system", "reply", "answer", "answers", "positions", "pattern"}
 REQUIRED = {"task": {"contrast": ("d1",), "choices": ("ja", "nei")}}
-EXCEPTIONS = {(name, "protocol") for name in ("gap", "task", "patching", "evaluate")}
+EXCEPTIONS = {(name, "protocol") for name in ("gap", "task", "patching", "circuit", "evaluate")}
 EXCEPTIONS |= {("task", "max_new_tokens")}  # nothing is generated with --choices
 EXCEPTIONS |= {("decoupling", "device"), ("patching", "cues")}  # cues count only with --at cue
 REFUSED = {("heads", "remote"), ("decoupling", "remote"), ("decoupling", "device_map"), ("patching", "template")}
+REFUSED |= {("circuit", "remote"), ("circuit", "template"), ("circuit", "at")}  # answers are tried below
 
 
 def key(name, tiny, **changes):
@@ -131,6 +132,7 @@ def test_answers_templates_and_the_chat_count_when_they_are_used(tiny, d1):
     patching = {"contrast": ("pairs.jsonl",), "at": "answer"}
     more = [{"answers": ("nei", "ja")}, {"template": "Svar: {text}"}, {"positions": True}]
     keys += [key("patching", tiny, **patching | own) for own in both + more]
+    keys += [key("circuit", tiny, **patching | own) for own in [*both, *more[:2], {"at": "cue"}]]
     assert len(set(keys)) == len(keys)
     assert key("patching", tiny, **patching, answers=("ja", "nei")) == key("patching", tiny, **patching)
 

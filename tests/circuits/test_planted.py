@@ -1,0 +1,164 @@
+"""A model in which known heads and a known neuron carry the variety."""
+
+from functools import cache
+
+import numpy as np
+import pytest
+import torch
+from placebos import language
+from placebos.language import COMMON, FORMS
+
+import dialoc
+from dialoc import DialocError, behaviour, circuits, hooks
+from dialoc.results import load_run
+from tests.support import command, refused, twins
+
+HEADS, NEURON = [(1, 2), (0, 3)], (2, 17)
+WORDS = {"first": FORMS[:28], "second": FORMS[28:56], "apart": FORMS[56:], "overlapping": FORMS[1:31]}
+ANSWERS = COMMON[:2]
+
+
+def wired():
+    """A head copies a mark from side b's words to the last token, where a neuron turns it into the second answer.
+
+    One head reads the first 56 words, and another the rest. All else is noise.
+    """
+    model, number = language.llama(4, 0.05).requires_grad_(False), language.tokenizer().convert_tokens_to_ids
+    blocks, embedding = model.model.layers, model.model.embed_tokens.weight
+    embedding.mul_(20)[:, :5] = torch.tensor([0, 0, 0, 0, 2])  # two marks, their copy, the answer, and a constant
+    for block in blocks:
+        block.self_attn.o_proj.weight[:5] = block.mlp.down_proj.weight[:5] = 0
+    for mark, ((layer, head), forms) in enumerate(zip(HEADS, [FORMS[:56], FORMS[56:]], strict=True)):
+        embedding[number([b for _, b in forms]), mark] = 4
+        attention = blocks[layer].self_attn
+        attention.v_proj.weight[8 * head] = torch.eye(32)[mark]
+        attention.o_proj.weight[2, 8 * head] = 3
+    mlp = blocks[NEURON[0]].mlp
+    mlp.gate_proj.weight[NEURON[1]], mlp.up_proj.weight[NEURON[1]] = torch.eye(32)[[4, 2]]
+    mlp.down_proj.weight[:, NEURON[1]] = 0.5 * torch.eye(32)[3]
+    model.lm_head.weight[:, :4] = 0
+    model.lm_head.weight[number(ANSWERS[1]), 3] = 3
+    return model
+
+
+def pairs(name):
+    random = np.random.default_rng(len(name))
+    frames = [" ".join([*random.choice(COMMON, 2), "{}", *random.choice(COMMON, 3)]) + "." for _ in WORDS[name]]
+    return dialoc.Contrast(name, [tuple(map(own.format, both)) for own, both in zip(frames, WORDS[name], strict=True)])
+
+
+@cache
+def model():
+    return dialoc.HookedModel(wired(), language.tokenizer())
+
+
+@cache
+def found(name="first"):
+    return circuits.find(model(), pairs(name), at="answer", answers=ANSWERS, top=4)
+
+
+def outcomes(result, claim):
+    return result.findings().query("claim == @claim")["outcome"].tolist()
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("circuit")
+    for part in (wired(), language.tokenizer()):
+        part.save_pretrained(folder / "wired")
+    files = [folder / f"{name}.jsonl" for name in ("first", "second", "apart")]
+    for file in files:
+        pairs(file.stem).save(file)
+    options = ["--at", "answer", "--answers", *ANSWERS, "--top", 4, "--out", folder / "run"]
+    command("circuit", "--model", folder / "wired", "--contrast", *files, *options)
+    return load_run(folder / "run")
+
+
+def test_the_planted_head_and_neuron_come_first_and_are_the_circuit():
+    assert found().top(1).members == [HEADS[0]] and found().top(1, "neuron").members == [NEURON]
+    assert outcomes(found(), "circuit recovers") == ["found", "found"]
+    alone = found().faithfulness.query("size == 1")
+    assert (alone[["recovered", "ablated"]] > 0.8).all(axis=None) and (alone["random"] < 0.3).all()
+    head, neuron = (row for _, row in found().components.groupby("component").head(1).iterrows())
+    assert abs(head.direct) < 0.1 * head.exact and neuron.direct == pytest.approx(neuron.exact, rel=0.15)
+    promoted = found().neurons.query("kind == 'promotes'").iloc[0]
+    assert (promoted.layer, promoted["index"], promoted.token) == (*NEURON, ANSWERS[1])
+
+
+def test_swapping_the_sides_finds_the_same_neuron_with_the_same_words():
+    swapped = circuits.find(model(), pairs("first").swapped(), at="answer", answers=ANSWERS, top=4)
+    assert swapped.top(1, "neuron").members == [NEURON] and swapped.top(1).members == [HEADS[0]]
+    assert swapped.neurons["token"][:9].tolist() == found().neurons["token"][:9].tolist()
+
+
+def test_no_unit_is_in_both_halves():
+    halves = found().cases.groupby("held_out")["unit"].agg(set)
+    assert halves[True].isdisjoint(halves[False]) and len(halves[True]) == len(halves[False]) == 14
+
+
+def test_a_circuit_is_hooks_for_any_analysis():
+    def shift(*active):
+        with model().hooks(*active):
+            return behaviour.task(model(), pairs("second"), choices=ANSWERS).findings()["value"].abs()[0]
+
+    whole, text = shift(), pairs("first")[0].text_b
+    assert shift(*found().top(1).ablate()) < 0.2 * whole < 0.8 * whole < shift(*found("apart").top(1).ablate())
+    assert shift(*found().top(2, "neuron").ablate(), hooks.ablate_head(3, 0)) < 0.2 * whole
+    with model().hooks(*found().top(1).ablate(to="zero", positions="all")):
+        ours = model().logits(text), model().generate(text, max_new_tokens=3)
+    with model().hooks(hooks.ablate_head(*HEADS[0])):
+        assert torch.equal(ours[0], model().logits(text)) and ours[1] == model().generate(text, max_new_tokens=3)
+    assert found().random(3).members == found().random(3).members != found().random(3, seed=1).members
+    with pytest.raises(DialocError, match="only 16"):
+        found().top(17)
+    with twins()[0].hooks(*found().top(1, "neuron").ablate()), pytest.raises(DialocError, match="another model"):
+        twins()[0].logits("Ja visst")
+
+
+def test_contrasts_share_heads_only_where_they_were_wired_to(run):
+    claims = run.findings().query("claim == 'circuit shared' and contrast == 'first'")
+    assert claims["outcome"].tolist() == ["found", "not found", "found", "found"]  # second and apart, by kind
+    shared = run.table("shared").query("contrast == 'first' and component == 'head' and size == 1")
+    assert shared["recovered"].tolist() == pytest.approx([1, 0], abs=0.15)
+
+
+def test_words_that_ranked_the_other_circuit_are_left_out_of_its_test():
+    options = {"at": "answer", "answers": ANSWERS, "component": "head", "top": 1}
+    own = circuits.find(model(), pairs("overlapping"), others=[found()], **options)
+    ranked_on = {
+        pairs("first")[row].text_b.split()[2]
+        for row in range(28)
+        if pairs("first")[row].id in set(found().cases.query("not held_out")["pair_id"])
+    }
+    tested = set(own.cases.query("held_out")["pair_id"])
+    seen = sum(pair.id in tested and pair.text_b.split()[2] in ranked_on for pair in pairs("overlapping"))
+    assert seen > 0 and set(own.shared["left_out"]) == {seen} and set(own.shared["units"]) == {15 - seen}
+    with pytest.raises(DialocError, match="same name"):
+        circuits.find(model(), pairs("second"), others=[found(), found()], **options)
+
+
+def test_a_run_has_its_figures_and_gives_the_circuit_back(run):
+    assert {path.stem for path in run.path.rglob("*.png")} == {"faithfulness", "heads", "attention"}
+    loaded = circuits.load(run.path, "first")
+    assert loaded.top(4).members == found().top(4).members
+    np.testing.assert_allclose(loaded.faithfulness["recovered"], found().faithfulness["recovered"], atol=1e-4)
+    torch.testing.assert_close(loaded.means, found().means)
+    assert outcomes(loaded, "circuit recovers") == ["found", "found"]
+    with pytest.raises(DialocError, match="Name one"):
+        circuits.load(run.path)
+
+
+def test_without_a_shift_no_circuit_is_named_and_a_comparison_says_so(run, capsys):
+    for part in (language.llama(2, 0.05), language.tokenizer()):
+        part.save_pretrained("unwired")
+    options = ["--contrast", run.path.parent / "first.jsonl", "--at", "answer", "--answers", *ANSWERS]
+    command("circuit", "--model", "unwired", *options, "--out", "none")
+    assert "No circuit is named" in " ".join(capsys.readouterr().out.split())
+    assert outcomes(load_run("none"), "circuit recovers") == ["untested"] and load_run("none").table("components").empty
+    with pytest.raises(DialocError, match="no circuit"):
+        circuits.load("none").top(1)
+    command("compare", run.path, "none", "--out", "both")
+    sizes = load_run("both").table("comparison").query("contrast == 'first'")
+    assert sizes["outcome"].tolist() == ["found", "found", "untested"]
+    assert sizes["size"][:2].tolist() == [1, 1] and sizes["depth"][:2].tolist() == pytest.approx([1 / 3, 2 / 3])
+    assert "--at answer" in refused(capsys, "circuit", "--model", "unwired", "--answers", *ANSWERS)
