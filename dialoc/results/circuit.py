@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.colors import PowerNorm
 
 from dialoc.results import drawing
 from dialoc.results.circuit_findings import MOST, RECOVERS, circuit_findings, circuit_row, names_of, rows_of
@@ -22,6 +23,7 @@ def _size_axis(axes: Axes, curves: pd.DataFrame) -> None:
     axes.set_xscale("log", base=2)
     axes.set_xticks(sizes[:: 1 + len(sizes) // 8], list(map(str, sizes[:: 1 + len(sizes) // 8])))
     axes.minorticks_off()
+    axes.set_ylim(top=max(axes.get_ylim()[1], 1.05))
     axes.set(xlabel=f"{curves['component'].iloc[0].capitalize()}s in the set", ylabel="Share of the shift, held out")
 
 
@@ -54,7 +56,8 @@ def _draw_map(axes: Axes, heads: pd.DataFrame, size: int) -> None:
 def _draw_example(axes: Axes, rows: pd.DataFrame) -> None:
     rows = rows[rows["position"] > rows["position"].max() - _LONGEST_EXAMPLE].assign(head=lambda own: names_of(own))
     grid = rows.pivot(index="head", columns="position", values="attention").loc[rows["head"].unique()]
-    image = axes.imshow(grid, cmap="Oranges", vmin=0, vmax=1, aspect="auto")
+    # On a plain scale, the first token's share would hide all the others.
+    image = axes.imshow(grid, cmap="Oranges", norm=PowerNorm(0.5, vmin=0, vmax=1), aspect="auto")
     tokens = rows.drop_duplicates("position")
     axes.set_xticks(
         range(len(tokens)),
@@ -68,7 +71,7 @@ def _draw_example(axes: Axes, rows: pd.DataFrame) -> None:
     axes.set_yticks(range(len(grid)), grid.index)
     axes.set_ylabel("Head")
     axes.grid(False)
-    axes.figure.colorbar(image, ax=axes, label="Attention", pad=0.01)
+    axes.figure.colorbar(image, ax=axes, label="Attention", pad=0.01, ticks=[0, 0.05, 0.2, 0.5, 1])
 
 
 def _curves(run: Run) -> list[tuple[str, str, pd.DataFrame]]:
@@ -125,14 +128,16 @@ def _size_in_words(row: pd.Series) -> str:
 
 
 def summary(run: Run) -> pd.DataFrame:
-    """The first leaders of each kind; or if there are none, the shifts."""
+    """The first leaders of each kind, on the held-out half; or if there are none, the shifts."""
     components, shifts = run.table("components"), run.table("preferences")
     if components.empty:
         return shifts[["contrast", "points"]].assign(**{"shift (95% interval)": with_intervals(shifts, "gap")})
     first = components.dropna(subset="exact").groupby(["contrast", "component"], sort=False).head(_LEADERS_LISTED)
     looks = run.table("attention").assign(component="head").astype({"layer": int, "index": int})
     first = first.merge(looks, how="left")
-    table = first[["contrast", "component"]].assign(**{"layer.index": names_of(first)}, estimate=first["estimate"])
+    table = first[["contrast", "component"]].assign(
+        **{"layer.index": names_of(first)}, estimate=first["held_out_estimate"]
+    )
     several_tokens = any(about["several_tokens"] for about in run.record["circuits"].values())
     table["exact (95% interval)"] = with_intervals(first, "exact")
     table["direct, on the first token" if several_tokens else "direct"] = first["direct"]

@@ -1,50 +1,15 @@
-"""A model in which known heads and a known neuron carry the variety."""
-
 from functools import cache
 
 import numpy as np
 import pytest
 import torch
 from placebos import language
-from placebos.language import COMMON, FORMS
 
 import dialoc
 from dialoc import DialocError, behaviour, circuits, hooks
 from dialoc.results import load_run
+from tests.circuits.wiring import ANSWERS, HEADS, NEURON, pairs, saved, wired
 from tests.support import command, refused, twins
-
-HEADS, NEURON = [(1, 2), (0, 3)], (2, 17)
-WORDS = {"first": FORMS[:28], "second": FORMS[28:56], "apart": FORMS[56:], "overlapping": FORMS[1:31]}
-ANSWERS = COMMON[:2]
-
-
-def wired():
-    """A head copies a mark from side b's words to the last token, where a neuron turns it into the second answer.
-
-    One head reads the first 56 words, and another the rest. All else is noise.
-    """
-    model, number = language.llama(4, 0.05).requires_grad_(False), language.tokenizer().convert_tokens_to_ids
-    blocks, embedding = model.model.layers, model.model.embed_tokens.weight
-    embedding.mul_(20)[:, :5] = torch.tensor([0, 0, 0, 0, 2])  # two marks, their copy, the answer, and a constant
-    for block in blocks:
-        block.self_attn.o_proj.weight[:5] = block.mlp.down_proj.weight[:5] = 0
-    for mark, ((layer, head), forms) in enumerate(zip(HEADS, [FORMS[:56], FORMS[56:]], strict=True)):
-        embedding[number([b for _, b in forms]), mark] = 4
-        attention = blocks[layer].self_attn
-        attention.v_proj.weight[8 * head] = torch.eye(32)[mark]
-        attention.o_proj.weight[2, 8 * head] = 3
-    mlp = blocks[NEURON[0]].mlp
-    mlp.gate_proj.weight[NEURON[1]], mlp.up_proj.weight[NEURON[1]] = torch.eye(32)[[4, 2]]
-    mlp.down_proj.weight[:, NEURON[1]] = 0.5 * torch.eye(32)[3]
-    model.lm_head.weight[:, :4] = 0
-    model.lm_head.weight[number(ANSWERS[1]), 3] = 3
-    return model
-
-
-def pairs(name):
-    random = np.random.default_rng(len(name))
-    frames = [" ".join([*random.choice(COMMON, 2), "{}", *random.choice(COMMON, 3)]) + "." for _ in WORDS[name]]
-    return dialoc.Contrast(name, [tuple(map(own.format, both)) for own, both in zip(frames, WORDS[name], strict=True)])
 
 
 @cache
@@ -64,13 +29,11 @@ def outcomes(result, claim):
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("circuit")
-    for part in (wired(), language.tokenizer()):
-        part.save_pretrained(folder / "wired")
     files = [folder / f"{name}.jsonl" for name in ("first", "second", "apart")]
     for file in files:
         pairs(file.stem).save(file)
     options = ["--at", "answer", "--answers", *ANSWERS, "--top", 4, "--out", folder / "run"]
-    command("circuit", "--model", folder / "wired", "--contrast", *files, *options)
+    command("circuit", "--model", saved(folder / "wired"), "--contrast", *files, *options)
     return load_run(folder / "run")
 
 
@@ -125,13 +88,10 @@ def test_contrasts_share_heads_only_where_they_were_wired_to(run):
 def test_words_that_ranked_the_other_circuit_are_left_out_of_its_test():
     options = {"at": "answer", "answers": ANSWERS, "component": "head", "top": 1}
     own = circuits.find(model(), pairs("overlapping"), others=[found()], **options)
-    ranked_on = {
-        pairs("first")[row].text_b.split()[2]
-        for row in range(28)
-        if pairs("first")[row].id in set(found().cases.query("not held_out")["pair_id"])
-    }
+    ranked_on = set(found().cases.query("not held_out")["pair_id"])
     tested = set(own.cases.query("held_out")["pair_id"])
-    seen = sum(pair.id in tested and pair.text_b.split()[2] in ranked_on for pair in pairs("overlapping"))
+    words = {pair.text_b.split()[2] for pair in pairs("first") if pair.id in ranked_on}
+    seen = sum(pair.id in tested and pair.text_b.split()[2] in words for pair in pairs("overlapping"))
     assert seen > 0 and set(own.shared["left_out"]) == {seen} and set(own.shared["units"]) == {15 - seen}
     with pytest.raises(DialocError, match="same name"):
         circuits.find(model(), pairs("second"), others=[found(), found()], **options)
