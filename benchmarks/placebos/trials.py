@@ -152,18 +152,19 @@ def circuit(random, planted):
 
 
 def _ranked(random, planted, name):
-    options = {"at": "cue", "component": "head", "answers": None, "template": "{text}", "cues": 4, "max_tokens": 99}
+    """Of neurons. One of this model's twelve heads does nearly all, so a shuffle of those is often the true ranking."""
+    options = {"at": "cue", "component": "neuron", "answers": None, "template": "{text}", "cues": 4, "max_tokens": 99}
     ranked = search.rank(trained(), varieties(random, 40, name), seed=_seed(random), **options)
     order = ranked.circuit.components.sample(frac=1, random_state=random, ignore_index=True)
     return ranked if planted else replace(ranked, circuit=replace(ranked.circuit, components=order))
 
 
-@trial("circuit", "circuit recovers", placebo="a shuffled ranking", planted="the true ranking")
+@trial("circuit", "circuit recovers", placebo="a shuffled ranking of neurons", planted="the true ranking")
 def circuit_order(random, planted):
     return _findings(search.confirm(trained(), _ranked(random, planted, "pairs"), [], 1, _seed(random)))
 
 
-@trial("circuit", "circuit shared", placebo="a shuffled ranking", planted="one variety in two sets of pairs")
+@trial("circuit", "circuit shared", placebo="a shuffled ranking of neurons", planted="one variety in two sets of pairs")
 def circuit_of_another(random, planted):
     own, other = _ranked(random, True, "first"), _ranked(random, planted, "second")
     return _findings(search.confirm(trained(), own, [other.circuit], 1, _seed(random)))

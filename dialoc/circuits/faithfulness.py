@@ -61,6 +61,7 @@ class Effects:
     random: Float[np.ndarray, "case order size"]
     others: Float[np.ndarray, "case contrast size"]
     ablated: Float[np.ndarray, "case two size"]  # the shift that is lost with the leaders, and with a random set
+    same_start: Bool[np.ndarray, "case ranking order"]  # whether a random order begins as ours, or another's, does
 
     def __getitem__(self, cases: Bool[np.ndarray, " case"]) -> "Effects":
         return Effects(*(values[cases] for values in astuple(self)))
@@ -81,12 +82,14 @@ def patch_leaders(
     found: dict[str, list[list[np.ndarray]]] = {component: [] for component in orders}
     for block in np.unique(blocks).tolist():
         cases = [half.rivals[row] for row in np.flatnonzero(blocks == block)]
-        singles, curves = {}, {}
+        singles, curves, same_start = {}, {}, {}
         for component, order in orders.items():
             generator, in_place = np.random.default_rng([seed, block]), order[np.lexsort(order.T[::-1])]
             random = [generator.permutation(in_place) for _ in range(_ORDERS_A_BLOCK)]
             singles[component] = [_set_of(component, member[None]) for member in order[:top]]
             curves[component] = [_growing(component, own) for own in (order, *random, *others[component])]
+            rankings = (order, *others[component])
+            same_start[component] = [[np.array_equal(own[0], each[0]) for each in random] for own in rankings]
         sets = [own for component in orders for listed in (singles[component], *curves[component]) for own in listed]
         part = f"{name}, part {block + 1} of {blocks.max() + 1}"
         moved = patcher.moved(cases, sets, f"Patching {part}")
@@ -99,20 +102,23 @@ def patch_leaders(
             by_curve = np.array([[moved[own] for own in listed] for listed in curves[component]])
             by_ablation = np.array([[lost[own] for own in listed] for listed in curves[component][:2]])
             alone = np.array([moved[own] for own in singles[component]])
-            found[component].append([np.moveaxis(values, -1, 0) for values in (alone, by_curve, by_ablation)])
+            by_case = [np.moveaxis(values, -1, 0) for values in (alone, by_curve, by_ablation)]
+            found[component].append([*by_case, np.array([same_start[component]] * len(cases))])
 
     in_order, effects = np.argsort(np.argsort(blocks, kind="stable")), {}
     for component, by_block in found.items():
-        alone, by_curve, by_ablation = (np.concatenate(own)[in_order] for own in zip(*by_block, strict=True))
+        alone, by_curve, by_ablation, starts = (np.concatenate(own)[in_order] for own in zip(*by_block, strict=True))
         own, random_orders, foreign = np.split(by_curve, [1, 1 + _ORDERS_A_BLOCK], axis=1)
-        effects[component] = Effects(blocks, alone, own[:, 0], random_orders, foreign, by_ablation)
+        effects[component] = Effects(blocks, alone, own[:, 0], random_orders, foreign, by_ablation, starts)
     return effects
 
 
-def _curve(
-    moved: Float[np.ndarray, "case size"], effects: Effects, shifts: np.ndarray, units: Units, seed: int
-) -> pd.DataFrame:
-    """What growing sets recover, and their two tests: over the units, and among the random orders."""
+def _curve(ranking: int, effects: Effects, shifts: np.ndarray, units: Units, seed: int) -> pd.DataFrame:
+    """What a ranking's sets recover, and their two tests: over the units, and among the random orders.
+
+    Ranking 0 is this contrast's own, and the others' follow.
+    """
+    moved = effects.others[:, ranking - 1] if ranking else effects.sets
     sign, random = np.sign(shifts.sum()), effects.random.mean(axis=1)
     table = pd.DataFrame(
         [inference.ratio(own, shifts, *units) for own in moved.T], columns=["recovered", "low", "high"]
@@ -124,11 +130,14 @@ def _curve(
     # whose shifts happen to cancel still tells the orders apart.
     by_case = shifts[:, None] * (moved[:, None] - effects.random).sum(axis=2)
     leads = pd.DataFrame(by_case).groupby(effects.blocks).sum().to_numpy()
-    return table.assign(orders=leads.size, orders_beaten=(leads > 0).sum(), units=inference.count_units(*units))
+    # Among few heads, some order begins with the leader by chance. That is the same circuit, and no control.
+    is_control = ~pd.DataFrame(effects.same_start[:, ranking]).groupby(effects.blocks).any().to_numpy()
+    beaten = (leads[is_control] > 0).sum()
+    return table.assign(orders=is_control.sum(), orders_beaten=beaten, units=inference.count_units(*units))
 
 
 def faithfulness_table(effects: Effects, shifts: np.ndarray, units: Units, seed: int) -> pd.DataFrame:
-    table = _curve(effects.sets, effects, shifts, units, seed)
+    table = _curve(0, effects, shifts, units, seed)
     by_block = [effects.random[effects.blocks == block].mean(axis=0) for block in np.unique(effects.blocks)]
     by_order = np.concatenate(by_block) / shifts.mean()
     table["random_low"], table["random_high"] = by_order.min(axis=0), by_order.max(axis=0)
@@ -146,7 +155,7 @@ def shared_table(
         return pd.DataFrame({"size": sizes, "left_out": len(is_new), "units": 0}).reindex(columns=_SHARED)
     effects, shifts, units = effects[is_new], shifts[is_new], [own[is_new] for own in units]
     moved = effects.others[:, other]
-    table = _curve(moved, effects, shifts, units, seed)
+    table = _curve(1 + other, effects, shifts, units, seed)
     table["own"] = effects.sets.sum(axis=0) / shifts.sum()
     table["own_p"] = inference.lead_p(np.sign(shifts.sum()) * (effects.sets - moved), *units, seed=seed)
     return table.assign(left_out=(~is_new).sum())[_SHARED]

@@ -54,6 +54,13 @@ def test_swapping_the_sides_finds_the_same_neuron_with_the_same_words():
     assert swapped.neurons["token"][:9].tolist() == found().neurons["token"][:9].tolist()
 
 
+def test_a_random_order_that_begins_with_the_leader_does_not_count_against_it():
+    options = {"at": "answer", "answers": ANSWERS, "component": "head", "top": 1}
+    by_seed = [circuits.find(model(), pairs("first"), seed=seed, **options) for seed in range(1, 4)]
+    assert min(own.faithfulness["orders"][0] for own in by_seed) < 20
+    assert [outcomes(own, "circuit recovers") for own in by_seed] == [["found"]] * 3
+
+
 def test_no_unit_is_in_both_halves():
     halves = found().cases.groupby("held_out")["unit"].agg(set)
     assert halves[True].isdisjoint(halves[False]) and len(halves[True]) == len(halves[False]) == 14
