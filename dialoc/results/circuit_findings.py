@@ -51,7 +51,7 @@ def _beats_random(row: pd.Series) -> bool | None:
 
 
 def _counted(row: pd.Series) -> str:
-    return f"{row['size']} {row.component}s" if row["size"] > 1 else row.component
+    return f"{row['size']:,} {row.component}s" if row["size"] > 1 else row.component
 
 
 def _recovers(curve: pd.DataFrame, components: pd.DataFrame) -> Finding:
@@ -85,13 +85,14 @@ def _recovers(curve: pd.DataFrame, components: pd.DataFrame) -> Finding:
     )
 
 
-def _shared(row: pd.Series, own: Finding) -> Finding:
-    """`own` is the finding on this contrast's circuit of the same size."""
+def _shared(curve: pd.DataFrame, size: int, own: Finding) -> Finding:
+    """`curve` is of another contrast's sets. `own` is the finding on this one's circuit, which has `size` members."""
+    row, largest = curve[curve["size"] == size].iloc[0], curve.iloc[-1]
     found = _beats_random(row) if own.outcome == "found" else None
     wording = {
         None: "whether it shares {row[component]}s with {row[ranked_on]} is untested, as {why}.",
-        True: "it shares {row[component]}s with {row[ranked_on]} ({p}, corrected for every size).",
-        False: "it does not clearly share {row[component]}s with {row[ranked_on]} ({p}; that ranking beats "
+        True: "it shares some {row[component]}s with {row[ranked_on]} ({p}, corrected for every size).",
+        False: "at the size of its circuit, it does not clearly share {row[component]}s with {row[ranked_on]} ({p}; that ranking beats "
         "{row[orders_beaten]:.0f} of {row[orders]:.0f} random orders).",
     }[found]
     if row.units:
@@ -100,10 +101,12 @@ def _shared(row: pd.Series, own: Finding) -> Finding:
             "{control_value:.2f}, and as many chosen on its own other half {row[own]:.2f}"
         )
         wording += ", which is clearly more." if row.own_p < SIGNIFICANT else "."
+    if row.units and largest["size"] > size:
+        wording += " The top {largest[size]:,} of {row[ranked_on]} recover {largest[recovered]:.2f}."
     if row.left_out:
         wording += " Cases whose words also ranked that circuit are left out ({row[left_out]})."
     why = too_few(row.units) if own.outcome == "found" else "it has no circuit of its own"
-    details = {"row": row, "p": p_text(row.lead_p), "counted": _counted(row), "why": why}
+    details = {"row": row, "p": p_text(row.lead_p), "counted": _counted(row), "why": why, "largest": largest}
     control, recovered = (f"random {row.component}s", row.random), Estimate.of(row, "recovered")
     return finding(row.contrast, SHARED, wording, recovered, found=found, control=control, **details)
 
@@ -123,5 +126,5 @@ def circuit_findings(table: Callable[[str], pd.DataFrame], about: Mapping[str, M
         for kind, curve in curves.groupby("component"):
             yield (own := _recovers(curve, rows_of(components, row.contrast, kind)))
             foreign = rows_of(shared, row.contrast, kind)
-            at_its_size = foreign[foreign["size"] == circuit_row(curve)["size"]]
-            yield from (_shared(other, own) for _, other in at_its_size.iterrows())
+            for _, other in foreign.groupby("ranked_on", sort=False):
+                yield _shared(other, circuit_row(curve)["size"], own)
