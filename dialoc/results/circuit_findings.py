@@ -92,8 +92,8 @@ def _shared(curve: pd.DataFrame, size: int, own: Finding) -> Finding:
     wording = {
         None: "whether it shares {row[component]}s with {row[ranked_on]} is untested, as {why}.",
         True: "it shares some {row[component]}s with {row[ranked_on]} ({p}, corrected for every size).",
-        False: "at the size of its circuit, it does not clearly share {row[component]}s with {row[ranked_on]} ({p}; that ranking beats "
-        "{row[orders_beaten]:.0f} of {row[orders]:.0f} random orders).",
+        False: "at the size of its circuit, it does not clearly share {row[component]}s with {row[ranked_on]} ({p}; "
+        "that ranking beats {row[orders_beaten]:.0f} of {row[orders]:.0f} random orders).",
     }[found]
     if row.units:
         wording += (
