@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 from dialoc.contrasts import Contrast, Corpus, Pair
 from dialoc.errors import DialocError
-from dialoc.models.encoders import Encoder
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # a finished run answers without torch
+    from dialoc.models.encoders import Encoder
     from dialoc.models.hooked import HookedModel
 
 log = logging.getLogger(__name__)
@@ -48,7 +48,7 @@ def check_fits(where: str, needed: int, max_positions: int | None) -> None:
         )
 
 
-def why_unusable(pair: Pair, encoder: Encoder, limit: int) -> str | None:
+def why_unusable(pair: Pair, encoder: "Encoder", limit: int) -> str | None:
     a, b = encoder.whole([pair.text_a, pair.text_b])
     if pair.defect or a == b:
         return pair.defect or "identical on both sides"

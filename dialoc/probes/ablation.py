@@ -38,15 +38,13 @@ class Ablator:
         self._layer = 0
         self._entering: list[Tensor] = []  # each batch's input to block `_layer`
 
-        def head_sum(batch: Batch, z: Tensor) -> Tensor:
-            return z[(model.own_slots(batch) & (batch.layout.positions > 0)).to(z.device)].float().sum(dim=0)
+        def head_sum(counted: Tensor, z: Tensor) -> Tensor:  # a remote pass cannot take the model along
+            return z[counted.to(z.device)].float().sum(dim=0)
 
-        passes = [
-            model.run(
-                batch, {self._final: torch.clone, **dict.fromkeys(self._heads.values(), partial(head_sum, batch))}
-            )
-            for _, batch in self._batches
-        ]
+        passes = []
+        for _, batch in self._batches:
+            summed = partial(head_sum, model.own_slots(batch) & (batch.layout.positions > 0))
+            passes.append(model.run(batch, {self._final: torch.clone, **dict.fromkeys(self._heads.values(), summed)}))
         tokens = max(1, sum(len(model.encoder.predicted(ids)) for ids in pairs.a + pairs.b))
         self.head_means = {
             layer: torch.stack([found[name] for found in passes]).sum(dim=0) / tokens
@@ -88,8 +86,10 @@ class Ablator:
         """Each sentence's mean in the last layer, or its `last` token."""
         self._advance(layer)
 
+        opening = self._opening
+
         def ablate(batch: Batch, z: Tensor) -> Tensor:
-            z[:, :, head] = replaced(batch, z, means[layer] if means else None, self._opening)[:, :, head]
+            z[:, :, head] = replaced(batch, z, means[layer] if means else None, opening)[:, :, head]
             return z
 
         pooled = [

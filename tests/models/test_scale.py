@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import dialoc
-from dialoc import DialocError, hooks, patching, probes, ranks
+from dialoc import DialocError, behaviour, hooks, patching, probes, ranks
 from dialoc.results import load_run
 from tests.support import command, launch_two, plain_logits, plain_model, plain_transfer, tokenizer, twins
 
@@ -59,7 +59,11 @@ def test_remote_passes_travel_by_value_and_give_the_local_results(simulated, d1)
         with model.hooks(hooks.steer(torch.ones(32), 1, 0.3), hooks.ablate_head(2, 1, positions="last")):
             sweep, text = patching.layer_sweep(model, d1[:2]), model.generate("Jeg vet", max_new_tokens=2)
         heads = probes.ablate_heads(model, d1[:5], heads=[(1, 0)]).table["delta_margin"]
-        return (sweep.method, text), [sweep.transfer, dialoc.capture(model, d1[:2], store=False).mean, heads]
+        numbers = [sweep.transfer, dialoc.capture(model, d1[:2], store=False).mean, heads]
+        numbers.append(patching.answer_sweep(model, d1[:2], answers=["ja", "aldri mer"]).m_patched)
+        numbers.append(behaviour.task(model, d1[:2], choices=["ja", "nei"], template="Si: {text}").table["logprob"])
+        by_metric = probes.ablate_heads(model, d1[:2], heads=[(1, 0)], metric=lambda x, _: x[0], positions="last")
+        return (sweep.method, text), [*numbers, by_metric.to_frame().select_dtypes("number")]
 
     (labels, numbers), (expected_labels, expected) = results(simulated), results(twins()[0])
     assert labels == expected_labels

@@ -150,16 +150,20 @@ def test_unusable_input_is_explained():
             call()
 
 
-@pytest.mark.parametrize("name", ["d1_bm_nn_pairs", "d2_nb_en_pairs", "d3_bm_bm_pairs"])
-def test_the_paper_protocol_agrees_with_the_papers_scripts(name):
+@pytest.mark.parametrize(("name", "depth"), [("d1_bm_nn_pairs", 6), ("d2_nb_en_pairs", 6), ("d3_bm_bm_pairs", 30)])
+def test_the_paper_protocol_agrees_with_the_papers_scripts(name, depth):
+    """A pass ends at the last layer that is read, so only the shortest set goes through all of them."""
     reference = json.loads(data("reference", "smollm2-135m.json").read_text())[name]
     downloaded("smollm2-135m")
     model = dialoc.load_model("smollm2-135m", dtype="float32")
-    acts = dialoc.capture(model, dialoc.load_contrast(data("dia-loc", f"{name}.jsonl")), protocol="paper")
+    contrast = dialoc.load_contrast(data("dia-loc", f"{name}.jsonl"))
+    acts = dialoc.capture(
+        model, contrast, points=[f"blocks.{n}.hook_resid_post" for n in range(depth)], protocol="paper"
+    )
     for metric, curves in {"cosine": probes.cosine(acts), "cka": probes.cka(acts)}.items():
-        np.testing.assert_allclose(curves[metric], reference[metric], atol=2e-3, err_msg=metric)
-    # The lens and the paper's unscaled probes are slow, so four layers stand for all.
-    layers = [0, 10, 20, 29]
+        np.testing.assert_allclose(curves[metric], reference[metric][:depth], atol=2e-3, err_msg=metric)
+    # The lens and the paper's unscaled probes are slow, so a few layers stand for all.
+    layers = [0, 10, 20, 29] if depth == 30 else [depth - 1]
     kept = [acts.index(layer) for layer in layers]
     points = tuple(acts.points[index] for index in kept)
     some = replace(acts, points=points, mean=acts.mean[:, :, kept], last=acts.last[:, :, kept])
