@@ -153,7 +153,7 @@ def cards(run: Run) -> list[dict[str, Any]]:
     """For the report: each head's shaded sentences, and each neuron's words and tokens."""
     found = []
     for (name, layer, index), rows in run.table("examples").groupby(_MEMBER, sort=False):
-        shaded = rows.assign(activation=rows["attention"], shade=rows["attention"]).groupby("example")
+        shaded = rows.assign(activation=rows["attention"], shade=rows["attention"] ** 0.5).groupby("example")
         sentences = [own.to_dict("records") for _, own in shaded]
         found.append(
             {"title": f"{name}: head {layer}.{index}, shaded by attention", "tokens": {}, "sentences": sentences}
