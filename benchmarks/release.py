@@ -14,11 +14,17 @@ FIRST_RELEASE = "2c850db"
 
 
 @contextmanager
-def released(commit: str, model: str, device: str) -> Iterator[Callable[..., tuple[float, list]]]:
-    """Loads `model` in float32, and gives a function that sweeps contrasts: its seconds, and the transfers."""
+def checked_out(commit: str) -> Iterator[str]:
     with tempfile.TemporaryDirectory() as tree:
         archive = subprocess.check_output(["git", "archive", commit], cwd=Path(__file__).parents[1])
         subprocess.run(["tar", "-x", "-C", tree], input=archive, check=True)
+        yield tree
+
+
+@contextmanager
+def released(commit: str, model: str, device: str) -> Iterator[Callable[..., tuple[float, list]]]:
+    """Loads `model` in float32, and gives a function that sweeps contrasts: its seconds, and the transfers."""
+    with checked_out(commit) as tree:
         command, environment = [sys.executable, __file__, model, device], os.environ | {"PYTHONPATH": tree}
         with subprocess.Popen(
             command, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True

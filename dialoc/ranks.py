@@ -46,6 +46,13 @@ def gathered(value: T) -> list[T]:
     return values
 
 
+def added_up(tensor: T) -> T:
+    """Replaces a tensor's values with their sum over the processes."""
+    if count() > 1:
+        _joined().all_reduce(tensor)
+    return tensor
+
+
 def wait() -> None:
     gathered(None)
 

@@ -15,14 +15,15 @@ import dialoc
 from dialoc import behaviour, circuits, hooks, patching, probes, sae, steering
 from dialoc.circuits import search
 from dialoc.contrasts.typos import with_typos
-from dialoc.decoupling import Task
+from dialoc.decoupling import Recipe, Task, training
+from dialoc.decoupling.acting import Inspector, acting_table
 from dialoc.decoupling.evaluation import Judge
 from dialoc.patching.answers import answer_sweeps
 from dialoc.patching.cues import cue_sweeps
 from dialoc.patching.decisions import decision_sweeps
 from dialoc.patching.last_token import layer_sweeps
 from dialoc.patching.order import commit_order
-from dialoc.results import decoupling, geometry, heads, model_differences
+from dialoc.results import acting, gains, geometry, heads, model_differences
 from dialoc.results import sae as sae_results
 from dialoc.results.findings import Finding
 from dialoc.results.patching import order_finding
@@ -30,8 +31,10 @@ from placebos.language import (
     COMMON,
     FORMS,
     garbled,
+    llama,
     sentence_pair,
     swapped_at_random,
+    tokenizer,
     trained,
     unrelated,
     untrained,
@@ -361,6 +364,24 @@ def below_copying(random, planted):
     return _against_copying(random, 0.6 if planted else 0.3)
 
 
+@trial("decoupling", "penalty acts", placebo="a share of 1e-5, and other batches", planted="a share of 1")
+def penalty(random, planted):
+    pairs, seed = varieties(random, 130), _seed(random)
+    task = Task.of(dialoc.Corpus("corpus", {"a": pairs.texts_a, "b": pairs.texts_b}), train_pairs=125, test_pairs=5)
+    sizes = {"max_steps": 20, "batch_size": 4, "accumulate": 1, "probe_sentences": 40, "track_sentences": 0}
+    recipe = Recipe(penalty_share=1 if planted else 1e-5, learning_rate=5e-3, seed=seed, **sizes)
+    model, baseline = llama(2, 0.15), llama(2, 0.15)
+    with tempfile.TemporaryDirectory() as folder:
+        progress = training.train(model, tokenizer(), task, recipe, Path(folder, "online"))
+        training.train(
+            baseline, tokenizer(), task, replace(recipe, arm="baseline", seed=seed + 1), Path(folder, "plain")
+        )
+    ours, theirs = (Inspector(own, tokenizer(), task, recipe) for own in (model, baseline))
+    plain = theirs.penalties(progress.kept_aim(500)) | theirs.fresh_probe()
+    own = ours.penalties(progress.kept_aim(500), plain) | ours.fresh_probe()
+    return [acting.penalty_acts("online", acting_table(task, [own], [plain]).assign(doses=1))]
+
+
 @trial("decoupling", "gains", placebo="arms alike, but for their seeds", planted="an arm with a quarter of the errors")
 def arms(random, planted):
     judge, shares = _judge(random), {"baseline": 0.4, "random": 0.4, "online": 0.1 if planted else 0.4}
@@ -370,4 +391,4 @@ def arms(random, planted):
         for seed in range(4)
     )
     tests = judge.compare(outputs, [("online", "baseline"), ("online", "random")])
-    return [decoupling.gains("", "online", tests[tests["target"] == "target"], 0)]
+    return [gains.gains("", "online", tests[tests["target"] == "target"], acted=True)]

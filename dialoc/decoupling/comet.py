@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,6 +18,8 @@ def comet_scores(
     """A score for each sentence, from 0 to 100."""
     with tempfile.TemporaryDirectory() as folder:
         command = [program, "--gpus", str(int(torch.cuda.is_available())), "--quiet", "--to_json", f"{folder}/out.json"]
+        if sys.platform == "darwin":  # COMET's default of no workers fails on Apple's chips
+            command += ["--num_workers", "1"]
         for flag, lines in {"-s": sources, "-t": outputs, "-r": references}.items():
             path = Path(folder, f"{flag[1]}.txt")
             path.write_text("".join(" ".join(line.split()) + "\n" for line in lines), encoding="utf-8")

@@ -1,8 +1,9 @@
 """Translating the test split with any model, and scoring the outputs."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import pandas as pd
 from matplotlib.axes import Axes
@@ -63,11 +64,12 @@ class Judge:
         """The source as it is. Between close varieties that is a strong translation."""
         return self.score([[(text, True) for text in self.task.test.columns[source]] for source, _ in self.task.routes])
 
-    def translating(self, model: HookedModel, key: object = None) -> Evaluation:
+    def translating(self, open_model: Callable[[], HookedModel], key: object = None) -> Evaluation:
         """Greedy, to the first line break or the end of a chat turn, and at most twice the longest source."""
         test = self.task.test
 
         def translate(route: Route) -> work.Step:
+            model = open_model()  # only now: a resumed run may have every translation
             examples = self.task.examples(test, model.tokenizer, [route])
             prompts = [example.prompt for example in examples]
             # A base model with a chat template does not know that the template's end of turn is an end.
@@ -109,6 +111,20 @@ class Judge:
         return Evaluation(pd.concat(frames, ignore_index=True), pd.DataFrame(scores))
 
 
+_LEADING = {"arm": "str", "seed": "Int64", "penalty_weight": float, "refresh_every": "Int64"}
+
+
+def stacked(results: Sequence[tuple[dict[str, Any], Evaluation]]) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The scores and the outputs of several systems. Each comes with its labels, `system` among them."""
+    scores = pd.concat([own.scores.assign(**dict.fromkeys(_LEADING) | labels) for labels, own in results])
+    scores = scores[list(dict.fromkeys([*_LEADING, *scores]))].astype(_LEADING)
+    outputs = pd.concat(
+        [own.outputs.assign(system=labels["system"], seed=labels.get("seed")) for labels, own in results]
+    )
+    outputs = outputs[list(dict.fromkeys(["system", "seed", *outputs]))].astype({"seed": "Int64"})
+    return scores.reset_index(drop=True), outputs.reset_index(drop=True)
+
+
 def evaluate(model: HookedModel | None, task: Task, *, seed: int = 0) -> Evaluation:
     """chrF++ with its interval, and the share of outputs in the target variety. `None` copies the source.
 
@@ -120,4 +136,4 @@ def evaluate(model: HookedModel | None, task: Task, *, seed: int = 0) -> Evaluat
         seed: Seeds every random choice, resampling included.
     """
     judge = Judge(task, seed)
-    return judge.copying() if model is None else judge.against_copying(judge.translating(model))
+    return judge.copying() if model is None else judge.against_copying(judge.translating(lambda: model))

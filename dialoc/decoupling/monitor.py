@@ -1,130 +1,150 @@
-"""What happens between steps: refreshing the probe, validating, keeping the best model, and resuming."""
+"""What happens between steps: refreshing the probe, dosing, validating, keeping the best model, and resuming."""
 
 import logging
 import math
 import shutil
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from transformers import TrainerCallback
 
 from dialoc import files, ranks
-from dialoc.decoupling.packing import Scorer, pack
-from dialoc.decoupling.penalty import Penalty
+from dialoc.decoupling import dose
+from dialoc.decoupling.arms import BASELINE, Aim
+from dialoc.decoupling.objective import Objective
+from dialoc.decoupling.packing import pack
 from dialoc.decoupling.probing import Prober
+from dialoc.decoupling.progress import STATE_FILE, Diverged, Progress
 from dialoc.decoupling.recipe import Recipe
+from dialoc.decoupling.schedule import Schedule
 from dialoc.decoupling.tasks import Example
-from dialoc.errors import DialocError
 from dialoc.probes import subspace_angles
 
 log = logging.getLogger(__name__)
+T = TypeVar("T")
 
-FORMAT_VERSION = 1
-STATE_FILE = "decoupling.json"  # written last, so it also marks a checkpoint as whole
-_VALIDATION_BATCH = 8
-
-
-@dataclass
-class Progress:
-    """All that a run needs to resume, beyond the Trainer's own checkpoint; and, at the end, its record."""
-
-    steps: list[dict[str, Any]] = field(default_factory=list)
-    refreshes: list[dict[str, Any]] = field(default_factory=list)
-    tracking: list[dict[str, Any]] = field(default_factory=list)
-    validation: list[dict[str, Any]] = field(default_factory=list)
-    directions: list[list[float]] = field(default_factory=list)  # the probe's, at each refresh
-    subspace: list[Any] = field(default_factory=list)  # the penalised one
-    mix: list[float] = field(default_factory=list)
-    sentences: list[str] = field(default_factory=list)  # keys of those trained on, so that none is tested on
-    format_version: int = FORMAT_VERSION
-
-    @classmethod
-    def read(cls, folder: Path) -> Self:
-        saved = files.read_json(folder / STATE_FILE)
-        files.check_format(folder / STATE_FILE, saved.get("format_version"), FORMAT_VERSION)
-        return cls(**saved)
-
-    def stalled_epochs(self, threshold: float) -> int:
-        best, stalled = math.inf, 0
-        for row in self.validation:
-            stalled = 0 if row["validation_loss"] < best - threshold else stalled + 1
-            best = min(best, row["validation_loss"])
-        return stalled
-
-
-def not_finite(what: str, step: int) -> DialocError:
-    return DialocError(
-        f"The {what} is not finite at step {step}. The last good checkpoint is kept. "
-        "Lower --learning-rate or --penalty-weight, or use --precision float32."
-    )
+VALIDATION_BATCH = 8
+_LOST_STEPS = 10  # in a row, with a loss that has doubled and is worse than guessing
 
 
 @dataclass
 class Monitor(TrainerCallback):
     recipe: Recipe
     progress: Progress
-    penalty: Penalty
+    objective: Objective
     prober: Prober
-    scorer: Scorer
+    schedule: Schedule
     validation: Sequence[Example]
-    steps_per_epoch: int
     tokenizer: Any
     model_folder: Path
     ticks: Iterator[int]  # advances the progress bar
-    sums: np.ndarray = field(default_factory=lambda: np.zeros(4))  # LM loss, penalty, first tokens', all tokens'
+    shared: dict[Any, Any]  # what the runs of one comparison have measured on the untuned model
+    sums: Counter[str] = field(default_factory=Counter)  # of the step's `Terms`, and of the whole `loss`
+    gradient_share: float | None = None
+
+    def _once(self, key: tuple[Any, ...], compute: Callable[[], T]) -> T:
+        key = (self.recipe.seed, *key)
+        if key not in self.shared:
+            self.shared[key] = compute()
+        return self.shared[key]
 
     def _refresh(self, step: int) -> None:
-        progress, recipe = self.progress, self.recipe
-        refresh = ranks.from_first(lambda: self.prober.refresh(step))
+        def fit() -> Any:
+            return ranks.from_first(lambda: self.prober.refresh(step))
+
+        progress, refresh = self.progress, fit() if step else self._once(("probe",), fit)
         probe = refresh.probe
+        earlier = progress.directions or [probe.direction.tolist()]
+        drifts = {"drift": earlier[-1], "drift_from_start": earlier[0]}
+        angles = {name: subspace_angles(probe.direction, torch.tensor(other))[0] for name, other in drifts.items()}
         progress.directions.append(probe.direction.tolist())
-        first, previous = (torch.tensor(each) for each in (progress.directions[0], progress.directions[-2:][0]))
-        drifts = {"drift": previous, "drift_from_start": first}
-        angles = {name: subspace_angles(probe.direction, other)[0] for name, other in drifts.items()}
         progress.refreshes.append({"step": step, "probe_accuracy": probe.accuracy, **angles})
         progress.tracking += [{"step": step, **row} for row in refresh.tracked]
-        if recipe.arm != "static" or not progress.subspace:
-            subspace = probe.weight if recipe.subspace == "span" else probe.direction
-            if recipe.arm == "random":
-                subspace = torch.from_numpy(np.random.default_rng([recipe.seed, step]).normal(size=subspace.shape))
-            progress.subspace, progress.mix = subspace.tolist(), probe.mix.tolist()
+        subspace = probe.weight if self.recipe.subspace == "span" else probe.direction
+        fitted, random = Aim(subspace.numpy(), probe.mix.numpy()), np.random.default_rng([self.recipe.seed, step])
+        aim = self.objective.arm.aim(fitted, progress.aim, random)
+        progress.subspace, progress.mix = aim.subspace.tolist(), aim.mix.tolist()
+        progress.aims.append({"step": step, "subspace": progress.subspace, "mix": progress.mix})
 
-    def on_step_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        if state.global_step % self.recipe.refresh_every == 0:
-            self._refresh(state.global_step)
-        self.penalty.aim(torch.tensor(self.progress.subspace), torch.tensor(self.progress.mix))
+    def _share_at_lambda_one(self, model: Any, step: int) -> float:
+        return dose.share_at_lambda_one(model, self.objective, self.schedule.parts(step, ranks.own()))
+
+    def _set_dose(self, model: Any) -> None:
+        """Before the first step. A resumed run has its lambda in `progress`."""
+        name, asked = self.objective.arm.name, self.recipe.penalty_share
+        steps = range(min(dose.CALIBRATION_STEPS if asked else 1, self.schedule.steps))
+        shares = self._once((name, steps), lambda: [self._share_at_lambda_one(model, step) for step in steps])
+        dose.check_has_gradient(shares, name)
+        weight = self.progress.penalty_weight = dose.weight_for(asked, shares) if asked else self.recipe.penalty_weight
+        self.gradient_share = weight * shares[0]
+        if self.gradient_share < dose.NEXT_TO_NOTHING:
+            log.warning(
+                "At lambda %.2g the penalty is only %.1g%% of the gradient, so it will hardly act, and the run will "
+                "say little about the method. Try --penalty-share 0.01 0.1 1.",
+                *(weight, 100 * self.gradient_share),
+            )
+
+    def on_step_begin(self, args: Any, state: Any, control: Any, model: Any = None, **_: Any) -> None:
+        done, progress = state.global_step, self.progress
+        if done % self.recipe.refresh_every == 0:
+            self._refresh(done)
+        assert progress.aim
+        self.objective.aim(progress.aim)
+        self.gradient_share = None
+        if self.objective.arm == BASELINE:
+            progress.penalty_weight = 0.0
+        elif done == 0:
+            self._set_dose(model)
+        elif dose.is_measured(done + 1):
+            self.gradient_share = self.weight * self._share_at_lambda_one(model, done)
+
+    @property
+    def weight(self) -> float:
+        recorded = self.progress.penalty_weight  # a checkpoint of format 1 has none
+        return self.recipe.penalty_weight if recorded is None else recorded
+
+    def _is_lost(self) -> bool:
+        losses = [row["lm_loss"] for row in self.progress.steps]
+        return min(losses[-_LOST_STEPS:]) > max(2 * losses[0], math.log(len(self.tokenizer)))
 
     def on_step_end(self, args: Any, state: Any, control: Any, model: Any = None, **_: Any) -> None:
-        step = state.global_step
-        lm_loss, penalty, first, every = np.sum(ranks.gathered(self.sums), axis=0).tolist()
-        self.sums = np.zeros(4)
-        share = first / every if every else 0.0
-        self.progress.steps.append({"step": step, "lm_loss": lm_loss, "penalty": penalty, "first_token_share": share})
-        if step % self.steps_per_epoch == 0 or step == state.max_steps:
+        # Each test of divergence is on what all processes share, so that they all stop together.
+        step, progress = state.global_step, self.progress
+        every = ranks.gathered(self.sums)
+        sums, self.sums = {name: sum(own[name] for own in every) for name in self.sums}, Counter()
+        if not all(map(math.isfinite, sums.values())):
+            raise Diverged(progress, f"the loss is not finite at step {step}")
+        row = {"step": step, "lm_loss": sums["lm_loss"], "penalty": sums["penalty"]}
+        row["first_token_share"] = sums["at_first_tokens"] / sums["at_all_tokens"] if sums["at_all_tokens"] else 0.0
+        progress.steps.append(row | {"gradient_share": self.gradient_share})
+        if self._is_lost():
+            raise Diverged(progress, f"by step {step} the loss has doubled, and is worse than guessing")
+        validates = step % self.schedule.steps_per_epoch == 0 or step == state.max_steps
+        control.should_save = step % self.recipe.save_every == 0
+        is_read = validates or control.should_save or step % self.recipe.refresh_every == 0
+        if is_read and not all(bool(weight.isfinite().all()) for weight in model.parameters()):
+            raise Diverged(progress, f"the model is not finite at step {step}")
+        if validates:
             self._validate(model, step)
-            if self.progress.stalled_epochs(self.recipe.threshold) >= self.recipe.patience and step < state.max_steps:
+            if progress.stalled_epochs(self.recipe.threshold) >= self.recipe.patience and step < state.max_steps:
                 log.info("Stopping early at step %d: the validation loss no longer improves.", step)
-                control.should_training_stop = True
-        control.should_save = step % self.recipe.save_every == 0 and not control.should_training_stop
-        if control.should_save and not all(bool(parameter.isfinite().all()) for parameter in model.parameters()):
-            raise not_finite("model", step)
+                control.should_training_stop, control.should_save = True, False
         next(self.ticks, None)
 
     def _validate(self, model: Any, step: int) -> None:
         model.eval()
-        batches = [
-            self.validation[n : n + _VALIDATION_BATCH] for n in range(0, len(self.validation), _VALIDATION_BATCH)
-        ]
+        scorer, starts = self.objective.scorer, range(0, len(self.validation), VALIDATION_BATCH)
+        batches = [self.validation[start : start + VALIDATION_BATCH] for start in starts[ranks.own() :: ranks.count()]]
         with torch.no_grad():
-            own = batches[ranks.own() :: ranks.count()]
-            total = sum(float(self.scorer.losses(model, pack(some, share=self.scorer.share)).sum()) for some in own)
+            total = sum(float(scorer.losses(model, pack(some, share=scorer.share)).sum()) for some in batches)
         loss = sum(ranks.gathered(total)) / sum(len(example.answer) for example in self.validation)
         if not math.isfinite(loss):
-            raise not_finite("validation loss", step)
+            raise Diverged(self.progress, f"the validation loss is not finite at step {step}")
         if all(loss < row["validation_loss"] for row in self.progress.validation):
             ranks.from_first(lambda: self._keep(model))
         self.progress.validation.append({"step": step, "validation_loss": loss})

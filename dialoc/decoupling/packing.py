@@ -20,38 +20,37 @@ _ROW_TOKENS = 768  # attention's cost grows with the square of a row
 class Packed:
     """A slot that several examples share counts once for each of them."""
 
+    examples: Sequence[Example]
     ids: Int[Tensor, "row slot"]
     positions: Int[Tensor, "row slot"]
     visible: Bool[Tensor, "row slot slot"] | None  # None: one example a row
-    counts: Float[Tensor, "row slot"]  # how many examples hold the slot
-    answer_counts: Float[Tensor, "row slot"]  # and how many hold it in their answer
-    scored: Int[Tensor, " label"]  # the flat slots that predict an answer's token
+    holds: Bool[Tensor, "example token"]  # tokens are the slots of all rows, in one list
+    scored: Int[Tensor, " label"]  # the tokens that predict an answer's token
     labels: Int[Tensor, " label"]
 
-    def penalised(self, tokens: str) -> Float[Tensor, "row slot"]:
-        return {"all": self.counts, "not-first": self.counts * (self.positions > 0), "target": self.answer_counts}[
-            tokens
-        ]
+    def marks(self, span: str) -> Bool[Tensor, "example token"]:
+        """The tokens of each example's `Example.span`."""
+        spans = [example.span(span) for example in self.examples]
+        starts, stops = torch.tensor([[own.start, own.stop] for own in spans]).T[..., None]
+        return self.holds & (starts <= self.positions.flatten()) & (self.positions.flatten() < stops)
 
 
-def penalised_count(example: Example, tokens: str) -> int:
-    return len(example.answer) + {"all": len(example.prompt), "not-first": len(example.prompt) - 1, "target": 0}[tokens]
-
-
-def _lay_out(examples: Sequence[Example], full: float) -> tuple[list[list[int]], list[tuple[int, list[int], Example]]]:
-    """Rows of tokens, each closed once it holds `full`; and each example's row, and the slot of each of its tokens."""
+def _lay_out(examples: Sequence[Example], full: float) -> tuple[list[list[int]], dict[int, tuple[int, list[int]]]]:
+    """Rows of tokens, each closed once it holds `full`; and by an example's number, its row and its tokens' slots."""
     rows: list[list[int]] = []
-    paths: list[tuple[int, list[int], Example]] = []
-    for example in sorted(examples, key=lambda example: example.prompt):
-        tokens = example.prompt + example.answer
+    paths: dict[int, tuple[int, list[int]]] = {}
+    previous = 0
+    for number in sorted(range(len(examples)), key=lambda number: examples[number].prompt):
+        example = examples[number]
         shared: list[int] = []
         if rows and len(rows[-1]) < full:
-            shared = paths[-1][1][: len(commonprefix([paths[-1][2].prompt, example.prompt]))]
+            shared = paths[previous][1][: len(commonprefix([examples[previous].prompt, example.prompt]))]
         else:
             rows.append([])
         start = len(rows[-1])
-        rows[-1] += tokens[len(shared) :]
-        paths.append((len(rows) - 1, [*shared, *range(start, len(rows[-1]))], example))
+        rows[-1] += (example.prompt + example.answer)[len(shared) :]
+        paths[number] = len(rows) - 1, [*shared, *range(start, len(rows[-1]))]
+        previous = number
     return rows, paths
 
 
@@ -63,19 +62,18 @@ def pack(examples: Sequence[Example], *, share: bool) -> Packed:
         rows, paths = _lay_out(examples, total / math.ceil(total / _ROW_TOKENS) + margin)
     width = max(map(len, rows))
     ids = torch.tensor([row + [0] * (width - len(row)) for row in rows])
-    positions, counts, answer_counts = torch.zeros_like(ids), torch.zeros(ids.shape), torch.zeros(ids.shape)
+    positions, holds = torch.zeros_like(ids), torch.zeros(len(examples), ids.numel(), dtype=torch.bool)
     visible = torch.eye(width, dtype=torch.bool).repeat(len(rows), 1, 1) if share else None
     scored, labels = [], []
-    for row, path, example in paths:
-        slots = torch.tensor(path)
+    for number, (row, path) in paths.items():
+        example, slots = examples[number], torch.tensor(path)
         positions[row, slots] = torch.arange(len(path))
-        counts[row, slots] += 1
-        answer_counts[row, slots[len(example.prompt) :]] += 1
+        holds[number, row * width + slots] = True
         if visible is not None:
             visible[row, slots[:, None], slots] = torch.ones(len(path), len(path), dtype=torch.bool).tril()
         scored += [row * width + slot for slot in path[len(example.prompt) - 1 : -1]]
         labels += example.answer
-    return Packed(ids, positions, visible, counts, answer_counts, torch.tensor(scored), torch.tensor(labels))
+    return Packed(examples, ids, positions, visible, holds, torch.tensor(scored), torch.tensor(labels))
 
 
 class Scorer:
@@ -100,7 +98,7 @@ class Scorer:
         device = self._model.device
         inputs: dict[str, Any] = {
             "input_ids": batch.ids.to(device),
-            "attention_mask": (batch.counts > 0).long().to(device),
+            "attention_mask": batch.holds.any(dim=0).view_as(batch.ids).long().to(device),
         }
         if batch.visible is not None:
             inputs["position_ids"] = positions = batch.positions.to(device)

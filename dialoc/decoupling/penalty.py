@@ -8,6 +8,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from dialoc.decoupling.seen import projection_sizes
 from dialoc.direction import orthonormal
 from dialoc.errors import DialocError
 from dialoc.models.points import residual_points
@@ -60,13 +61,7 @@ class Penalty:
         if self._aim is None or len(self._seen) < len(set(self.points)):
             raise DialocError("Call `aim`, and run the model inside `with penalty.watching():`, before each use.")
         seen, self._seen = self._seen, {}
-        basis, mix = self._aim
-        device = seen[self.points[0]].device
-        # Projecting before mixing keeps no copy of the activations.
-        with torch.autocast(device.type, enabled=False):
-            weighted = basis.to(device) * mix.to(device)[:, None, None]
-            parts = [seen[name].to(device).float() @ own for name, own in zip(self.points, weighted, strict=True)]
-            return torch.stack(parts).sum(dim=0).norm(dim=-1)
+        return projection_sizes([seen[name] for name in self.points], *self._aim)
 
     def __call__(self, mask: Float[Tensor, "batch position"]) -> Tensor:
         """The mean over the tokens that `mask` marks, such as an attention mask."""

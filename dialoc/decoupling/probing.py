@@ -24,8 +24,9 @@ from dialoc.protocols import protocol_of
 log = logging.getLogger(__name__)
 
 _PROBE_EPOCHS = 15
+_FRESH_ROWS = 200
 _BATCH_TOKENS = 1024
-Sentence = tuple[str, int]  # a variety, and a row of the training split
+Sentence = tuple[str, int]  # a variety, and a row of a split
 
 
 @dataclass(frozen=True)
@@ -35,22 +36,22 @@ class Refresh:
 
 
 class Prober:
-    """Uses training sentences alone, and no global random generator."""
+    """Fits on training sentences alone, and uses no global random generator."""
 
     def __init__(self, model: Any, tokenizer: Any, task: Task, recipe: Recipe, points: Sequence[str]) -> None:
         self._model, self._tokenizer, self._task, self._recipe, self._points = model, tokenizer, task, recipe, points
-        self._features: dict[Sentence, Tensor] = {}
+        self._features: dict[str, dict[Sentence, Tensor]] = {}  # by split
 
     def _one_against_rest(self, variety: str, rows: int) -> list[Sentence]:
         """The rest take turns, row by row, so that both classes say the same things."""
         others = [name for name in self._task.varieties if name != variety]
-        rows = min(rows, len(self._task.train))
         return [(others[row % len(others)], row) for row in range(rows)] + [(variety, row) for row in range(rows)]
 
     @torch.no_grad()
-    def _pooled(self, sentences: Sequence[Sentence]) -> Float[Tensor, "sentence point d_model"]:
-        missing = [sentence for sentence in dict.fromkeys(sentences) if sentence not in self._features]
-        texts = [self._task.train.columns[variety][row].strip() for variety, row in missing]
+    def _pooled(self, sentences: Sequence[Sentence], split: str = "train") -> Float[Tensor, "sentence point d_model"]:
+        columns, features = getattr(self._task, split).columns, self._features.setdefault(split, {})
+        missing = [sentence for sentence in dict.fromkeys(sentences) if sentence not in features]
+        texts = [columns[variety][row].strip() for variety, row in missing]
         tokens = encode(self._tokenizer, texts)
         for indices in plan_batches([len(ids) for ids in tokens], _BATCH_TOKENS):
             batch, device = padded([tokens[index] for index in indices]), self._model.device
@@ -65,11 +66,11 @@ class Prober:
                     norms = pooling.token_norms(seen[name], kept)
                     kept = pooling.ordinary(norms, norms.nanmedian(dim=1).values)
                 means.append(pooling.masked_mean(seen[name], kept).cpu())
-            self._features |= zip((missing[index] for index in indices), torch.stack(means, dim=1), strict=True)
-        return torch.stack([self._features[sentence] for sentence in sentences])
+            features |= zip((missing[index] for index in indices), torch.stack(means, dim=1), strict=True)
+        return torch.stack([features[sentence] for sentence in sentences])
 
     def _fit(self, variety: str, rows: int, seed: int, scale: tuple[Tensor, Tensor] | None = None) -> VariationalProbe:
-        sentences = self._one_against_rest(variety, rows)
+        sentences = self._one_against_rest(variety, min(rows, len(self._task.train)))
         hidden, labels = self._pooled(sentences), torch.tensor([name == variety for name, _ in sentences])
         hidden = hidden if scale is None else (hidden - scale[0]) / scale[1]
         epochs = _PROBE_EPOCHS if scale is None else None
@@ -91,6 +92,19 @@ class Prober:
         finally:
             self._features.clear()
             self._model.train(training)
+
+    def fresh_accuracy(self, rows: int) -> np.ndarray:
+        """A new probe's accuracy on each of the first validation pairs. Its input is standardised."""
+        dominant = self._task.dominant
+        known = self._one_against_rest(dominant, min(_FRESH_ROWS, len(self._task.train)))
+        unseen = self._one_against_rest(dominant, rows)
+        hidden, tested = self._pooled(known), self._pooled(unseen, "validation")
+        centre, spread = hidden.mean(dim=0), hidden.std(dim=0).clamp_min(1e-6)
+        labels, expected = (torch.tensor([name == dominant for name, _ in own]) for own in (known, unseen))
+        options: dict[str, Any] = {"groups": [row for _, row in known], "seed": self._recipe.seed}
+        probe = fit_variational_probe((hidden - centre) / spread, labels, **options)
+        right = probe.logits((tested - centre) / spread).argmax(dim=1) == expected
+        return right.view(2, rows).double().mean(dim=0).numpy()
 
     def _track(self, probe: VariationalProbe) -> list[dict[str, Any]]:
         task, recipe = self._task, self._recipe

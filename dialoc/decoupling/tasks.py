@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from os.path import commonprefix
 from typing import Any, Self
 
 from dialoc.contrasts import Corpus
 from dialoc.errors import DialocError
 from dialoc.models.pairs import report_skipped
-from dialoc.models.tokens import chat_tokens, encode
 
 Route = tuple[str, str]  # the source and the target variety
 
@@ -16,6 +16,13 @@ Route = tuple[str, str]  # the source and the target variety
 class Example:
     prompt: list[int]
     answer: list[int]
+    source: range = range(0)  # where the sentence to translate stands in the prompt
+
+    def span(self, name: str) -> range:
+        """The positions of a value of --penalty-tokens, or of one of the two sentences."""
+        start, end = len(self.prompt), len(self.prompt) + len(self.answer)
+        penalised = {"all": range(end), "not-first": range(1, end), "target": range(start, end)}
+        return (penalised | {"source": self.source, "translation": range(start, max(start + 1, end - 1))})[name]
 
 
 @dataclass(frozen=True)
@@ -27,6 +34,7 @@ class Task:
     test: Corpus
     dominant: str
     pivot: str | None = None
+    chat: bool = True  # whether a model that has a chat template is given it
 
     @classmethod
     def of(
@@ -38,10 +46,12 @@ class Task:
         train_pairs: int | None = None,
         test_pairs: int | None = None,
         seed: int = 0,
+        chat: bool = True,
     ) -> Self:
         """Translates between `dominant` and each other variety in both directions, or from `pivot` into each.
 
         Both default to those of the corpus's variety group. A tenth of the training pairs validates.
+        `chat=False` gives plain prompts even to a model with a chat template, as some base models have.
         """
         group, codes = corpus.group, {corpus.variety(column).code for column in corpus.columns}
         pivot = pivot or (group.pivot if group and group.pivot in codes else None)
@@ -54,7 +64,7 @@ class Task:
         train, validation = replace(fitting, held_out=(), documents=()).split(
             test=max(1, round(len(fitting) / 10)), seed=seed, most=None
         )
-        return cls(train, validation, test, dominant, pivot)
+        return cls(train, validation, test, dominant, pivot, chat)
 
     @property
     def varieties(self) -> list[str]:
@@ -77,20 +87,28 @@ class Task:
             request = f"Translate the following sentence from {source.name} to {target.name}:"
         return f"{request}\n{source.name}: {text.strip()}\n{target.name}:"
 
+    def chats(self, tokenizer: Any) -> bool:
+        return self.chat and bool(tokenizer.chat_template)
+
     def examples(self, rows: Corpus, tokenizer: Any, routes: Sequence[Route] | None = None) -> list[Example]:
         """Route by route. The answer ends as generation will: at a line break, or with a chat model's turn."""
+        from dialoc.models.encoders import UNLIKE_TEXTS, ChatEncoder, Encoder  # they import torch
+
+        encoder = ChatEncoder(tokenizer) if self.chats(tokenizer) else Encoder(tokenizer)
         found: list[Example] = []
         for route in routes or self.routes:
             prompts = [self.prompt(route, text) for text in rows.columns[route[0]]]
             answers = [text.strip() for text in rows.columns[route[1]]]
-            if tokenizer.chat_template:
-                prompt_ids = [chat_tokens(tokenizer, prompt) for prompt in prompts]
-                answers = [answer + _end_of_turn(tokenizer) for answer in answers]
+            if isinstance(encoder, ChatEncoder):
+                answer_ids = list(map(encoder.reply_turn, prompts, answers))
             else:
-                prompt_ids = encode(tokenizer, prompts)
-                answers = [f" {answer}\n" for answer in answers]
-            answer_ids = tokenizer(answers, add_special_tokens=False, verbose=False)["input_ids"]
-            found += map(Example, prompt_ids, answer_ids)
+                lines = [f" {answer}\n" for answer in answers]
+                answer_ids = tokenizer(lines, add_special_tokens=False, verbose=False)["input_ids"]
+            frames = encoder.whole([self.prompt(route, text) for text in UNLIKE_TEXTS])
+            for prompt, answer in zip(encoder.whole(prompts), answer_ids, strict=True):
+                start = len(commonprefix([prompt, *frames]))
+                after = len(commonprefix([ids[::-1] for ids in (prompt, *frames)]))
+                found.append(Example(prompt, answer, range(start, len(prompt) - after)))
         return found
 
     def usable(self, tokenizer: Any, max_tokens: int) -> tuple[Self, dict[str, str]]:
@@ -111,9 +129,3 @@ class Task:
             parts[part] = rows.take([row for row, row_id in enumerate(rows.ids) if row_id not in reasons])
             skipped |= reasons
         return replace(self, **parts), skipped  # type: ignore[arg-type]
-
-
-def _end_of_turn(tokenizer: Any) -> str:
-    mark = "\0"
-    turns = [{"role": "user", "content": "?"}, {"role": "assistant", "content": mark}]
-    return tokenizer.apply_chat_template(turns, tokenize=False).rpartition(mark)[2].strip() or tokenizer.eos_token

@@ -7,17 +7,24 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from dialoc.errors import DialocError, check_choice
 from dialoc.running import translation
-from dialoc.running.analysis import Analysis, Experiment
+from dialoc.running.analysis import Analysis, Experiment, Products
 from dialoc.running.command import run_analysis
 from dialoc.running.context import Context, release_model
 from dialoc.running.settings import Switch
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from dialoc.decoupling import Task
     from dialoc.decoupling.recipe import Recipe
+    from dialoc.models.sources import ModelSource
+    from dialoc.results import Run
 
 _GEOMETRY_ROWS = 100
-_TRAINING_TABLES = ("steps", "refreshes", "tracking", "validation")
+
+
+class _DefaultWeight(tuple[float, ...]):
+    """The paper's lambda, where nobody has asked for it."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,6 +32,7 @@ class Settings(translation.TaskSettings):
     """Fine-tunes with and without online subspace decoupling, and says whether it helps."""
 
     cost_only = translation.TaskSettings.cost_only | {"gradient_checkpointing", "save_every"}
+    when_given = translation.TaskSettings.when_given | {"penalty_share"}
 
     model: tuple[str, ...] = ("gemma3-1b",)
     """Aliases, hub ids or folders."""
@@ -32,8 +40,11 @@ class Settings(translation.TaskSettings):
     """Plain fine-tuning; the method; a random direction; the probe fitted only once."""
     seeds: tuple[int, ...] = (0, 1, 2)
     """Each arm runs once with each of these seeds. --seed fixes the split."""
-    penalty_weight: tuple[float, ...] = (1e-4,)
-    """Lambda. Several values make a sweep."""
+    penalty_share: tuple[float, ...] = ()
+    """The penalty's gradient as a share of the language model's, which sets lambda. Try 0.01 0.1 1: of several,
+    one is chosen on validation data."""
+    penalty_weight: tuple[float, ...] = _DefaultWeight([1e-4])
+    """Lambda itself, which does not carry between models. Several values make a sweep."""
     refresh_every: tuple[int, ...] = (500,)
     """Optimizer steps between fits of the probe. Several values make a sweep."""
     penalty_tokens: Literal["all", "not-first", "target"] = "all"
@@ -58,7 +69,7 @@ class Settings(translation.TaskSettings):
     lora_rank: int | None = None
     """Train a LoRA adapter of this rank on every linear layer, instead of all weights."""
     precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
-    """Mixed precision. auto is bfloat16 on a GPU that has it."""
+    """Mixed precision. auto is bfloat16 on a GPU or CPU that multiplies in it, and else float32."""
     gradient_checkpointing: Switch = False
     """Trade time for memory."""
     save_every: int = 200
@@ -69,83 +80,82 @@ class Settings(translation.TaskSettings):
     """Sentences of each variety for tracking codelength, angles and projections at each refresh. 0 turns it off."""
 
 
-def _recipes(settings: Settings) -> dict[str, "Recipe"]:
-    """By the name of the system's folder. A sweep adds its values to the name."""
-    from dialoc.decoupling.recipe import Recipe
+def _systems(settings: Settings) -> dict[str, "Recipe"]:
+    from dialoc.decoupling.recipe import BOTH_DOSES, Recipe
+    from dialoc.decoupling.systems import systems_of
 
-    swept = ("arm", "seed", "penalty_weight", "refresh_every")
-    common = {field.name: getattr(settings, field.name) for field in fields(Recipe) if field.name not in swept}
-    recipes: dict[str, Recipe] = {}
-    for arm, weight, every in product(settings.arms, settings.penalty_weight, settings.refresh_every):
-        name: str = arm
-        if arm != "baseline" and len(settings.penalty_weight) > 1:
-            name += f"-lambda{weight:g}"
-        if arm in ("online", "random") and len(settings.refresh_every) > 1:
-            name += f"-refresh{every}"
-        recipes.setdefault(
-            name, Recipe(arm=arm, penalty_weight=weight * (arm != "baseline"), refresh_every=every, **common)
-        )
-    return recipes
+    if settings.penalty_share and not isinstance(settings.penalty_weight, _DefaultWeight):
+        raise DialocError(BOTH_DOSES)
+    swept = ("arm", "seed", "penalty_weight", "penalty_share", "refresh_every")
+    common = Recipe(
+        **{field.name: getattr(settings, field.name) for field in fields(Recipe) if field.name not in swept}
+    )
+    values = {"shares": settings.penalty_share, "weights": settings.penalty_weight, "refreshes": settings.refresh_every}
+    return systems_of(common, settings.arms, **values)  # type: ignore[arg-type]
 
 
-def _comparisons(recipes: dict[str, "Recipe"]) -> list[tuple[str, str]]:
-    pairs = [(name, control) for name in ("untuned", *recipes) for control in ("copy", "untuned") if name != control]
-    for (name, own), (control, other) in product(recipes.items(), repeat=2):
-        matched = other.penalty_weight == own.penalty_weight and (
-            own.arm == "static" or other.refresh_every == own.refresh_every
-        )
-        if name != control and (
-            other.arm == "baseline" or (other.arm == "random" and matched and own.arm != "baseline")
-        ):
-            pairs.append((name, control))
-    return pairs
+def _distances(settings: Settings, task: "Task", context: Context, source: "ModelSource") -> "pd.DataFrame":
+    import pandas as pd
+
+    from dialoc import probes, work
+    from dialoc.activations import capture
+
+    def compute(_: str) -> work.Step:
+        rows = replace(task.test, columns={name: task.test.columns[name] for name in task.varieties})
+        options = settings.pick("protocol", "max_tokens")
+        with work.using(work.Runner()):  # one process makes this whole step
+            acts = capture(context.model(source), rows[:_GEOMETRY_ROWS], store=False, **options)
+            return work.as_step(probes.geometry(acts).distances.to_dict("list"))
+
+    (step,) = work.steps("Measuring distances", [source.revision], compute, key=None)
+    return pd.DataFrame(work.from_step(step))
 
 
 def _analyse(settings: Settings, task: "Task", context: Context) -> None:
     import pandas as pd
 
-    from dialoc import probes
-    from dialoc.activations import capture
-    from dialoc.decoupling.training import train_source
-    from dialoc.models.sources import resolve
+    from dialoc.decoupling.precision import precision_for
+    from dialoc.decoupling.sweep import Sweep
+    from dialoc.decoupling.systems import comparisons
 
-    judge = translation.judge_for(task, settings, context)
-    task, recipes = judge.task, _recipes(settings)
-    results = [({"system": "copy", "arm": "copy"}, judge.copying())]
-    tables: dict[str, list[pd.DataFrame]] = {name: [] for name in (*_TRAINING_TABLES, "distances")}
+    judge, run = translation.judge_for(task, settings, context), context.run
+    precision = precision_for(run.path, settings.precision, context.source)
+    systems, seeds = _systems(replace(settings, precision=precision)), list(dict.fromkeys(settings.seeds))
+    distances = []
 
-    def measure(measured: Any, labels: dict[str, Any]) -> None:
-        model = context.model(measured)
-        results.append((labels, judge.translating(model, key=measured.revision)))
-        if len(task.test) > 1:
-            rows = replace(task.test, columns={name: task.test.columns[name] for name in task.varieties})
-            acts = capture(model, rows[:_GEOMETRY_ROWS], store=False, **settings.pick("protocol", "max_tokens"))
-            distances = probes.geometry(acts).distances
-            tables["distances"].append(distances.assign(system=labels["system"], seed=labels.get("seed")))
+    def measure_distances(source: "ModelSource", labels: dict[str, Any]) -> None:
+        if len(judge.task.test) > 1:
+            own = _distances(settings, judge.task, context, source)
+            distances.append(own.assign(system=labels["system"], seed=labels.get("seed")))
 
-    measure(context.source, {"system": "untuned", "arm": "untuned"})
-    for seed, (name, recipe) in product(dict.fromkeys(settings.seeds), recipes.items()):
-        folder = context.run.claim(name) / f"seed-{seed}"
-        release_model()
-        progress = train_source(context.source, task, replace(recipe, seed=seed), folder)
-        for table in _TRAINING_TABLES:
-            tables[table].append(pd.DataFrame(getattr(progress, table)).assign(system=name, seed=seed))
-        labels = {"system": name, "arm": recipe.arm, "seed": seed, "penalty_weight": recipe.penalty_weight}
-        labels["refresh_every"] = recipe.refresh_every if recipe.arm in ("online", "random") else None
-        labels["validation_loss"] = min(row["validation_loss"] for row in progress.validation)
-        options = settings.pick("device", "dtype", "trust_remote_code")
-        measure(resolve(str(folder.absolute() / "model"), **options), labels)
-    for name, frames in tables.items():
-        if any(map(len, frames)):
-            table = pd.concat(frames, ignore_index=True).astype({"seed": "Int64"})
-            context.run.write_table(name, table[["system", "seed", *table.columns.drop(["system", "seed"])]])
-    translation.write_scores(context, settings, judge, results, _comparisons(recipes))
+    sweep = Sweep(
+        context.source,
+        judge.task,
+        systems,
+        seeds,
+        folder_of=lambda name, seed: run.claim(name) / f"seed-{seed}",
+        open_model=context.model,
+        release_model=release_model,
+        # Scores on the pairs that chose the dose are corrected for the whole sweep, which needs every dose.
+        every_dose=not settings.penalty_share or settings.evaluate_on == "validation",
+        resampling_seed=settings.seed,
+    )
+    sweep.run()
+    results = sweep.on_test(judge, measure_distances)
+    run.record["training"] = {"precision": precision, "packed": all(own.packed for own in sweep.runs.values())}
+    for name, table in sweep.tables().items():
+        run.write_table(name, table)
+    if distances:
+        table = pd.concat(distances, ignore_index=True).astype({"seed": "Int64"})
+        run.write_table("distances", table[list(dict.fromkeys(["system", "seed", *table]))])
+    scored = {name: systems[name] for name in sweep.scored}
+    translation.write_scores(context, settings, judge, results, comparisons(scored))
 
 
 def prepare(settings: Settings) -> Experiment:
     from dialoc import ranks
 
-    for recipe, seed in product(_recipes(settings).values(), settings.seeds):
+    for recipe, seed in product(_systems(settings).values(), settings.seeds):
         replace(recipe, seed=seed)  # a recipe checks itself
     if settings.remote or settings.device_map:
         raise DialocError("Fine-tuning takes neither --remote nor --device-map. For several GPUs, use a launcher.")
@@ -162,6 +172,7 @@ def prepare(settings: Settings) -> Experiment:
             check_choice("hook point", name, watchable(context.source.n_layers))
         if context.source.base and settings.lora_rank:
             raise DialocError("The model is itself an adapter, so a new one would not load on it. Train all weights.")
+        translation.check_comet(settings)
 
     # The number of processes multiplies the examples in a step, so it is part of what the run is.
     inputs["processes"] = ranks.count()
@@ -171,14 +182,34 @@ def prepare(settings: Settings) -> Experiment:
     return Experiment(settings, [corpus], partial(_analyse, settings, task), check, inputs, copies)
 
 
+def _products(run: "Run") -> Products:
+    """The first seed's models, and the test pairs from the dominant variety (or the pivot) into each other one."""
+    from dialoc.contrasts import Contrast, Pair
+
+    scores, outputs, names = run.table("scores"), run.table("outputs"), run.record["names"]
+    seed = run.settings["seeds"][0]
+    systems = scores["system"][scores["seed"].eq(seed).fillna(False)].unique()
+    sides = {
+        target: rows.drop_duplicates("pair_id").set_index("pair_id")["reference"]
+        for target, rows in outputs.groupby("target", sort=False)
+    }
+    dominant, contrasts = run.record["dominant"], []
+    for number, other in enumerate([name for name in sides if name != dominant], 1):
+        languages = {"lang_a": names[dominant], "lang_b": names[other]}
+        pairs = [Pair(text, sides[other][key], key, **languages) for key, text in sides[dominant].items()]
+        contrasts.append(Contrast("held-out" if len(sides) == 2 else f"held-out-{number}", pairs))
+    return Products([run.path / system / f"seed-{seed}" / "model" for system in systems], contrasts)
+
+
 ANALYSIS = Analysis(
     name="decoupling",
     purpose="fine-tune with and without subspace decoupling, and say whether it helps",
     settings=Settings,
     prepare=prepare,
     view="dialoc.results.decoupling",
-    method_version=3,
+    method_version=4,
     trains=True,
+    products=_products,
 )
 main = partial(run_analysis, ANALYSIS)
 

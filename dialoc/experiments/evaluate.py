@@ -27,7 +27,7 @@ def prepare(settings: Settings) -> Experiment:
 
     def check(context: Context) -> None:
         from dialoc.contrasts.sharing import sentence_key
-        from dialoc.decoupling.monitor import STATE_FILE, Progress
+        from dialoc.decoupling.progress import STATE_FILE, Progress
 
         folder = Path(context.source.location)
         if folder.name != "model" or not (folder.parent / STATE_FILE).exists():
@@ -42,7 +42,7 @@ def prepare(settings: Settings) -> Experiment:
 
     def analyse(context: Context) -> None:
         judge = translation.judge_for(task, settings, context)
-        systems = {"copy": judge.copying(), "model": judge.translating(context.model())}
+        systems = {"copy": judge.copying(), "model": judge.translating(context.model)}
         results = [({"system": name, "arm": name}, each) for name, each in systems.items()]
         translation.write_scores(context, settings, judge, results, [("model", "copy")])
 
@@ -55,7 +55,7 @@ ANALYSIS = Analysis(
     settings=Settings,
     prepare=prepare,
     view="dialoc.results.evaluate",
-    method_version=3,
+    method_version=4,
 )
 main = partial(run_analysis, ANALYSIS)
 

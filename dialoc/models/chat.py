@@ -5,9 +5,9 @@ from typing import Any
 
 from dialoc.errors import DialocError
 from dialoc.models import generation
+from dialoc.models.encoders import ChatEncoder
 from dialoc.models.loading import open_source
 from dialoc.models.sources import resolve
-from dialoc.models.tokens import chat_tokens
 
 
 class LocalChat:
@@ -30,6 +30,6 @@ class LocalChat:
         }
 
     def __call__(self, prompts: Sequence[str], seed: int) -> list[tuple[str, bool]]:
-        tokens = [chat_tokens(self._model.tokenizer, prompt) for prompt in prompts]
+        tokens = ChatEncoder(self._model.tokenizer).whole(prompts)
         completions = generation.complete(self._model, tokens, seed=seed, **self._sampling)
         return [(completion.text, completion.finished) for completion in completions]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import date
+from functools import cached_property
 from os.path import commonprefix
 from typing import Any
 
@@ -13,8 +14,8 @@ from dialoc.models import tokens
 from dialoc.models.layout import Tokens
 
 _TODAY = date(2026, 1, 1)  # for templates that state the date: with the real one, results would change by the day
-_MARK = "dialoc0marks0the0turn"
-_UNLIKE_TEXTS = ("a", "The", "7")  # their tokens have only the template in common
+_MARK, _REPLY_MARK = "dialoc0marks0the0turn", "dialoc0marks0the0reply"
+UNLIKE_TEXTS = ("a", "The", "7")  # their tokens have only the template in common
 
 
 class Encoder:
@@ -79,10 +80,11 @@ def _undated(tokenizer: Any) -> str:
     )
 
 
-def _rendered(tokenizer: Any, message: str, system: str | None) -> str:
+def _rendered(tokenizer: Any, message: str, system: str | None, reply: str | None = None) -> str:
     turns = [{"role": "system", "content": system}] if system else []
     turns.append({"role": "user", "content": message})
-    options = {"add_generation_prompt": True, "enable_thinking": False, "chat_template": _undated(tokenizer)}
+    turns += [{"role": "assistant", "content": reply}] if reply else []
+    options = {"add_generation_prompt": not reply, "enable_thinking": False, "chat_template": _undated(tokenizer)}
     try:
         return tokenizer.apply_chat_template(turns, tokenize=False, **options)
     except TemplateError as error:
@@ -104,11 +106,12 @@ class ChatEncoder(Encoder):
             raise DialocError("This model's chat template does not hold the user's message once and as it is.")
         if system and conversation == _rendered(tokenizer, _MARK, None) and system not in conversation:
             raise DialocError("This model's chat template ignores a system prompt. Leave out --system.")
+        self._system = system
         self._before, _, after = conversation.partition(_MARK)
         self._after = after + (reply or "").rstrip(" ")  # a space belongs to the token after it
         self._trims = _rendered(tokenizer, f" {_MARK} ", system) == conversation
         self._special = [token.content for token in tokenizer.added_tokens_decoder.values() if token.special]
-        samples = self.whole(_UNLIKE_TEXTS)
+        samples = self.whole(UNLIKE_TEXTS)
         self.opening = list(commonprefix(samples))
         self.closing = list(commonprefix([ids[::-1] for ids in samples]))[::-1]
 
@@ -162,3 +165,19 @@ class ChatEncoder(Encoder):
         if both[: len(before)] != before:  # a token spans the join
             both = before + self.tokenizer(joined, add_special_tokens=False)["input_ids"]
         return both, len(before)
+
+    @cached_property
+    def _around_reply(self) -> tuple[str, str]:
+        """What the template puts between the prompt and a reply, and what ends the reply's turn."""
+        conversation = _rendered(self.tokenizer, _MARK, self._system, _REPLY_MARK)
+        between, _, end = conversation.partition(_MARK)[2].partition(_REPLY_MARK)
+        lead = between[len(self._after) :] if between.startswith(self._after) else ""
+        return lead, end.rstrip() or self.tokenizer.eos_token
+
+    def reply_turn(self, prompt: str, reply: str) -> list[int]:
+        """The tokens of a whole reply, as they stand in the conversation. Alone, some tokenizers would add a space."""
+        lead, end = self._around_reply
+        before, (both, _) = self.prompt(prompt), self._tokens(prompt, self._after + lead + reply + end)
+        if both[: len(before)] == before:
+            return both[len(before) :]
+        return self.tokenizer(lead + reply + end, add_special_tokens=False)["input_ids"]  # a token spans the join

@@ -94,10 +94,3 @@ def continuation_text(tokenizer: Any, ids: Sequence[int]) -> str:
     lead = tokenizer("a", add_special_tokens=False)["input_ids"]
     before, after = tokenizer.batch_decode([lead, [*lead, *ids]], skip_special_tokens=True)
     return after.removeprefix(before)
-
-
-def chat_tokens(tokenizer: Any, message: str) -> list[int]:
-    """A user's message in the model's chat template, up to where the reply begins."""
-    turn = [{"role": "user", "content": message}]
-    text = tokenizer.apply_chat_template(turn, add_generation_prompt=True, tokenize=False, enable_thinking=False)
-    return tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"]

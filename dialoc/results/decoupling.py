@@ -1,4 +1,4 @@
-"""Figures 1, 5, 6 and 7 of When Alignment Hurts, the training curves, and the verdict."""
+"""Figures 1, 5, 6 and 7 of When Alignment Hurts, and the training curves."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -6,13 +6,16 @@ from typing import Any
 
 import pandas as pd
 
-from dialoc.results import drawing, evaluate, published
+from dialoc.results import doses, drawing, evaluate, gains, published
 from dialoc.results.evaluate import with_direction
-from dialoc.results.findings import SIGNIFICANT, Estimate, Finding, finding, too_few
+from dialoc.results.findings import Finding
 from dialoc.results.geometry import MEASURES
 from dialoc.results.runs import Run
 from dialoc.results.views import View
-from dialoc.stats import FEWEST_UNITS
+
+
+def _colours(run: Run) -> dict[str, Any]:
+    return drawing.colours([*run.table("scores")["system"], *run.table("steps")["system"]])
 
 
 def _draw_gains(run: Run) -> None:
@@ -20,7 +23,7 @@ def _draw_gains(run: Run) -> None:
     tests = tests[tests["control"] == "baseline"]
     if tests.empty:
         return
-    colour, places = drawing.colours(scores["system"]), {d: n for n, d in enumerate(tests["direction"].unique())}
+    colour, places = _colours(run), {d: n for n, d in enumerate(tests["direction"].unique())}
     systems = list(tests["system"].unique())
     height, comet = 0.8 / len(systems), "comet" in scores
     size = max(2.2, 0.22 * len(places) * (len(systems) + 1))
@@ -56,15 +59,24 @@ def _draw_training(run: Run) -> None:
         ("refreshes", "drift_from_start", "Probe's drift from the start (degrees)"),
         ("refreshes", "probe_accuracy", "Probe's held-out accuracy"),
     ]
-    colour = drawing.colours(run.table("scores")["system"])
+    steps = run.table("steps")
+    if "gradient_share" in steps and (steps["gradient_share"] > 0).any():
+        shown[2] = ("steps", "gradient_share", "Penalty's share of the gradient")
+    systems, colour = list(steps["system"].unique()), _colours(run)
     with drawing.panels(run, "training", "Training: the mean and range over seeds", len(shown), sharex=True) as panels:
         for axes, (table, column, title) in zip(panels, shown, strict=True):
             for (system,), rows in _seed_means(run.table(table), ["system"], "step", column):
-                drawing.curve(
-                    axes, rows, "step", "value", color=colour[system], linewidth=1, marker="." * (table != "steps")
-                )
+                # Each line is thinner than those beneath it, so that arms that coincide all stay visible.
+                above = len(systems) - 1 - systems.index(system)
+                width = 0.8 + above * min(1.3, 5 / len(systems))
+                marker = {"marker": "o", "markersize": 2 + 1.8 * width, "markeredgewidth": 0} if len(rows) < 15 else {}
+                style = {"color": colour[system], "linewidth": width, "zorder": 3 - above / len(systems), **marker}
+                drawing.curve(axes, rows, "step", "value", **style)
             axes.set(title=title, xlabel="Step")
-        drawing.legend(panels[0], {system: colour[system] for system in run.table("steps")["system"].unique()})
+            if column == "gradient_share":
+                axes.set_yscale("log")
+                drawing.plain_log_ticks(axes.yaxis)
+        drawing.legend(panels[0], {system: colour[system] for system in systems})
 
 
 def _draw_tracking(run: Run) -> None:
@@ -122,56 +134,25 @@ def draw(run: Run) -> None:
     evaluate.draw(run)
     _draw_gains(run)
     _draw_training(run)
+    if "doses" in run.tables:
+        doses.draw(run)
     if "tracking" in run.tables:
         _draw_tracking(run)
     if "distances" in run.tables:
         _draw_distances(run)
 
 
-def verdict(tests: pd.DataFrame) -> tuple[bool | None, str]:
-    """Whether one system gains in one direction, and in words. A gain must hold over `baseline` and `random` alike."""
-    arms = tests["control"].str.partition("-")[0]
-    if "baseline" not in set(arms):
-        return None, "cannot be judged without the baseline arm"
-    controls, baseline = tests[arms.isin(["baseline", "random"])], tests[arms == "baseline"].iloc[0]
-    if baseline.get("units", FEWEST_UNITS) < FEWEST_UNITS:
-        return None, f"is untested: among the test pairs, {too_few(baseline['units'])}"
-    if baseline["p_holm"] >= SIGNIFICANT:
-        return False, "is within noise of the baseline"
-    if baseline["seeds"] < 2:
-        return None, "differs from the baseline, but one seed cannot show that this is more than training noise"
-    if baseline["difference"] < 0:
-        return False, "is worse than the baseline"
-    if "random" not in set(arms):
-        return None, "is above the baseline, but no gain is claimed without the random arm"
-    if ((controls["p_holm"] < SIGNIFICANT) & (controls["difference"] > 0)).all():
-        return True, "gains over both the baseline and a random direction"
-    return False, "is above the baseline but not above a random direction, so no gain is claimed"
-
-
-def gains(direction: str, system: str, tests: pd.DataFrame, first_token_share: float) -> Finding:
-    controls = tests[~tests["control"].isin(["copy", "untuned"])]
-    leads = {row.control: Estimate.of(row, "difference") for _, row in controls.iterrows()}
-    found, words = verdict(tests)
-    wording = "{system} {verdict}" + ("; against baseline, {estimate:.1f} chrF++" if "baseline" in leads else "")
-    lead = leads.pop("baseline", Estimate())
-    others = "".join(f"; against {control}, {own:.1f} chrF++" for control, own in leads.items())
-    wording += "{others}. At the first step, the first token holds {share:.0%} of the projection."
-    details = {"system": system, "verdict": words, "others": others, "share": first_token_share}
-    return finding(direction, "gains", wording, lead, found=found, control=("baseline", 0), **details)
-
-
 def findings(run: Run) -> Iterator[Finding]:
-    arm_of = dict(run.table("scores")[["system", "arm"]].to_numpy())
-    share = run.table("steps").query("step == 1")["first_token_share"].mean()
-    for direction, tests in evaluate.tests_by_direction(run):
-        for system, own in tests.groupby("system", sort=False):
-            if arm_of[system] in ("online", "static"):
-                yield gains(direction, system, own, share)
-            if arm_of[system] not in ("untuned", "random"):
-                yield from evaluate.against_copying(direction, tests, system, system)
+    return gains.findings(
+        {name: run.table(name) for name in ("tests", "steps", "doses", "acting") if name in run.tables}
+    )
 
 
 VIEW = replace(
-    evaluate.VIEW, findings=findings, draw=draw, differences=View.differences, published=published.decoupling
+    evaluate.VIEW,
+    findings=findings,
+    draw=draw,
+    differences=View.differences,
+    published=published.decoupling,
+    details=("tests", "doses", "acting"),
 )

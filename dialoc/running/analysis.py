@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dialoc.running.context import Context
@@ -9,6 +10,7 @@ from dialoc.running.settings import ModelSettings
 
 if TYPE_CHECKING:
     from dialoc.contrasts import Contrast, Corpus
+    from dialoc.results import Run
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,14 @@ class Experiment:
     weight_copies: int = 1  # how many times the model's weights it holds in memory
 
 
+@dataclass(frozen=True)
+class Products:
+    """What a run made, for the analyses that a study runs `after` it."""
+
+    models: Sequence[Path]
+    contrasts: Sequence["Contrast"]  # pairs that none of the models was trained on
+
+
 @dataclass(frozen=True, kw_only=True)
 class Analysis:
     name: str
@@ -33,3 +43,4 @@ class Analysis:
     method_version: int  # raise it whenever the same inputs and settings could give other results
     changed_defaults: tuple[str, ...] = ()  # settings whose default was another under an older method
     trains: bool = False  # it unloads the model, so a study runs it last
+    products: Callable[["Run"], Products] | None = None

@@ -10,7 +10,9 @@ from typing import Any
 import pandas as pd
 
 from dialoc import ranks, work
+from dialoc.contrasts import Contrast
 from dialoc.errors import DialocError, first_line
+from dialoc.models.naming import ALIASES
 from dialoc.registry import analyses
 from dialoc.results import Run
 from dialoc.results.report import check_replaceable, write_report
@@ -18,7 +20,7 @@ from dialoc.running import command, comparing, console, driver
 from dialoc.running.context import release_model
 from dialoc.running.planning import Job, plan
 from dialoc.running.progress import ProgressRunner
-from dialoc.running.study_file import Study
+from dialoc.running.study_file import Entry, Study
 
 log = logging.getLogger(__name__)
 _WORKING_GIB = 1.5  # the libraries, and one batch
@@ -59,6 +61,9 @@ def _jobs(study: Study, unbuilt: set[Path], failures: dict[str, str]) -> list[tu
     """Model by model, so that each loads once. Fine-tuning comes last, since it needs the memory."""
     jobs = []
     for entry in study.entries:
+        if entry.after:
+            console.out.print(f"{entry.label}: after {entry.after}, on the untuned model and on those that it trains")
+            continue
         if _paths_in(entry.settings) & unbuilt:
             console.out.print(f"{entry.label} on {', '.join(entry.settings.model)}: after its contrasts are built")
             continue
@@ -85,15 +90,43 @@ def _show_plan(jobs: list[tuple[str, Job]]) -> None:
     console.show_table(pd.DataFrame(rows, columns=["model", "analysis", "data (rows)", "dtype", "about GiB", "state"]))
 
 
-def _carry_out(study: Study, jobs: list[tuple[str, Job]], failures: dict[str, str]) -> None:
-    finished: dict[str, list[Run]] = {entry.label: [] for entry in study.entries}
+def _run_jobs(jobs: list[tuple[str, Job]], finished: dict[str, list[Run]], failures: dict[str, str]) -> None:
     try:
         for label, job in jobs:
             with _going_on(failures, f"{label} on {job.checkpoint.name}"):
-                finished[label].append(driver.carry_out(job))
-                console.show_run(finished[label][-1])
+                run = driver.carry_out(job)
+                finished.setdefault(label, []).append(run)
+                console.show_run(run)
     finally:
         release_model()
+
+
+def _on_products(entry: Entry, made: Run, label: str, folder: Path) -> Entry:
+    """`entry` on a run's untuned model and on those that the run trained."""
+    products_of = analyses()[made.experiment].products
+    assert products_of
+    products, own = products_of(made), made.record["model"]
+    untuned = own["name"] if ALIASES.get(own["name"]) == own["id"] else own["id"]
+    settings = replace(entry.settings, model=(untuned, *map(str, products.models)))
+    if hasattr(settings, "contrast") and not entry.names_contrast:
+        paths = [folder / "held-out" / made.path.name / f"{contrast.name}.jsonl" for contrast in products.contrasts]
+        ranks.from_first(lambda: list(map(Contrast.save, products.contrasts, paths)))
+        settings = replace(settings, contrast=tuple(map(str, paths)))
+    return Entry(label, entry.experiment, settings)
+
+
+def _carry_out(study: Study, jobs: list[tuple[str, Job]], failures: dict[str, str]) -> None:
+    finished: dict[str, list[Run]] = {entry.label: [] for entry in study.entries}
+    _run_jobs(jobs, finished, failures)
+    for entry in [entry for entry in study.entries if entry.after]:
+        made = finished[str(entry.after)]
+        if not made:
+            failures[entry.label] = f"It comes after {entry.after}, which failed."
+        for run in made:
+            label = entry.label if len(made) == 1 else f"{entry.label} after {run.model_name}"
+            with _going_on(failures, label):
+                later = replace(study, entries=[_on_products(entry, run, label, study.out)])
+                _run_jobs(_jobs(later, set(), failures), finished, failures)
     if ranks.own():
         return
     for label, runs in finished.items():

@@ -23,6 +23,8 @@ class Entry:
     label: str
     experiment: str
     settings: Any
+    after: str | None = None  # the label of the entry whose models it runs on
+    names_contrast: bool = False  # or else, after another, it takes that one's held-out pairs
 
 
 @dataclass(frozen=True)
@@ -69,15 +71,23 @@ def _parse(data: dict[str, Any], path: Path, overrides: Mapping[str, Any]) -> St
     for key in data:
         check_choice("key", key, [*_OWN_KEYS, *kinds, *sorted(set().union(*keys.values()))])
     shared = {key: value for key, value in data.items() if key not in (*_OWN_KEYS, *kinds)}
-    entries = []
+    entries: list[Entry] = []
     for name in [key for key in data if key in kinds]:
         tables = _tables(data[name], name)
         for number, table in enumerate(tables, 1):
             label = name if len(tables) == 1 else f"{name} {number}"
-            before, after = (
+            after = table.pop("after", None)
+            trainers = [entry.label for entry in entries if analyses()[entry.experiment].products]
+            if after is not None and after not in trainers:
+                choices = f"such as {trainers[0]!r}" if trainers else "and there is none"
+                raise DialocError(f"[{label}] after = {after!r} must name a [decoupling] table above it, {choices}.")
+            if after and "model" in table:
+                raise DialocError(f"[{label}] takes its models from {after}. Leave out `model`, or `after`.")
+            below, above = (
                 {key: value for key, value in each.items() if key in keys[name]} for each in (shared, overrides)
             )
-            entries.append(Entry(label, name, _settings(kinds[name], before | table | after, label, _SET_BY_THE_STUDY)))
+            settings = _settings(kinds[name], below | table | above, label, _SET_BY_THE_STUDY)
+            entries.append(Entry(label, name, settings, after, "contrast" in table | above))
     if not entries:
         raise DialocError(
             f"There is nothing to run. Add a table such as [patching]; the others are {', '.join(list(kinds)[1:])}."

@@ -11,7 +11,7 @@ from dialoc import files
 from dialoc.errors import DialocError
 from dialoc.models.naming import remembered_digest
 from dialoc.running.context import Context
-from dialoc.running.settings import CorpusSettings
+from dialoc.running.settings import CorpusSettings, Switch
 
 if TYPE_CHECKING:
     from dialoc.contrasts import Corpus
@@ -25,6 +25,7 @@ _FEW_TEST_PAIRS = 30
 @dataclass(frozen=True, kw_only=True)
 class TaskSettings(CorpusSettings):
     by_content = CorpusSettings.by_content | {"comet", "comet_model"}
+    when_given = CorpusSettings.when_given | {"no_chat"}
 
     dominant: str | None = None
     """The dominant variety; by default its group's, or else the first."""
@@ -36,6 +37,8 @@ class TaskSettings(CorpusSettings):
     """By default the publisher's test set, or 1,000, or three eighths of a small corpus."""
     evaluate_on: Literal["test", "validation"] = "test"
     """Score the validation split while you are still choosing settings."""
+    no_chat: Switch = False
+    """Give plain prompts even to a model with a chat template, as some base models have."""
     comet: str = "auto"
     """COMET's comet-score program: auto (if it is on the PATH), off, or its path."""
     comet_model: str | None = None
@@ -48,6 +51,27 @@ def _comet_program(settings: TaskSettings) -> str | None:
     )
 
 
+def check_comet(settings: TaskSettings) -> None:
+    """Scores one sentence, so that a broken COMET shows before hours of training."""
+    from dialoc import ranks
+    from dialoc.decoupling.comet import comet_scores
+
+    program = _comet_program(settings)
+
+    def failure() -> str | None:
+        try:
+            comet_scores(str(program), ["Ja."], ["Yes."], ["Yes."], settings.comet_model)
+        except DialocError as error:
+            return str(error)
+        return None
+
+    if program and (reason := ranks.from_first(failure)):
+        remedy = "COMET needs Python 3.11 and setuptools<82. Mend it, or pass --comet off."
+        if settings.comet != "auto":
+            raise DialocError(f"{reason} {remedy}")
+        log.warning("There will be no COMET scores. %s %s", reason, remedy)
+
+
 def read_task(settings: TaskSettings) -> tuple["Task", "Corpus", dict[str, Any]]:
     """The task, its corpus, and the other inputs of a run on it."""
     from dialoc.contrasts import load_corpus
@@ -57,7 +81,7 @@ def read_task(settings: TaskSettings) -> tuple["Task", "Corpus", dict[str, Any]]
         raise DialocError(f"--comet {settings.comet}: there is no such program.")
     corpus = load_corpus(settings.corpus, settings.varieties, path=settings.corpus_path).first(settings.limit)
     options = settings.pick("dominant", "pivot", "train_pairs", "test_pairs", "seed")
-    task = Task.of(corpus, **options)
+    task = Task.of(corpus, chat=not settings.no_chat, **options)
     task = replace(task, test=task.validation) if settings.evaluate_on == "validation" else task
     prompts = [task.dominant, *(task.prompt(route, "") for route in task.routes)]  # DIALOC_VARIETIES can change them
     inputs: dict[str, Any] = {"prompts": prompts}
@@ -72,11 +96,15 @@ def judge_for(task: "Task", settings: TaskSettings, context: Context) -> "Judge"
     from dialoc.decoupling.evaluation import Judge
 
     positions = context.source.max_positions
-    task, skipped = task.usable(context.source.tokenizer(), min(settings.max_tokens, positions or settings.max_tokens))
+    tokenizer = context.source.tokenizer()
+    task, skipped = task.usable(tokenizer, min(settings.max_tokens, positions or settings.max_tokens))
     pairs = {part: len(getattr(task, part)) for part in ("train", "validation", "test")}
     names = {column: task.train.variety(column).name for column in task.train.columns}
     context.run.record["skipped"] = {task.train.name: skipped}
     context.run.record |= {"pairs": pairs, "dominant": task.dominant, "names": names}
+    context.run.record["chat_template"] = task.chats(tokenizer)
+    if task.chats(tokenizer):
+        log.info("The prompts go into %s's chat template. For a base model, pass --no-chat.", context.source.name)
     if len(task.test) < _FEW_TEST_PAIRS:
         log.warning("The scores rest on only %d test pairs, so their intervals are unreliable.", len(task.test))
     return Judge(task, settings.seed)
@@ -90,20 +118,11 @@ def write_scores(
     compared: Sequence[tuple[str, str]],
 ) -> None:
     """Each result comes with its labels: `system`, and whichever of the other leading columns it has."""
-    import pandas as pd
-
     from dialoc import ranks
     from dialoc.decoupling import chrf, comet
+    from dialoc.decoupling.evaluation import stacked
 
-    leading = ["arm", "seed", "penalty_weight", "refresh_every"]
-    whole = {"seed": "Int64", "refresh_every": "Int64", "penalty_weight": float}
-    scores, outputs = (
-        pd.concat(
-            [getattr(each, part).assign(**dict.fromkeys(leading) | labels) for labels, each in results],
-            ignore_index=True,
-        ).astype(whole)
-        for part in ("scores", "outputs")
-    )
+    scores, outputs = stacked(results)
     program = _comet_program(settings)
     if program and ranks.own() == 0:
         try:
@@ -116,7 +135,6 @@ def write_scores(
         except DialocError as error:
             log.warning("There are no COMET scores. %s", error)
     context.run.record["chrf_signature"] = chrf.signature()
-    context.run.write_table("scores", scores[leading + [name for name in scores if name not in leading]])
-    shown = ["system", "seed", *results[0][1].outputs, *(["comet"] if "comet" in outputs else [])]
-    context.run.write_table("outputs", outputs[shown])
+    context.run.write_table("scores", scores)
+    context.run.write_table("outputs", outputs)
     context.run.write_table("tests", judge.compare(outputs, compared))

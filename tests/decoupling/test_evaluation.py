@@ -1,14 +1,16 @@
-import copy
 import shutil
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import sacrebleu
+import transformers
 from hypothesis import given
 from hypothesis import strategies as st
+from tokenizers import Tokenizer, models, normalizers
 
 import dialoc
 from dialoc import Corpus, stats
@@ -17,8 +19,8 @@ from dialoc.decoupling.chrf import corpus_chrf, sentence_statistics
 from dialoc.decoupling.comet import comet_scores
 from dialoc.decoupling.significance import compare_systems
 from dialoc.results import load_run
-from dialoc.results.decoupling import verdict
-from tests.support import command, data, refused, tokenizer
+from dialoc.results.gains import verdict
+from tests.support import chat_tokenizer, command, data, refused, tokenizer
 
 texts = st.text(st.sampled_from("abå .,"), max_size=14)
 
@@ -57,15 +59,57 @@ def test_the_papers_directions_and_prompts():
     assert [len(part) for part in (german.train, german.validation, german.test)] == [23, 2, 15]
 
 
-def test_a_chat_model_gets_its_template():
-    chat, task = copy.deepcopy(tokenizer()), task_of("deu", "nds")
-    chat.chat_template = (
-        "{% for m in messages %}[{{ m.role }}]{{ m.content }}<|endoftext|>{% endfor %}"
-        "{% if add_generation_prompt %}[assistant]{% endif %}"
-    )
+BRACKETS = (
+    "{% for m in messages %}[{{ m.role }}]{{ m.content }}<|endoftext|>{% endfor %}"
+    "{% if add_generation_prompt %}[assistant]{% endif %}"
+)
+
+
+def test_a_chat_model_gets_its_template_unless_told_not_to():
+    chat, task = chat_tokenizer(BRACKETS), task_of("deu", "nds")
     example = task.examples(task.train, chat)[0]
     assert chat.decode(example.prompt).endswith("Low German:<|endoftext|>[assistant]")
     assert chat.decode(example.answer) == task.train.columns["nds"][0] + "<|endoftext|>"
+    assert replace(task, chat=False).examples(task.train, chat) == task.examples(task.train, tokenizer())
+    for own in (chat, tokenizer()):
+        example = task.examples(task.train, own)[0]
+        spans = [
+            [(example.prompt + example.answer)[n] for n in example.span(name)] for name in ("source", "translation")
+        ]
+        assert [text.strip() for text in own.batch_decode(spans)] == [task.train.columns[n][0] for n in ("deu", "nds")]
+
+
+def test_a_template_with_todays_date_gives_a_fixed_prompt():
+    dated, task = chat_tokenizer("Today is {{ strftime_now('%d %B %Y') }}." + BRACKETS), task_of("deu", "nds")
+    assert dated.decode(task.examples(task.train, dated)[0].prompt).startswith("Today is 01 January 2026.")
+
+
+@pytest.mark.parametrize("before_reply", ["\\n", " "])
+def test_a_reply_has_the_tokens_that_it_has_in_the_conversation(before_reply):
+    """Alone, SentencePiece would put a space before it."""
+    vocabulary = ["</s>", "▁", *(f"<0x{byte:02X}>" for byte in range(256))]
+    pieces = Tokenizer(models.BPE({piece: n for n, piece in enumerate(vocabulary)}, [], byte_fallback=True))
+    pieces.normalizer = normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")])
+    own, task = transformers.PreTrainedTokenizerFast(tokenizer_object=pieces, eos_token="</s>"), task_of("deu", "nds")
+    own.chat_template = (
+        "[INST] {{ messages[0].content }} [/INST]"
+        f"{{% if messages[1] %}}{{{{ '{before_reply}' + messages[1].content }}}}</s>{{% endif %}}"
+    )
+    example, (source, target) = task.examples(task.train, own)[0], (task.train.columns[n][0] for n in ("deu", "nds"))
+    turns = [{"role": "user", "content": task.prompt(task.routes[0], source)}, {"role": "assistant", "content": target}]
+    assert example.prompt + example.answer == own.apply_chat_template(turns)["input_ids"]
+
+
+def test_no_chat_is_recorded_and_goes_with_the_checkpoint(tiny):
+    shutil.copytree(tiny, "chat")
+    chat_tokenizer().save_pretrained("chat")
+    split = ["--train-pairs", 6, "--test-pairs", 1, "--comet", "off"]
+    flags = ["--arms", "baseline", "--seeds", 0, "--max-steps", 1, "--track-sentences", 0]
+    command("decoupling", "--model", "chat", *split, *flags, "--no-chat", "--out", "run")
+    assert load_run("run").record["training"] == {"precision": "float32", "packed": True}
+    for name, model in {"before": "chat", "after": "run/baseline/seed-0/model"}.items():
+        command("evaluate", "--model", model, *split, "--out", name)
+    assert [load_run(name).record["chat_template"] for name in ("run", "before", "after")] == [False, True, False]
 
 
 def test_holm():
@@ -97,8 +141,9 @@ def test_the_verdict_on_planted_systems(online, random, expected, d1):
     tests = compare_systems(
         pd.concat(frames), [("online", "baseline"), ("online", "random")], stats.resample_weights(200)
     )
-    found, words = verdict(tests)
+    found, words = verdict(tests, acted=True)
     assert expected in words and bool(found) == words.startswith("gains")
+    assert verdict(tests, acted=False) == (None, "is untested, since its penalty is not shown to act")
 
 
 @pytest.fixture
@@ -124,7 +169,7 @@ def test_real_comet_prefers_the_reference():
 
 def test_a_sweep_end_to_end_and_its_models_in_other_commands(tiny, d1, stand_in_comet, capsys):
     columns = {"nob": d1.texts_a, "nno": d1.texts_b, "other": dialoc.load_contrast("d3").texts_b}
-    table = pd.DataFrame(columns)[:30]
+    table = pd.DataFrame(columns)[:30].map(lambda text: " ".join(text.split()[:4]))  # short, to generate less
     table.loc[3, "nno"] = "ord " * 300
     table.to_csv("three.csv", index=False)
     split = ["--corpus", "three.csv", "--test-pairs", 4, "--max-tokens", 300]
@@ -156,7 +201,7 @@ def test_a_sweep_end_to_end_and_its_models_in_other_commands(tiny, d1, stand_in_
     )
     assert scores["comet"][0] == pytest.approx(run.table("outputs")["text"][:4].str.len().mean())
     assert run.table("tracking").query("variety != 'nob'")["angle"].notna().all()
-    assert {"gains.png", "codelength.png", "angles.png", "distances.png"} < set(run.record["files"])
+    assert {"gains.png", "codelength.png", "angles.png", "distances.png", "doses.png"} < set(run.record["files"])
     command("evaluate", "--model", "run/online-lambda1/seed-0/model", *split, "--comet", "off", "--out", "alone")
     assert load_run("alone").table("scores")["chrf"][4:].tolist() == scores["chrf"][-4:].tolist()
     leaky = ["evaluate", "--model", "run/baseline/seed-0/model", *split, "--seed", 1]
@@ -171,5 +216,11 @@ def test_bad_input(tiny, capsys):
         (["--max-tokens", 5], "over 5 tokens"),
         (["--points", "blocks.0.hook_resid_pots"], "Did you mean"),
         (["--corpus", "germann"], "Did you mean 'german'"),
+        (["--penalty-share", 0.1, 0], "--penalty-share) must be above 0"),
+        (["--penalty-share", "nan"], "--penalty-share) must be above 0"),
+        (["--penalty-share", "inf"], "must be finite"),
+        (["--penalty-share", 0.1, "--penalty-weight", 1e-4], "not both"),
+        (["--comet", shutil.which("false")], "setuptools<82"),
     ]:
         assert message in refused(capsys, "decoupling", "--model", tiny, *flags)
+    assert not list(Path("runs").rglob("*.json"))  # each was refused before any training

@@ -9,43 +9,18 @@ from safetensors.torch import load_file
 
 import dialoc
 from dialoc import DialocError
-from dialoc.decoupling import Penalty, Task, training
-from dialoc.decoupling.packing import Scorer, pack, penalised_count
+from dialoc.decoupling import Penalty, Task, precision, schedule, training
+from dialoc.decoupling.arms import Aim
+from dialoc.decoupling.objective import Objective
+from dialoc.decoupling.packing import Scorer, pack
 from dialoc.decoupling.probing import Prober
 from dialoc.decoupling.recipe import Recipe
-from dialoc.decoupling.schedule import Schedule, Share
-from dialoc.experiments.decoupling import Settings, _recipes
+from dialoc.decoupling.schedule import Part, Schedule
+from dialoc.decoupling.trainable import trainable
+from dialoc.experiments.decoupling import Settings, _systems
 from dialoc.results import load_run
+from tests.decoupling.support import SMALL, equation_one, gap, trained
 from tests.support import ARCHITECTURES, command, launch_two, plain_model, tokenizer
-
-SMALL = Recipe(
-    max_steps=6, batch_size=4, accumulate=1, refresh_every=2, penalty_weight=0.5, learning_rate=1e-4, track_sentences=0
-)
-
-
-@pytest.fixture(scope="module")
-def task():
-    return Task.of(dialoc.load_corpus("d1"), train_pairs=10, test_pairs=5)
-
-
-def trained(task, name, architecture="llama", **changes):
-    model = plain_model(architecture)
-    progress = training.train(model, tokenizer(), task, replace(SMALL, **changes), Path(name))
-    return model.state_dict(), progress
-
-
-def gap(first, second):
-    return max(float((first[name] - second[name]).abs().max()) for name in first)
-
-
-def equation_one(model, ids, basis, mix):
-    """`|H P|` for each token of one sentence, and its logits."""
-    blocks = model.model.layers if hasattr(model, "model") else model.transformer.h
-    last = []
-    with blocks[-1].register_forward_hook(lambda _, __, out: last.append(out[0] if isinstance(out, tuple) else out)):
-        output = model(torch.tensor([ids]), output_hidden_states=True)
-    mixed = sum(weight * hidden[0] for weight, hidden in zip(mix, [*output.hidden_states[:-1], *last], strict=True))
-    return (mixed @ (basis @ torch.linalg.pinv(basis))).norm(dim=-1), output.logits[0]
 
 
 def assert_same_loss_and_gradients(model, ours, expected):
@@ -80,13 +55,15 @@ def test_the_penalty_in_a_users_loop_equals_equation_one_and_padding_adds_nothin
 def test_a_packed_pass_equals_one_example_at_a_time(architecture, tokens, task):
     model, every = plain_model(architecture), task.examples(task.train, tokenizer())
     examples, basis, mix = [*every[::2], every[0]], torch.randn(32, 1), torch.rand(5).softmax(0)
-    scorer, penalty, rows = Scorer(model, every), Penalty(model), []
+    scorer, rows = Scorer(model, every), []
     assert scorer.share == (architecture in ARCHITECTURES)
-    penalty.aim(basis, mix)
+    objective = Objective(model, scorer, replace(SMALL, penalty_tokens=tokens))
+    objective.aim(Aim(basis.numpy(), mix.numpy()))
     labels = sum(len(example.answer) for example in examples)
-    share = Share(examples, True, labels, sum(penalised_count(example, tokens) for example in examples))
+    part = Part(examples, len(examples), labels, sum(len(example.span(tokens)) for example in examples))
     with model.lm_head.register_forward_hook(lambda _, __, logits: rows.append(logits.shape[:2])):
-        ours, _ = training.share_loss(model, share, scorer, penalty, replace(SMALL, penalty_tokens=tokens))
+        terms = objective.terms(model, part)
+    ours = terms.lm_loss + 0.5 * terms.penalty
     assert rows == [(1, labels)]
     sizes, losses = [], []
     for example in examples:
@@ -99,17 +76,19 @@ def test_a_packed_pass_equals_one_example_at_a_time(architecture, tokens, task):
 def test_a_large_batch_is_packed_in_even_rows(task):
     examples = task.examples(task.train, tokenizer())
     batch = pack(examples, share=True)
-    assert len(batch.ids) > 1 and (batch.counts > 0).float().mean() > 0.8
-    assert batch.counts.sum() == sum(len(example.prompt) + len(example.answer) for example in examples)
+    assert len(batch.ids) > 1 and batch.holds.any(dim=0).float().mean() > 0.8
+    assert batch.holds.sum() == sum(len(example.prompt) + len(example.answer) for example in examples)
 
 
-def test_an_epoch_holds_each_example_once(task):
+@pytest.mark.parametrize("joins", [False, True])
+def test_an_epoch_holds_each_example_once(joins, task):
     examples = task.examples(task.train, tokenizer())
-    schedule = Schedule(examples, replace(SMALL, batch_size=2, accumulate=2), 2)
-    shares = [schedule[index] for index in range(4 * schedule.steps_per_epoch)]
-    assert sorted(e.prompt for share in shares if share.counts for e in share.examples) == sorted(
+    whole = Schedule(examples, replace(SMALL, batch_size=2, accumulate=2), 2, joins=joins)
+    parts = [part for step in range(whole.steps_per_epoch) for rank in (0, 1) for part in whole.parts(step, rank)]
+    assert sorted(e.prompt for part in parts if not part.is_stand_in for e in part.examples) == sorted(
         e.prompt for e in examples
     )
+    assert max(len(part.examples) for part in parts) == (4 if joins else 2)
 
 
 def test_a_vanishing_lambda_is_the_baseline_a_large_one_lowers_the_penalty_and_each_arm_differs(task):
@@ -128,47 +107,35 @@ def test_a_vanishing_lambda_is_the_baseline_a_large_one_lowers_the_penalty_and_e
     assert [row["step"] for row in online.refreshes] == [0, 2, 4, 6]
 
 
-@pytest.mark.parametrize("changes", [{"batch_size": 1, "accumulate": 4}, {"gradient_checkpointing": True}])
-def test_accumulation_and_checkpointing_change_nothing(changes, task):
+@pytest.mark.parametrize(
+    ("changes", "joined"),
+    [
+        ({"batch_size": 1, "accumulate": 4}, 0),
+        ({"batch_size": 1, "accumulate": 4}, 999),
+        ({"gradient_checkpointing": True}, 0),
+    ],
+)
+def test_accumulation_and_checkpointing_change_nothing(changes, joined, task, monkeypatch):
+    monkeypatch.setattr(schedule, "JOINED_TOKENS", joined)
     (whole, first), (parts, second) = trained(task, "whole"), trained(task, "parts", **changes)
     assert gap(whole, parts) < 1e-5 < gap(whole, plain_model().state_dict())
     assert [row["penalty"] for row in first.steps] == pytest.approx([row["penalty"] for row in second.steps], rel=1e-4)
 
 
-def test_two_processes_equal_one(tiny):
-    flags = [
-        "--model",
-        tiny,
-        "--arms",
-        "online",
-        "--seeds",
-        0,
-        "--max-steps",
-        6,
-        "--refresh-every",
-        2,
-        "--accumulate",
-        1,
-    ]
-    flags += [
-        "--train-pairs",
-        10,
-        "--test-pairs",
-        4,
-        "--penalty-weight",
-        0.5,
-        "--track-sentences",
-        0,
-        "--device",
-        "cpu",
-    ]
-    command("decoupling", *flags, "--batch-size", 4, "--out", "one")
-    launch_two("decoupling", *flags, "--batch-size", 2, "--out", "two")
+def test_two_processes_equal_one_in_weights_and_in_dose(tiny):
+    flags = "--arms online --seeds 0 --max-steps 10 --refresh-every 4 --train-pairs 10 --test-pairs 2 --device cpu"
+    flags = ["--model", tiny, *flags.split(), "--penalty-share", 0.5, "--track-sentences", 0]
+    command("decoupling", *flags, "--batch-size", 4, "--accumulate", 1, "--out", "one")
+    launch_two("decoupling", *flags, "--batch-size", 1, "--accumulate", 2, "--out", "two")
     assert gap(*(load_file(f"{run}/online/seed-0/model/model.safetensors") for run in ("one", "two"))) < 1e-5
-    for table, column in [("steps", "penalty"), ("scores", "chrf")]:
-        assert load_run("two").table(table)[column].tolist() == pytest.approx(
-            load_run("one").table(table)[column].tolist(), rel=1e-4
-        )
+    for table, column in [
+        ("steps", "penalty"),
+        ("steps", "gradient_share"),
+        ("scores", "penalty_weight"),
+        ("scores", "chrf"),
+    ]:
+        ours, expected = (load_run(run).table(table)[column].dropna().tolist() for run in ("two", "one"))
+        assert len(ours) > 1 and ours == pytest.approx(expected, rel=1e-3)
 
 
 def test_a_large_lambda_more_than_halves_the_projection(task):
@@ -185,36 +152,36 @@ def test_a_large_lambda_more_than_halves_the_projection(task):
     ("architecture", "changes"), [("gpt2", {}), ("llama", {"lora_rank": 2, "batch_size": 2, "accumulate": 2})]
 )
 def test_an_interrupted_run_ends_with_the_same_weights(architecture, changes, task, monkeypatch):
-    changes = {"save_every": 3, "max_steps": 8, **changes}
+    changes = {"save_every": 3, "max_steps": 8, "penalty_weight": 1e-4, "penalty_share": 0.5, **changes}
     whole, expected = trained(task, "whole", architecture, **changes)
-    share_loss, calls = training.share_loss, []
+    compute_loss, steps = training._Trainer.compute_loss, []
 
-    def failing(*arguments):
-        calls.append(1)
-        if len(calls) == 5 * changes.get("accumulate", 1):
+    def failing(trainer, *arguments, **options):
+        steps.append(trainer.state.global_step + 1)
+        if steps[-1] == 5 and steps.count(5) == 1:
             raise KeyboardInterrupt
-        return share_loss(*arguments)
+        return compute_loss(trainer, *arguments, **options)
 
-    monkeypatch.setattr(training, "share_loss", failing)
+    monkeypatch.setattr(training._Trainer, "compute_loss", failing)
     with pytest.raises(KeyboardInterrupt):
         trained(task, "broken", architecture, **changes)
     Path("broken/checkpoints/checkpoint-6").mkdir()  # as a kill in mid-save leaves it
+    interrupted = len(steps)
     resumed, progress = trained(task, "broken", architecture, **changes)
     assert gap(whole, resumed) < 1e-5 and progress.directions == expected.directions
-    assert len(calls) == 10 * changes.get("accumulate", 1)
+    assert steps[interrupted] == 4 and progress.penalty_weight == expected.penalty_weight != 1e-4
 
 
 def test_a_non_finite_loss_keeps_the_last_good_checkpoint(task, monkeypatch):
-    share_loss, calls = training.share_loss, []
+    terms, calls = Objective.terms, []
 
-    def diverging(*arguments):
-        loss, sums = share_loss(*arguments)
-        calls.append(1)
-        return loss * (torch.nan if len(calls) == 6 else 1), sums
+    def diverging(*arguments, **options):
+        calls.append(own := terms(*arguments, **options))
+        return own._replace(lm_loss=own.lm_loss * (torch.nan if len(calls) == 6 else 1))
 
-    monkeypatch.setattr(training, "share_loss", diverging)
+    monkeypatch.setattr(Objective, "terms", diverging)
     with pytest.raises(DialocError, match="not finite at step 6"):
-        trained(task, "run", save_every=2)
+        trained(task, "run", save_every=2, arm="baseline")
     for folder in ("run/model", "run/checkpoints/checkpoint-4"):
         assert all(weight.isfinite().all() for weight in load_file(f"{folder}/model.safetensors").values())
 
@@ -222,6 +189,7 @@ def test_a_non_finite_loss_keeps_the_last_good_checkpoint(task, monkeypatch):
 def test_early_stopping_mixed_precision_and_the_warning_of_a_useless_probe(task, caplog):
     progress = trained(task, "run", max_steps=99, threshold=9.0, patience=2, precision="bfloat16", subspace="span")[1]
     assert [row["step"] for row in progress.validation] == [5, 10, 15]
+    assert progress.precision == "bfloat16" and progress.steps[9]["gradient_share"] > 0
     assert "no better than chance" in caplog.text and len(progress.subspace[0]) == 2
 
 
@@ -240,7 +208,7 @@ def test_a_checkpoint_loads_in_transformers_and_in_dialoc(lora_rank, task, tiny)
 
 
 def test_the_command_and_the_recipe_have_the_same_defaults():
-    assert _recipes(Settings())["online"] == Recipe()
+    assert _systems(Settings())["online"] == Recipe()
 
 
 def test_tracked_angles_are_those_of_planted_varieties(d1, monkeypatch):
@@ -259,3 +227,23 @@ def test_tracked_angles_are_those_of_planted_varieties(d1, monkeypatch):
     monkeypatch.setattr(Prober, "_validation_chrf", lambda *_: 0.0)
     tracked = Prober(plain_model(), tokenizer(), task, recipe, ["planted"]).refresh(0).tracked
     assert [row["angle"] for row in tracked[1:]] == pytest.approx([60, 60], abs=15)
+
+
+@pytest.mark.parametrize("lora_rank", [None, 2])
+@pytest.mark.parametrize("architecture", ["llava-vision", "gemma3-vision"])
+def test_every_trained_weight_of_a_multimodal_model_gets_a_gradient(architecture, lora_rank):
+    """Otherwise DDP would wait for it."""
+    model = trainable(plain_model(architecture), replace(SMALL, lora_rank=lora_rank))
+    model(input_ids=torch.tensor([[5, 9, 44]])).logits.sum().backward()
+    names = [name for name, weight in model.named_parameters() if weight.requires_grad]
+    assert len(names) > 20 and all(model.get_parameter(name).grad is not None for name in names)
+
+
+def test_auto_takes_bfloat16_only_where_the_hardware_multiplies_in_it(monkeypatch):
+    wide = transformers.LlamaConfig()
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation=True: including_emulation)  # a T4
+    assert precision.resolve_precision("auto", "cuda:0", wide) == "float32"
+    for flag, expected in {"avx2": "float32", "avx512_bf16": "bfloat16", "amx_bf16": "bfloat16"}.items():
+        monkeypatch.setattr(torch.cpu, "get_capabilities", lambda flag=flag: {flag: True}, raising=False)
+        assert precision.resolve_precision("auto", "cpu", wide) == expected
+    assert precision.resolve_precision("float32", "cpu", wide) == "float32"

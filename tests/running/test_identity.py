@@ -76,6 +76,8 @@ OTHER = {
     "arms": ("static",),
     "seeds": (5,),
     "penalty_weight": (1.0,),
+    "penalty_share": (0.1,),
+    "no_chat": True,
     "refresh_every": (3,),
     "penalty_tokens": "target",
     "subspace": "span",

@@ -1,0 +1,30 @@
+"""The mixed precision that `auto` stands for."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from dialoc.decoupling.progress import STATE_FILE, Progress
+from dialoc.models.sources import ModelSource
+
+_CPU_BFLOAT16 = ("amx_bf16", "avx512_bf16")
+_NARROWEST_FOR_CPU = 256  # a narrower model spends little of its time on products, so it may as well be exact
+
+
+def resolve_precision(precision: str, device: str, config: Any) -> str:
+    """bfloat16 where the hardware multiplies in it. Emulated, as on a T4 or most CPUs, it is slower than float32."""
+    if precision != "auto":
+        return precision
+    if device.startswith("cuda"):
+        return "bfloat16" if torch.cuda.is_bf16_supported(including_emulation=False) else "float32"
+    capabilities: Any = getattr(torch.cpu, "get_capabilities", dict)
+    native = device == "cpu" and any(capabilities().get(name) for name in _CPU_BFLOAT16)
+    return "bfloat16" if native and config.get_text_config().hidden_size >= _NARROWEST_FOR_CPU else "float32"
+
+
+def precision_for(folder: Path, precision: str, source: ModelSource) -> Any:
+    """For all runs under `folder`. Begun on another machine, they keep its precision, so that the arms stay alike."""
+    earlier = next(folder.glob(f"*/seed-*/**/{STATE_FILE}"), None)
+    begun_in = Progress.read(earlier.parent).precision if earlier and precision == "auto" else None
+    return begun_in or resolve_precision(precision, source.device, source.config)
