@@ -12,7 +12,7 @@ EXAMPLES = Path(__file__).parents[1] / "experiments"
 EXPECTED = {
     "ablate_circuit.py": "Without 4 at random, seed 2: shift",
     "compose_hooks.py": "along the direction",
-    "consistency_loss.py": "consistency is untested, since its penalty is not shown to act",
+    "consistency_loss.py": "the penalty of consistency acts.",
     "guise_to_layer.py": "with that layer's attention ablated",
     "native_lens.py": "layer 3: KL to side b 0.0000",
     "native_nnsight.py": "own hook: 0.0000",

@@ -9,6 +9,9 @@ import numpy as np
 import torch
 from jaxtyping import Float
 from scipy.stats import binomtest
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from torch import Tensor
 
 from dialoc.activations import pooling
@@ -94,17 +97,16 @@ class Prober:
             self._model.train(training)
 
     def fresh_accuracy(self, rows: int) -> np.ndarray:
-        """A new probe's accuracy on each of the first validation pairs. Its input is standardised."""
+        """On each of the first validation pairs, the accuracy of a new linear probe on the mean of the points."""
         dominant = self._task.dominant
         known = self._one_against_rest(dominant, min(_FRESH_ROWS, len(self._task.train)))
         unseen = self._one_against_rest(dominant, rows)
-        hidden, tested = self._pooled(known), self._pooled(unseen, "validation")
-        centre, spread = hidden.mean(dim=0), hidden.std(dim=0).clamp_min(1e-6)
-        labels, expected = (torch.tensor([name == dominant for name, _ in own]) for own in (known, unseen))
-        options: dict[str, Any] = {"groups": [row for _, row in known], "seed": self._recipe.seed}
-        probe = fit_variational_probe((hidden - centre) / spread, labels, **options)
-        right = probe.logits((tested - centre) / spread).argmax(dim=1) == expected
-        return right.view(2, rows).double().mean(dim=0).numpy()
+        labels, expected = ([name == dominant for name, _ in own] for own in (known, unseen))
+        # Standardised and fitted to the end, so that neither a small scale nor a short fit can hide the variety.
+        probe = make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000))
+        probe.fit(self._pooled(known).mean(dim=1).double().numpy(), labels)
+        right = probe.predict(self._pooled(unseen, "validation").mean(dim=1).double().numpy()) == np.array(expected)
+        return right.reshape(2, rows).mean(axis=0)
 
     def _track(self, probe: VariationalProbe) -> list[dict[str, Any]]:
         task, recipe = self._task, self._recipe

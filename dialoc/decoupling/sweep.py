@@ -163,7 +163,7 @@ class Sweep:
                 for name, seed in order
                 for row in getattr(self.runs[name, seed], table)
             ]
-            frames[table] = [pd.DataFrame(rows)]
+            frames[table] = [pd.DataFrame(rows).astype({"seed": "Int64"})] if rows else []
         for family in families_of(self.systems):
             for name in family:
                 seeds = [seed for seed in self.seeds if (name, seed) in self.runs]

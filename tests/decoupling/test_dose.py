@@ -120,7 +120,7 @@ def test_the_cheap_ways_out_are_told_from_acting(edit, expected, larger):
 
 
 def test_a_fresh_probe_reads_the_variety_however_small_unless_the_model_has_lost_it(d1):
-    columns = {"a": [f"{text} ja" for text in d1.texts_a], "b": [f"{text} nei" for text in d1.texts_a]}
+    columns = {"a": [f"{text} ja ja ja" for text in d1.texts_a], "b": [f"{text} nei nei nei" for text in d1.texts_a]}
     task, accuracies = Task.of(dialoc.Corpus("marked", columns), train_pairs=150, test_pairs=5), []
     for scale in (1, 1e-3, 0):
         model = plain_model()
