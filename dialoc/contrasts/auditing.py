@@ -16,6 +16,7 @@ from dialoc.contrasts.pairs import Contrast
 from dialoc.contrasts.reading import Pairs, as_contrast
 from dialoc.contrasts.text import normalise_text, words
 from dialoc.contrasts.typography import KEPT, REMOVABLE
+from dialoc.contrasts.varieties import side_names
 from dialoc.errors import DialocError
 
 if TYPE_CHECKING:
@@ -35,6 +36,12 @@ class Audit:
     markers: pd.DataFrame  # side, word, only_a, only_b
     typography: pd.DataFrame  # feature, a, b, only_a, only_b, p, gives_away, removable
     planted_caught: float | None = None  # of unrelated pairs put in as a test, the share flagged; None if too few rows
+    names: tuple[str, str] = ("side a", "side b")
+
+    @property
+    def finds_misaligned(self) -> bool:
+        """Whether the check for misaligned rows can be trusted."""
+        return self.planted_caught is not None and self.planted_caught >= _TRUSTED
 
     def to_frame(self) -> pd.DataFrame:
         return self.problems
@@ -50,7 +57,7 @@ class Audit:
             found.append(f"{len(rows):,} of {sizes['pairs']:,} {problem} (rows {listed}).")
         if self.planted_caught is None:
             found.append("The check for misaligned rows cannot be trusted here: there are too few rows to test it.")
-        elif self.planted_caught < _TRUSTED:
+        elif not self.finds_misaligned:
             found.append(
                 f"The check for misaligned rows cannot be trusted here: it caught {self.planted_caught:.0%} of the "
                 "unrelated pairs that were put in to test it, as happens with free rewordings and distant spellings. "
@@ -58,10 +65,10 @@ class Audit:
             )
         for row in self.typography[self.typography["gives_away"]].itertuples():
             remedy = "Normalising removes it." if row.removable else "Normalising keeps it."
-            where = f"on side a alone in {row.only_a} pairs, and on b alone in {row.only_b}"
+            where = f"in {self.names[0]} alone in {row.only_a} pairs, and in {self.names[1]} alone in {row.only_b}"
             found.append(f"Typography gives the side away: {row.feature}, {where}. {remedy}")
         for side, rows in self.markers.groupby("side"):
-            found.append(f"Words that mark side {side}: {', '.join(rows['word'])}.")
+            found.append(f"Words that mark {self.names[side == 'b']}: {', '.join(rows['word'])}.")
         return found
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
@@ -174,4 +181,7 @@ def audit(contrast: Pairs) -> Audit:
         "overlap": float(np.mean([len(x & y) / max(len(x | y), 1) for x, y in zip(sets_a, sets_b, strict=True)])),
     }
     table = pd.DataFrame(problems, columns=["row", "pair_id", "problem", "detail"])
-    return Audit(contrast.name, sizes, table, _markers(sets_a, sets_b), _typography(contrast, a, b), planted_caught)
+    names = side_names(contrast[0].lang_a, contrast[0].lang_b)
+    return Audit(
+        contrast.name, sizes, table, _markers(sets_a, sets_b), _typography(contrast, a, b), planted_caught, names
+    )

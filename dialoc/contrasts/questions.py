@@ -98,6 +98,14 @@ def right_answers(contrast: Contrast, column: str, choices: Sequence[str] = ()) 
     return usable
 
 
+def answer_column(contrast: Contrast) -> str | None:
+    """The column that holds right answers, going by its name."""
+    for name in ("answer", "label"):
+        if _in_columns(contrast, name, name) or _in_columns(contrast, f"{name}_a", f"{name}_b"):
+            return name
+    return None
+
+
 def rival_answers(contrast: Contrast, answers: Sequence[str] | None) -> BothAnswers:
     """The two answers to set against each other: those given, or each pair's `answer_a` and `answer_b`."""
     if answers is not None:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from dialoc.contrasts import Contrast
 from dialoc.errors import check_positive
@@ -10,6 +11,9 @@ from dialoc.running.analysis import Analysis, Experiment
 from dialoc.running.command import run_analysis
 from dialoc.running.context import Context
 from dialoc.running.settings import ContrastSettings, Usable
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,6 +44,21 @@ def _paraphrases_for(contrast: Contrast, others: list[Contrast]) -> str | None:
     return next((other.name for other in others if other[0].lang_a == other[0].lang_b == variety), None)
 
 
+def _middle_case(contrast: Contrast, cases: "pd.DataFrame") -> dict[str, Any]:
+    """For the report: the cued choice whose shift is the median."""
+    from scipy.special import expit
+
+    case = cases.iloc[(cases["m_b"] - cases["m_a"]).argsort().iloc[len(cases) // 2]]
+    texts = {pair.id: [pair.text_a, pair.text_b] for pair in contrast}
+    chances = [float(expit(case[margin])) for margin in ("m_a", "m_b")]
+    return {
+        "cue": texts[case.cue_id],
+        "choice": texts[case.pair_id],
+        "words": [case.word_a, case.word_b],
+        "chances": chances,
+    }
+
+
 def prepare(settings: Settings) -> Experiment:
     check_positive(cues=settings.cues)
     names = list(settings.contrast)
@@ -57,6 +76,8 @@ def prepare(settings: Settings) -> Experiment:
         gaps = {name: replace(own, yardstick=alone.get(yardsticks.get(name) or "")) for name, own in alone.items()}
         run.record["skipped"] = {name: own.skipped for name, own in gaps.items()}
         run.record["passed_over"] = {name: own.passed_over for name, own in gaps.items()}
+        cued = [contrast for contrast in contrasts if len(gaps[contrast.name].cues)]
+        run.record["cued_cases"] = {own.name: _middle_case(own, gaps[own.name].cues) for own in cued}
         run.write_table("gap", *(own.to_frame() for own in gaps.values()))
         run.write_labelled("cues", "contrast", {name: own.cues for name, own in gaps.items()})
         run.write_labelled("words", "contrast", {name: own.words for name, own in gaps.items()})

@@ -1,41 +1,95 @@
 """`dialoc study`"""
 
-from dataclasses import dataclass, replace
+import shlex
+from dataclasses import dataclass, fields, replace
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tyro.conf import Positional
 
-from dialoc.running import command
-from dialoc.running.settings import Switch
+from dialoc.errors import DialocError
+from dialoc.running import command, console
+from dialoc.running.settings import ModelSettings, Switch
+
+if TYPE_CHECKING:
+    from dialoc.running.study_file import Study
+
+_WITHOUT_A_FILE = ("chat", "answer", "choices", "template", "sae", "fine_tune")
 
 
 @dataclass(frozen=True)
 class Settings:
-    """Runs a grid of models, contrasts and analyses from a TOML file, and writes its report."""
+    """Goes from sentence pairs to a report: give --contrast and --model, or a TOML file that lists the analyses."""
 
-    file: Positional[Path]
+    file: Positional[Path | None] = None
+    """A study file. Without one, the five questions are asked in order."""
     dry_run: Switch = False
     """Check everything and list the work, with its memory. No weights are loaded."""
     out: Path | None = None
-    """In place of the file's `out`."""
+    """The folder for the runs and the report, in place of a file's."""
     model: tuple[str, ...] = ()
-    """In place of the file's models."""
+    """Aliases, hub ids or folders, in place of a file's."""
     contrast: tuple[str, ...] = ()
-    """In place of the file's contrasts."""
+    """Files of pairs (CSV, TSV, xlsx, JSONL, JSON) or starter sets, in place of a file's."""
     limit: int | None = None
-    """In place of the file's limits."""
+    """Use only the first N rows, in place of a file's limits."""
+    sample: int | None = None
+    """Use N pairs, drawn at random. Without a file the default is 200, or down to 60 if the sentences are long."""
+    chat: Switch = False
+    """Without a file: put each text in as the user's turn of a chat."""
+    answer: str | None = None
+    """Without a file: the column of right answers for a task. By default one called answer or label."""
+    choices: tuple[str, ...] = ()
+    """Without a file: the task's choices. By default the distinct answers, if there are at most ten."""
+    template: tuple[str, ...] = ()
+    """Without a file: the task's prompts, in which {text} marks the sentence's place."""
+    sae: Switch = False
+    """Without a file: also train a sparse autoencoder. It takes several times as long as the rest."""
+    fine_tune: Switch = False
+    """Without a file: also fine-tune with decoupling at three doses. It takes hours on a CPU."""
+
+
+def _from_file(settings: Settings, path: Path) -> "Study":
+    from dialoc.running.study_file import read_study
+
+    if given := [name for name in _WITHOUT_A_FILE if getattr(settings, name)]:
+        raise DialocError(f"--{given[0].replace('_', '-')} is for a study without a file. Put that into {path}.")
+    names = ("model", "contrast", "limit", "sample")
+    study = read_study(path, {name: value for name in names if (value := getattr(settings, name)) not in (None, ())})
+    return replace(study, out=settings.out or study.out)
+
+
+def _guided(settings: Settings) -> "Study":
+    from dialoc import ranks
+    from dialoc.results.report import check_replaceable
+    from dialoc.results.sides import Sides
+    from dialoc.results.soundness import soundness
+    from dialoc.running import guided, inputs
+    from dialoc.running.study_file import parse_study
+
+    if not settings.contrast:
+        raise DialocError("Give --contrast FILE and --model MODEL, or a study file.")
+    out = settings.out or Path("runs", inputs.contrast_name(settings.contrast[0]))
+    check_replaceable(out / "report.html")
+    filled = replace(settings, out=out, model=settings.model or ModelSettings.model)
+    wishes = guided.Wishes(**{field.name: getattr(filled, field.name) for field in fields(guided.Wishes)})
+    contrasts = inputs.read_contrasts(wishes.contrast, wishes.limit)
+    tables, path = guided.study_for(wishes, contrasts), out / guided.FILE
+    study = parse_study(tables, path, {})
+    audited = {contrast.name: inputs.described(contrast, inputs.WHOLE_FILE_ROWS) for contrast in contrasts}
+    for name, about in audited.items():
+        console.show_answer(soundness(about, Sides.of(name, about["languages"])))
+    if not settings.dry_run:
+        ranks.from_first(lambda: guided.write_study(tables, path))
+        console.out.print(f"The study file that repeats this: {path}")
+    return replace(study, audited=audited, efforts=guided.EFFORTS, command=shlex.join(["dialoc", "study", str(path)]))
 
 
 def run(settings: Settings) -> None:
     from dialoc.running.studies import run_study
-    from dialoc.running.study_file import read_study
 
-    overrides = {
-        name: value for name in ("model", "contrast", "limit") if (value := getattr(settings, name)) not in (None, ())
-    }
-    study = read_study(settings.file, overrides)
-    run_study(replace(study, out=settings.out or study.out), dry_run=settings.dry_run)
+    run_study(_from_file(settings, settings.file) if settings.file else _guided(settings), dry_run=settings.dry_run)
 
 
 main = partial(command.execute, "study", Settings, run)

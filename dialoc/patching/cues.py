@@ -23,6 +23,7 @@ from dialoc.patching.metrics import Metric, as_measure, checked_metric, with_tok
 from dialoc.patching.sites import site_table, sites_of
 from dialoc.results import cues as cue_results
 from dialoc.results.findings import Finding
+from dialoc.results.sides import languages_of
 from dialoc.results.site_findings import cue_findings
 
 
@@ -91,7 +92,9 @@ def _with_null(
     name_a, name_b = side_names(contrast[0].lang_a, contrast[0].lang_b)
     names = (name_b, name_a) if reverse else (name_a, name_b)
     parts = table, real[:, 2:], site_table(sites), passed_over, pairs.skipped, method, component
-    sweep = CueSweep(contrast.name, *parts, names=names, measure=described, reverse=reverse)
+    sweep = CueSweep(
+        contrast.name, *parts, names=names, measure=described, reverse=reverse, languages=languages_of(contrast)
+    )
     if not others:
         return sweep
     # The null's scale is still the shift that the real side b gives.

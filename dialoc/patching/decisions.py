@@ -50,6 +50,7 @@ class DecisionSweep(Result):
     null: "DecisionSweep | None" = None
     measure: str = field(default="", kw_only=True)  # what `m` is, where the user chose it. It may then fall or rise
     reverse: bool = field(default=False, kw_only=True)
+    languages: tuple[str, ...] = field(default=(), kw_only=True)
 
     def against(self, null: "DecisionSweep") -> Self:
         """With its null beside it, so that its curves and findings are tested."""
@@ -217,6 +218,7 @@ def _with_null(
         pairs.skipped,
         method,
         component,
+        languages=languages_of(contrast),
         measure=described,
         reverse=reverse,
     )

@@ -31,8 +31,9 @@ from dialoc.patching.sites import check_whole_layers, site_table, sites_of
 from dialoc.results.drawing import GREY
 from dialoc.results.findings import Estimate, Finding
 from dialoc.results.notebook import Result
-from dialoc.results.patching import commit_findings, draw_transfer, mark_thresholds, null_findings
+from dialoc.results.patching import NULL, commit_findings, draw_transfer, mark_thresholds, null_findings
 from dialoc.results.patching_sites import draw_sites
+from dialoc.results.sides import languages_of
 from dialoc.results.site_findings import site_findings
 from dialoc.stats import first_reaching
 
@@ -134,6 +135,10 @@ class LayerSweep(Result):
     def _label(self) -> str:
         return f"{self.contrast.name} (null)" if self.is_null else self.contrast.name
 
+    @property
+    def languages(self) -> tuple[str, ...]:
+        return languages_of(self.contrast)
+
     def _draw(self, axes: Axes) -> None:
         curves = self.curves().assign(contrast=self._label)
         if self.component != "resid":
@@ -141,7 +146,7 @@ class LayerSweep(Result):
             return
         draw_transfer(axes, curves, linestyle=":" if self.is_null else "-")
         if self.null:
-            draw_transfer(axes, curves, "null", linestyle=":", color=GREY, label="null")
+            draw_transfer(axes, curves, "null", linestyle=":", color=GREY, label=NULL)
         mark_thresholds(axes, min(curves["mean"].min(), axes.get_ylim()[0] + 0.05))
 
     def _findings(self) -> Iterable[Finding]:

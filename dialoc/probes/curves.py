@@ -1,7 +1,7 @@
 """A measure by layer, with its interval: what P1 to P4 return."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,7 @@ from dialoc.errors import DialocError
 from dialoc.results.findings import Finding
 from dialoc.results.notebook import Result
 from dialoc.results.probes import draw_main_measure, probe_findings
+from dialoc.results.sides import languages_of
 
 Estimate = tuple[np.ndarray, np.ndarray, np.ndarray]  # value, low and high
 
@@ -25,10 +26,17 @@ class Curves(Result):
     layers: list[int]
     metrics: Mapping[str, Estimate]
     units: int = 0  # distinct differences between the sides; with too few, nothing is tested
+    languages: tuple[str, ...] = field(default=(), kw_only=True)
 
     @classmethod
     def of(cls, acts: Activations, metrics: Mapping[str, Estimate], name: str | None = None) -> "Curves":
-        return cls(name or acts.data.name, list(acts.layers), metrics, len(set(acts.units())))
+        return cls(
+            name or acts.data.name,
+            list(acts.layers),
+            metrics,
+            len(set(acts.units())),
+            languages=() if name else languages_of(acts.data),
+        )
 
     def __getitem__(self, metric: str) -> Float[np.ndarray, " layer"]:
         return np.broadcast_to(self.metrics[metric][0], len(self.layers))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import combinations, compress, product
 from typing import Any, Literal, overload
@@ -35,6 +35,7 @@ from dialoc.protocols import PAPER, Protocol, ProtocolName, protocol_of
 from dialoc.results.findings import Finding
 from dialoc.results.heads import draw_heads, head_findings
 from dialoc.results.notebook import Result
+from dialoc.results.sides import languages_of
 
 Ablation = Literal["zero", "mean"]
 Head = tuple[int, int]
@@ -54,6 +55,7 @@ class HeadEffects(Result):
     skipped: dict[str, str]
     units: int = 0  # held out from the probe behind the column `p`
     margin_p: float = math.nan  # of that probe reading the side at all
+    languages: tuple[str, ...] = field(default=(), kw_only=True)
 
     def to_frame(self) -> pd.DataFrame:
         return self.table.assign(contrast=self.contrast)[["contrast", *self.table]]
@@ -151,7 +153,16 @@ class _Probing:
         )
         accuracy, margin = (float(clean[name].mean()) for name in ("accuracy", "margin"))
         test = inference.count_units(units), float(inference.lead_p(clean["lean"][held], units, seed=self._seed))
-        return HeadEffects(self.contrast.name, table, accuracy, margin, len(self.contrast), skipped, *test)
+        return HeadEffects(
+            self.contrast.name,
+            table,
+            accuracy,
+            margin,
+            len(self.contrast),
+            skipped,
+            *test,
+            languages=languages_of(self.contrast),
+        )
 
 
 def _means(ablator: Ablator, ablation: Ablation | None, protocol: Protocol) -> dict[int, Tensor] | None:

@@ -9,8 +9,10 @@ from matplotlib.colors import PowerNorm
 
 from dialoc.results import drawing
 from dialoc.results.circuit_findings import MOST, RECOVERS, circuit_findings, circuit_row, names_of, rows_of
+from dialoc.results.explanations import TOPICS
 from dialoc.results.findings import Estimate, Finding
 from dialoc.results.runs import Run
+from dialoc.results.sides import sides_in
 from dialoc.results.views import View, stacked, with_intervals
 
 _MEMBER = ["contrast", "layer", "index"]
@@ -24,7 +26,10 @@ def _size_axis(axes: Axes, curves: pd.DataFrame) -> None:
     axes.set_xticks(sizes[:: 1 + len(sizes) // 8], list(map(str, sizes[:: 1 + len(sizes) // 8])))
     axes.minorticks_off()
     axes.set_ylim(top=max(axes.get_ylim()[1], 1.05))
-    axes.set(xlabel=f"{curves['component'].iloc[0].capitalize()}s in the set", ylabel="Share of the shift, held out")
+    axes.set(
+        xlabel=f"{curves['component'].iloc[0].capitalize()}s in the set",
+        ylabel="Share of the effect, on held-out pairs",
+    )
 
 
 def draw_faithfulness(axes: Axes, curve: pd.DataFrame, shared: pd.DataFrame | None = None) -> None:
@@ -34,21 +39,26 @@ def draw_faithfulness(axes: Axes, curve: pd.DataFrame, shared: pd.DataFrame | No
         return
     random = curve.assign(low=curve["random_low"], high=curve["random_high"])
     drawing.curve(
-        axes, random, "size", "random", color=drawing.GREY, linestyle=":", label="random sets, and their range"
+        axes, random, "size", "random", color=drawing.GREY, linestyle=":", label="control: random sets, and their range"
     )
     blue, *others = drawing.PALETTE
-    drawing.curve(axes, curve, "size", "recovered", color=blue, marker="o", label="recovered by the leaders")
+    drawing.curve(axes, curve, "size", "recovered", color=blue, marker="o", label="carried by the leading ones")
     drawing.curve(axes, curve, "size", "ablated", band=False, color=blue, linestyle="--", label="lost without them")
     by_origin = [] if shared is None else shared.groupby("ranked_on", sort=False)
     for number, (name, rows) in enumerate(by_origin):
         style = {"color": others[number % len(others)], "marker": "s", "markersize": 3, "linewidth": 1}
-        drawing.curve(axes, rows, "size", "recovered", band=False, label=f"recovered by those of {name}", **style)
+        drawing.curve(axes, rows, "size", "recovered", band=False, label=f"carried by those of {name}", **style)
     _size_axis(axes, curve)
 
 
 def _draw_map(axes: Axes, heads: pd.DataFrame, size: int) -> None:
     drawing.heat_map(
-        axes, heads.rename(columns={"index": "head"}), "head", "layer", "estimate", "Estimated effect, in nats"
+        axes,
+        heads.rename(columns={"index": "head"}),
+        "head",
+        "layer",
+        "estimate",
+        "Estimated effect on the choice, in logits",
     )
     axes.plot(heads["index"][:size], heads["layer"][:size], "o", color="black", markeredgecolor="white", markersize=4.5)
 
@@ -82,7 +92,7 @@ def draw(run: Run) -> None:
     curves, components, shared = _curves(run), run.table("components"), run.table("shared")
     if not curves:
         return
-    title = f"How much of the shift a set carries in {run.model_name}"
+    title = f"How much of the effect a set carries in {run.model_name}"
     with drawing.panels(run, "faithfulness", title, len(curves), height=4.1) as panels:
         for axes, (name, kind, curve) in zip(panels, curves, strict=True):
             draw_faithfulness(axes, curve, rows_of(shared, name, kind))
@@ -95,9 +105,7 @@ def draw(run: Run) -> None:
                 _draw_map(axes, rows_of(components, name, "head"), size)
                 axes.set_title(name)
     if examples := list(run.table("examples").groupby(["contrast", "example"], sort=False)):
-        title = (
-            f"Where the leading heads of {run.model_name} look from the last token\nTokens that side a lacks are blue"
-        )
+        title = f"Where the leading heads of {run.model_name} look\nTokens that the first variety lacks are blue"
         with drawing.figure(run, "attention", title, len(examples), size=(9, 0.7 + 2 * len(examples))) as grid:
             for (axes,), ((name, number), rows) in zip(grid, examples, strict=True):
                 _draw_example(axes, rows)
@@ -151,18 +159,22 @@ def summary(run: Run) -> pd.DataFrame:
 
 def cards(run: Run) -> list[dict[str, Any]]:
     """For the report: each head's shaded sentences, and each neuron's words and tokens."""
-    found = []
+    found, sides = [], sides_in(run)
     for (name, layer, index), rows in run.table("examples").groupby(_MEMBER, sort=False):
         shaded = rows.assign(activation=rows["attention"], shade=rows["attention"] ** 0.5).groupby("example")
         sentences = [own.to_dict("records") for _, own in shaded]
         found.append(
-            {"title": f"{name}: head {layer}.{index}, shaded by attention", "tokens": {}, "sentences": sentences}
+            {
+                "title": f"{sides[name].title}: head {layer}.{index}, shaded by attention",
+                "tokens": {},
+                "sentences": sentences,
+            }
         )
     changes = run.table("components").query("component == 'neuron'").set_index(_MEMBER)["change"].to_dict()
     for (name, layer, index), rows in run.table("neurons").groupby(_MEMBER, sort=False):
         tokens = rows.groupby("kind")["token"].agg(list).to_dict()
-        fires_more = changes[name, layer, index] * rows["value"].iloc[0] > 0
-        title = f"{name}: neuron {layer}.{index}, which fires {'more' if fires_more else 'less'} after side b"
+        more = "more" if changes[name, layer, index] * rows["value"].iloc[0] > 0 else "less"
+        title = f"{sides[name].title}: neuron {layer}.{index}, which fires {more} after {sides[name].b}"
         found.append({"title": title, "tokens": tokens, "sentences": []})
     return found
 
@@ -191,7 +203,7 @@ def compare(runs: Mapping[str, Run], out: Run) -> None:
     with drawing.panels(out, "comparison", "Circuits across models", len(by_kind)) as panels:
         for axes, ((name, kind), curves) in zip(panels, by_kind, strict=True):
             for label, curve in curves.groupby("model", sort=False):
-                drawing.curve(axes, curve, "size", "recovered", color=colour[label], marker="o", markersize=3)
+                drawing.curve(axes, curve, "size", "recovered", color=colour[label], markevery=1)
                 drawing.curve(axes, curve, "size", "random", band=False, color=colour[label], linestyle=":")
             _size_axis(axes, curves)
             axes.set_title(f"{name}: {kind}s")
@@ -199,6 +211,7 @@ def compare(runs: Mapping[str, Run], out: Run) -> None:
 
 
 VIEW = View(
+    topic=TOPICS["circuit"],
     findings=findings,
     draw=draw,
     summary=summary,

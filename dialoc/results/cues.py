@@ -11,7 +11,7 @@ from dialoc.results import drawing
 from dialoc.results.findings import SIGNIFICANT, Estimate, Finding, finding, p_text, too_few
 
 EVERY_WORD = "(all)"
-_STRONG = 0.7  # the share of cases below which the sentence calls an effect weak
+STRONG = 0.7  # the share of cases below which the sentence calls an effect weak
 _CONTROL = ("sides swapped at random", 0)
 
 
@@ -35,9 +35,9 @@ def draw_shifts(axes: Axes, cases: pd.DataFrame, names: tuple[str, str]) -> None
     bins = {"bins": 30, "range": (-reach, reach)}
     axes.hist(shifts, **bins, color=drawing.PALETTE[0], label="measured")  # type: ignore[arg-type]
     either_sign = pd.concat([shifts, -shifts])
-    outline = {"histtype": "step", "color": "black", "linestyle": ":", "label": _CONTROL[0]}
+    outline = {"histtype": "step", "color": "black", "linestyle": ":", "label": "control: varieties swapped at random"}
     axes.hist(either_sign, weights=[0.5] * len(either_sign), **bins, **outline)  # type: ignore[arg-type]
-    axes.set(xlabel=f"Shift toward {names[1]}, in logits", ylabel="Cued choices")
+    axes.set(xlabel=f"Shift toward {names[1]}, in logits", ylabel="Number of cases")
 
 
 def follows_cue(
@@ -55,7 +55,7 @@ def follows_cue(
         wording += f" {measured}." if row.points else ""
     else:
         verdict = "follows the cue" if found else "does not clearly follow the cue"
-        verdict += ", though weakly" if found and row.share < _STRONG else ""
+        verdict += ", though weakly" if found and row.share < STRONG else ""
         wording = f"the model {verdict}. {measured} ({{p}}, over {{units}} distinct choices). "
         wording += advice[0] if found else advice[1]
     reasons = "".join(f" In {count} pairs {reason}." for reason, count in passed_over.items())

@@ -8,6 +8,7 @@ import pandas as pd
 
 from dialoc.results import doses, drawing, evaluate, gains, published
 from dialoc.results.evaluate import with_direction
+from dialoc.results.explanations import TOPICS
 from dialoc.results.findings import Finding
 from dialoc.results.geometry import MEASURES
 from dialoc.results.runs import Run
@@ -69,7 +70,8 @@ def _draw_training(run: Run) -> None:
                 # Each line is thinner than those beneath it, so that arms that coincide all stay visible.
                 above = len(systems) - 1 - systems.index(system)
                 width = 0.8 + above * min(1.3, 5 / len(systems))
-                marker = {"marker": "o", "markersize": 2 + 1.8 * width, "markeredgewidth": 0} if len(rows) < 15 else {}
+                shape = drawing.MARKERS.get(colour[system], "o") if len(rows) < 15 else ""
+                marker = {"marker": shape, "markersize": 2 + 1.8 * width, "markeredgewidth": 0}
                 style = {"color": colour[system], "linewidth": width, "zorder": 3 - above / len(systems), **marker}
                 drawing.curve(axes, rows, "step", "value", **style)
             axes.set(title=title, xlabel="Step")
@@ -150,6 +152,7 @@ def findings(run: Run) -> Iterator[Finding]:
 
 VIEW = replace(
     evaluate.VIEW,
+    topic=TOPICS["decoupling"],
     findings=findings,
     draw=draw,
     differences=View.differences,

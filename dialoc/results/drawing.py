@@ -1,8 +1,9 @@
 """The look that all figures share, and saving them."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from contextvars import ContextVar
 from itertools import cycle
 from typing import Any
 
@@ -13,15 +14,17 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
+from matplotlib.ticker import FixedLocator, LogLocator, MaxNLocator, NullFormatter
 
 from dialoc import files
 from dialoc.results import fonts
 from dialoc.results.runs import Run
+from dialoc.results.sides import retitled, titles_in
 
 # Mostly Okabe and Ito's colours, which colour-blind readers can tell apart.
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#8C510A", "#999999")
-DASHES = ("-", "--", ":", "-.")
+MARKERS = dict(zip(PALETTE, "os^DvPX*", strict=True))  # so that the colours can be told apart in grey
+DASHES = ("-", "--", ":", "-.", (0, (6, 1, 1, 1, 1, 1)), (0, (9, 3)))
 GREY = "#666666"
 STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # a `$` in a user's name is a dollar sign
@@ -40,6 +43,22 @@ STYLE: dict[Any, Any] = {
     "pdf.fonttype": 42,
     "savefig.dpi": 170,
 }
+
+
+_titles: ContextVar[Mapping[str, str]] = ContextVar("titles")  # of the figure that is being drawn
+
+
+def retitle(axes: Axes, titles: Mapping[str, str]) -> None:
+    """Puts the varieties' names where a contrast's own name stands: in the title, the legend and the rows' labels."""
+    legend = axes.get_legend()
+    for text in [axes.title, *(legend.get_texts() if legend else [])]:
+        text.set_text(retitled(text.get_text(), titles))
+    for artist in axes.get_legend_handles_labels()[0]:
+        artist.set_label(retitled(str(artist.get_label()), titles))
+    if isinstance(axes.yaxis.get_major_locator(), FixedLocator):
+        rows = [label.get_text() for label in axes.get_yticklabels()]
+        if any(row in titles and " → " in row for row in rows):
+            axes.set_yticklabels([retitled(row, titles).replace(" → ", "\n→ ") for row in rows])
 
 
 def colours(names: Iterable[Any]) -> dict[Any, Any]:
@@ -61,7 +80,10 @@ def figure(run: Run, name: str, title: str, rows: int = 1, columns: int = 1, **o
         size = options.pop("size", (max(6.0, 3.7 * columns), 2.9 * rows + 0.9))
         canvas = Figure(figsize=size, layout="constrained")
         canvas.suptitle(title, fontweight="bold", wrap=True)
+        _titles.set(titles_in(run))
         yield canvas.subplots(rows, columns, squeeze=False, **options)
+        for axes in canvas.axes:
+            retitle(axes, _titles.get())
         fonts.cover(canvas)
         for suffix in ("png", "pdf"):
             with files.atomic(run.claim(f"{name}.{suffix}")) as temporary:
@@ -72,6 +94,10 @@ def figure(run: Run, name: str, title: str, rows: int = 1, columns: int = 1, **o
 def curve(axes: Axes, rows: pd.DataFrame, x: str, y: str, *, band: bool = True, **style: Any) -> Any:
     """A line, with the interval in `low` and `high` shaded where the table has one. Returns its colour."""
     (line,) = axes.plot(rows[x], rows[y], **style)
+    if "marker" not in style and (marker := MARKERS.get(str(line.get_color()))):
+        is_control = line.get_linestyle() == ":" or line.get_linewidth() < 1
+        line.set(marker=marker, markersize=4, fillstyle="none" if is_control else "full", markeredgewidth=0.7)
+        line.set_markevery(style.get("markevery", max(1, len(rows) // 6)))
     if band and "low" in rows:
         axes.fill_between(rows[x], rows["low"], rows["high"], color=line.get_color(), alpha=0.14, linewidth=0)
     if pd.api.types.is_integer_dtype(rows[x]):
@@ -97,9 +123,11 @@ def plain_log_ticks(axis: Axis) -> None:
 
 def legend(axes: Axes, colour_of: dict[Any, Any], dash_of: dict[Any, Any] | None = None) -> None:
     """One legend under the whole figure: what each colour means, and each dash pattern."""
-    handles = [Line2D([], [], color=colour) for colour in colour_of.values()]
+    handles = [
+        Line2D([], [], color=colour, marker=MARKERS.get(colour, ""), markersize=4) for colour in colour_of.values()
+    ]
     handles += [Line2D([], [], color=GREY, linestyle=dash) for dash in (dash_of or {}).values()]
-    labels = [str(name) for name in [*colour_of, *(dash_of or {})]]
+    labels = [retitled(str(name), _titles.get()) for name in [*colour_of, *(dash_of or {})]]
     canvas: Any = axes.figure
     fitting = max(1, int(canvas.get_figwidth() / (0.6 + 0.062 * max(map(len, labels)))))
     canvas.legend(handles, labels, loc="outside lower center", ncols=min(len(labels), fitting))

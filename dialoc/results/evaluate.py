@@ -9,6 +9,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from dialoc.results import drawing
+from dialoc.results.explanations import TOPICS
 from dialoc.results.findings import SIGNIFICANT, Estimate, Finding, finding, p_text, too_few
 from dialoc.results.model_differences import by_intervals
 from dialoc.results.runs import Run
@@ -30,7 +31,9 @@ def draw_scores(axes: Axes, scores: pd.DataFrame) -> None:
     for offset, (system, rows) in zip(offsets, scores.groupby("system", sort=False), strict=True):
         y = rows["direction"].map(places) + offset
         axes.hlines(y, rows["low"], rows["high"], color=colour[system], alpha=0.45)
-        axes.plot(rows["chrf"], y, "o", color=colour[system], markersize=4, label=system)
+        axes.plot(
+            rows["chrf"], y, drawing.MARKERS.get(colour[system], "o"), color=colour[system], markersize=4, label=system
+        )
     axes.set_yticks(list(places.values()), list(places))
     axes.set(xlabel="chrF++ of each run, with its 95% interval over sentences", ylim=(len(places) - 0.5, -0.5))
 
@@ -109,6 +112,7 @@ def compare(runs: Mapping[str, Run], out: Run) -> None:
 
 
 VIEW = View(
+    topic=TOPICS["evaluate"],
     findings=findings,
     draw=draw,
     summary=summary,

@@ -8,9 +8,11 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from dialoc.results import cues, drawing
+from dialoc.results.explanations import TOPICS
 from dialoc.results.findings import SIGNIFICANT, Estimate, Finding, finding, p_text, too_few
 from dialoc.results.model_differences import by_intervals
 from dialoc.results.runs import Run
+from dialoc.results.sides import sides_in
 from dialoc.results.views import View, stacked, with_intervals
 
 _WORDS_DRAWN, _WORDS_LISTED, _LONGEST_LABEL = 10, 3, 30
@@ -23,7 +25,7 @@ _ADVICE = (
 def draw_bits(axes: Axes, pairs: pd.DataFrame, names: tuple[str, str]) -> None:
     axes.plot(pairs["bits_a"], pairs["bits_b"], ".", color=drawing.PALETTE[0], markersize=4, label="a pair")
     least = pairs["bits_a"].min()
-    axes.axline((least, least), slope=1, color="black", linestyle=":", linewidth=1, label="equal cost")
+    axes.axline((least, least), slope=1, color="black", linestyle=":", linewidth=1, label="control: equal cost")
     axes.set(xlabel=f"Bits in {names[0]}", ylabel=f"Bits in {names[1]}")
 
 
@@ -31,24 +33,28 @@ def _both_words(words: pd.DataFrame) -> list[str]:
     return [f"{row.word_a} / {row.word_b}"[:_LONGEST_LABEL] for row in words.itertuples()]
 
 
-def _draw_words(axes: Axes, words: pd.DataFrame) -> None:
+def _draw_words(axes: Axes, words: pd.DataFrame, names: tuple[str, str]) -> None:
     costliest = words[words["extra_bits"] > 0].head(_WORDS_DRAWN)
     axes.barh(range(len(costliest)), costliest["extra_bits"], color=drawing.PALETTE[0])
     axes.set_yticks(range(len(costliest)), _both_words(costliest))
-    axes.set(xlabel="Extra bits, summed over the pairs", ylim=(_WORDS_DRAWN - 0.5, -0.5))
+    axes.set(xlabel=f"Extra bits in {names[1]}, over all pairs", ylim=(_WORDS_DRAWN - 0.5, -0.5))
 
 
 def draw(run: Run) -> None:
-    ratios, tables = run.table("ratios"), {name: run.table(name) for name in ("gap", "words", "cues")}
-    with drawing.figure(run, "gap", f"The gap between the varieties in {run.model_name}", len(ratios), 3) as grid:
-        for (bits, words, shifts), row in zip(grid, ratios.itertuples(), strict=True):
-            own = {name: table[table["contrast"] == row.contrast] for name, table in tables.items()}
-            draw_bits(bits, own["gap"], (row.name_a, row.name_b))
-            _draw_words(words, own["words"])
-            cues.draw_shifts(shifts, own["cues"], (row.name_a, row.name_b))
-            for axes, title in [(bits, "cost"), (words, "the costliest words"), (shifts, "the cued choice")]:
-                axes.set_title(f"{row.contrast}: {title}")
-        drawing.legend(grid[0, 0], {"measured": drawing.PALETTE[0]}, {"equal cost; sides swapped at random": ":"})
+    ratios, sides, model = run.table("ratios"), sides_in(run), run.model_name
+    figures = {
+        "cue": ("cues", f"How far a cue moves the choices of {model}", cues.draw_shifts),
+        "gap": ("gap", f"What each sentence costs {model}", draw_bits),
+        "words": ("words", f"The words that cost {model} most", _draw_words),
+    }
+    for name, (table_name, title, draw_panel) in figures.items():
+        table = run.table(table_name)
+        with drawing.panels(run, name, title, len(ratios), height=3.2) as panels:
+            for axes, contrast in zip(panels, ratios["contrast"], strict=True):
+                draw_panel(axes, table[table["contrast"] == contrast], sides[contrast][:2])
+                axes.set_title(contrast)
+            if panels[0].get_legend_handles_labels()[0]:
+                panels[0].figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=2)
 
 
 def summary(run: Run) -> pd.DataFrame:
@@ -56,8 +62,8 @@ def summary(run: Run) -> pd.DataFrame:
     costly = words[words["extra_bits"] > 0]
     return ratios[["contrast", "pairs"]].assign(
         **{
-            "bits, b / a": with_intervals(ratios, "bits_ratio", ".3f"),
-            "tokens, b / a": ratios["tokens_ratio"],
+            "bits, second over first": with_intervals(ratios, "bits_ratio", ".3f"),
+            "tokens": ratios["tokens_ratio"],
             "follows the cue in": with_intervals(preferences, "share"),
             "by (logits)": with_intervals(preferences, "gap"),
             "costliest words": [
@@ -118,7 +124,7 @@ def compare(runs: Mapping[str, Run], out: Run) -> None:
     cued = cued.rename(columns={"cue_low": "cue_share_low", "cue_high": "cue_share_high"})
     table = stacked(runs, "ratios").join(cued, on=["model", "contrast"])
     out.write_table("comparison", table)
-    shown = {"bits_ratio": ("Bits, b over a", 1), "cue_share": ("Share that follows the cue", 0.5)}
+    shown = {"bits_ratio": ("Bits, second variety over first", 1), "cue_share": ("Share that follows the cue", 0.5)}
     shown["cue_gap"] = ("Shift after the cue, in logits", 0)
     colour, place = drawing.colours(table["contrast"]), {label: number for number, label in enumerate(runs)}
     with drawing.panels(out, "comparison", "The gap across models, with 95% intervals", 3, sharey=True) as panels:
@@ -126,7 +132,9 @@ def compare(runs: Mapping[str, Run], out: Run) -> None:
             for number, (contrast, rows) in enumerate(table.groupby("contrast", sort=False)):
                 y = rows["model"].map(place) + 0.6 * ((number + 0.5) / len(colour) - 0.5)
                 axes.hlines(y, rows[f"{column}_low"], rows[f"{column}_high"], color=colour[contrast])
-                axes.plot(rows[column], y, "o", color=colour[contrast], markersize=4)
+                axes.plot(
+                    rows[column], y, drawing.MARKERS.get(colour[contrast], "o"), color=colour[contrast], markersize=4
+                )
             axes.axvline(control, color=drawing.GREY, linestyle=":")
             axes.set(xlabel=label, ylim=(len(place) - 0.5, -0.5))
         panels[0].set_yticks(list(place.values()), list(place))
@@ -135,6 +143,7 @@ def compare(runs: Mapping[str, Run], out: Run) -> None:
 
 _COMPARED = {"costs more": "the ratio of bits", "follows cue": "the shift after a cue"}
 VIEW = View(
+    topic=TOPICS["gap"],
     findings=findings,
     draw=draw,
     summary=summary,

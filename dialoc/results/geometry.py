@@ -7,6 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from dialoc.results import drawing
+from dialoc.results.explanations import TOPICS
 from dialoc.results.findings import SIGNIFICANT, Estimate, Finding, finding, p_text, too_few
 from dialoc.results.runs import Run
 from dialoc.results.views import View, measure_of, stacked, with_intervals
@@ -61,7 +62,7 @@ def draw(run: Run) -> None:
     with drawing.figure(run, "trajectories", title, size=(6.5, 6), subplot_kw={"projection": "3d"}) as ((axes,),):
         for variety, rows in paths.groupby("variety", sort=False):
             axes.plot(rows["x"], rows["y"], rows["layer"], ".-", color=colour[variety], markersize=4, linewidth=1.1)
-        axes.set(xlabel="PC 1", ylabel="PC 2", zlabel="Layer")
+        axes.set(xlabel="First principal component", ylabel="Second principal component", zlabel="Layer")
         axes.set_box_aspect(None, zoom=0.9)
         drawing.legend(axes, colour)
     if "codelengths" in run.tables:
@@ -164,4 +165,12 @@ def compare(runs: Mapping[str, Run], out: Run) -> None:
     drawing.by_layer_and_depth(out, rows, "value", title, "Cosine distance", control="mismatched")
 
 
-VIEW = View(findings=findings, draw=draw, summary=summary, compare=compare, pools=True, details=("codelengths",))
+VIEW = View(
+    topic=TOPICS["geometry"],
+    findings=findings,
+    draw=draw,
+    summary=summary,
+    compare=compare,
+    pools=True,
+    details=("codelengths",),
+)

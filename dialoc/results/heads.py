@@ -6,11 +6,12 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from dialoc.results import drawing, published
+from dialoc.results.explanations import TOPICS
 from dialoc.results.findings import SIGNIFICANT, Estimate, Finding, finding, p_text, too_few
 from dialoc.results.runs import Run
 from dialoc.results.views import View, stacked
 
-_CHANGES = {"delta_margin": "Change in margin", "delta_accuracy": "Change in accuracy"}
+_CHANGES = {"delta_margin": "Change in the probe's margin", "delta_accuracy": "Change in accuracy"}
 
 
 def draw_heads(axes: Axes, rows: pd.DataFrame, column: str = "delta_margin") -> None:
@@ -28,7 +29,7 @@ def draw(run: Run) -> None:
     if run.settings["method"] == "screen":
         del shown["heads_accuracy"]
         marks = "Dots mark exact values, from held-out pairs; the rest are gradient estimates"
-    title = f"P5: head ablation in {run.model_name}\n{marks}"
+    title = f"Switching off single heads (P5) in {run.model_name}\n{marks}"
     for name, column in shown.items():
         with drawing.panels(run, name, title, contrasts.ngroups, height=4.6) as panels:
             for axes, (_, rows) in zip(panels, contrasts, strict=True):
@@ -132,6 +133,7 @@ def compare(runs: Mapping[str, Run], out: Run) -> None:
 
 
 VIEW = View(
+    topic=TOPICS["heads"],
     findings=findings,
     draw=draw,
     summary=summary,

@@ -12,6 +12,7 @@ from matplotlib.text import Text
 
 from dialoc.results import cells, drawing, fonts
 from dialoc.results.findings import Finding, findings_table
+from dialoc.results.sides import Sides
 
 
 class Result(ABC):
@@ -25,6 +26,12 @@ class Result(ABC):
     @abstractmethod
     def _findings(self) -> Iterable[Finding]: ...
 
+    def _titles(self) -> dict[str, str]:
+        """The varieties' names, for a result that has a `contrast` and its `languages`."""
+        contrast = getattr(self, "contrast", "")
+        name = getattr(contrast, "name", contrast)
+        return {name: Sides.of(name, getattr(self, "languages", ())).title}
+
     def plot(self, ax: Axes | None = None) -> Axes:
         """Draws the result's main figure, and returns the axes. `ax.figure.savefig(path)` saves it.
 
@@ -37,6 +44,7 @@ class Result(ABC):
 
                 ax = pyplot.subplots(layout="constrained")[1]
             self._draw(ax)
+            drawing.retitle(ax, self._titles())
             if ax.get_legend_handles_labels()[0]:
                 ax.legend()
         for text in ax.findobj(Text):  # ticks are made late, outside the style

@@ -7,6 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from dialoc.results import drawing, model_differences, published
+from dialoc.results.explanations import TOPICS
 from dialoc.results.findings import SIGNIFICANT, Estimate, Finding, finding, number, too_few
 from dialoc.results.runs import Run
 from dialoc.results.views import View, stacked, with_intervals
@@ -14,7 +15,8 @@ from dialoc.stats import FEWEST_UNITS
 
 VARIANTS: dict[str, str | bool] = {"at": "last", "component": "resid", "positions": False}
 _CURVES = {"mean": "Mean, with 95% interval", "median": "Median", "pooled": "Pooled over pairs"}
-_NULL = "null: an unrelated sentence"
+NULL = "control: an unrelated sentence"
+TRANSFER = "Share of the difference brought over"
 
 
 def mark_thresholds(axes: Axes, lowest: float) -> None:
@@ -32,8 +34,8 @@ def draw_transfer(
         drawn = drawing.curve(axes, rows, "layer", column, **own)
         if own["band"]:
             reached = rows[rows[column] >= 0.5].head(1)
-            axes.plot(reached["layer"], reached[column], "o", color=drawn, markersize=5)
-    axes.set(xlabel="Patched layer", ylabel="Transfer")
+            axes.plot(reached["layer"], reached[column], "o", color=drawn, markersize=10, fillstyle="none")
+    axes.set(xlabel="Patched layer", ylabel=TRANSFER)
 
 
 def draw(run: Run) -> None:
@@ -47,7 +49,7 @@ def draw(run: Run) -> None:
             axes.set_title(title)
             axes.label_outer()
         mark_thresholds(panels[0], curves[list(_CURVES)].min(axis=None))
-        drawing.legend(panels[0], colour, {_NULL: ":"} if len(null) else None)
+        drawing.legend(panels[0], colour, {NULL: ":"} if len(null) else None)
 
 
 def _null_layers(commits: pd.DataFrame) -> list[str]:
@@ -185,11 +187,12 @@ def compare(runs: Mapping[str, Run], out: Run) -> None:
             draw_transfer(axes, nulls[nulls["model"] == label], colour=colour, band=False, linestyle=":")
             mark_thresholds(axes, curves["mean"].min())
             drawing.layer_and_depth_axes(axes, run.record["model"]["n_layers"])
-            axes.set(title=label, ylabel="Transfer, with 95% interval")
-        drawing.legend(panels[0], colour, {_NULL: ":"} if with_null else None)
+            axes.set(title=label, ylabel=TRANSFER)
+        drawing.legend(panels[0], colour, {NULL: ":"} if with_null else None)
 
 
 VIEW = View(
+    topic=TOPICS["patching"],
     findings=findings,
     draw=draw,
     summary=summary,

@@ -6,8 +6,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from dialoc.results import drawing
+from dialoc.results.explanations import TOPICS
 from dialoc.results.findings import Estimate, Finding, finding
-from dialoc.results.patching import VARIANTS
+from dialoc.results.patching import TRANSFER, VARIANTS
 from dialoc.results.runs import Run
 from dialoc.results.views import View, stacked
 
@@ -19,7 +20,7 @@ def _labelled(table: pd.DataFrame) -> pd.DataFrame:
 
 def draw_map(axes: Axes, table: pd.DataFrame) -> None:
     rows = _labelled(table).assign(token=table["position"].rank(method="dense"))
-    drawing.heat_map(axes, rows, "token", "layer", "transfer", "Transfer")
+    drawing.heat_map(axes, rows, "token", "layer", "transfer", TRANSFER)
     labels = rows[rows["layer"] == 0]["label"]
     if not "".join(labels).replace("←", "").isascii():  # between right-to-left words, the arrow would point back
         labels = "\u200e" + labels.str.replace(" ← ", "\u200e ← \u200e")
@@ -75,6 +76,7 @@ def compare(runs: Mapping[str, Run], out: Run) -> None:
 
 
 VIEW = View(
+    topic=TOPICS["patching-sites"],
     findings=lambda run: map_findings(run.table("patching")),
     draw=draw,
     summary=summary,

@@ -8,8 +8,9 @@ from matplotlib.axes import Axes
 
 from dialoc.results import drawing, model_differences
 from dialoc.results.cues import EVERY_WORD
+from dialoc.results.explanations import TOPICS
 from dialoc.results.findings import Finding
-from dialoc.results.patching import VARIANTS, mark_thresholds, write_comparison
+from dialoc.results.patching import NULL, TRANSFER, VARIANTS, mark_thresholds, write_comparison
 from dialoc.results.runs import Run
 from dialoc.results.site_findings import (
     cue_findings,
@@ -63,7 +64,7 @@ def draw_sites(
     if preferences is not None and _readable(overall, preferences, either_way).empty:
         axes.set_title(f"{contrast}: no clear shift, so this is noise")
     if "head" in curves:
-        drawing.heat_map(axes, overall, "head", "layer", "value", "Transfer")
+        drawing.heat_map(axes, overall, "head", "layer", "value", TRANSFER)
         return
     if preferences is not None:
         readable = _readable(curves, preferences, either_way)
@@ -71,13 +72,13 @@ def draw_sites(
         for words, colour in drawing.colours(by_words["words"].unique()[:_WORD_PAIRS_DRAWN]).items():
             own = by_words[by_words["words"] == words]
             drawing.curve(axes, own, "layer", "value", band=False, color=colour, linewidth=0.9, label=words)
-    drawing.curve(axes, overall, "layer", "value", color="black", label="all, with 95% interval")
+    drawing.curve(axes, overall, "layer", "value", color="black", label="all cases, with 95% interval")
     if null is not None and contrast in set(null["contrast"]):
         own = overall_of(valued(null[null["contrast"] == contrast]))
-        drawing.curve(axes, own, "layer", "value", color=drawing.GREY, linestyle=":", label="null")
+        drawing.curve(axes, own, "layer", "value", color=drawing.GREY, linestyle=":", label=NULL)
     elif "null" in overall and overall["null"].notna().any():
-        drawing.curve(axes, overall, "layer", "null", band=False, color=drawing.GREY, linestyle=":", label="null")
-    axes.set(xlabel="Patched layer", ylabel="Transfer")
+        drawing.curve(axes, overall, "layer", "null", band=False, color=drawing.GREY, linestyle=":", label=NULL)
+    axes.set(xlabel="Patched layer", ylabel=TRANSFER)
 
 
 def draw(run: Run) -> None:
@@ -99,7 +100,7 @@ def summary(run: Run) -> pd.DataFrame:
         return table.assign(**{"transfer (95% interval)": with_intervals(best, "value")})
     shares = run.table("preferences")
     table = shares[["contrast", "words", "points"]].assign(
-        **{"m_b > m_a (95% interval)": with_intervals(shares, "share"), "mean gap": shares["gap"]}
+        **{"share that moves toward the second variety": with_intervals(shares, "share"), "mean gap": shares["gap"]}
     )
     if run.settings["component"] == "resid":
         reached = _readable(run.table("curves"), shares, _at_answers(run)).query("value >= 0.5")
@@ -125,12 +126,14 @@ def compare(runs: Mapping[str, Run], out: Run) -> None:
     if all("commit_layers" in run.tables for run in runs.values()):
         write_comparison(runs, out, curves)
         finish = partial(mark_thresholds, lowest=curves["value"].fillna(0).min())
-        drawing.by_layer_and_depth(out, curves, "value", title, "Transfer, with 95% interval", finish, control="null")
+        drawing.by_layer_and_depth(out, curves, "value", title, TRANSFER, finish, control="null")
     else:
         out.write_table("comparison", curves)
         by_layer = curves.dropna(subset="value").groupby(["model", "contrast", "layer"], sort=False)
         best = curves.loc[by_layer["value"].idxmax()]
-        drawing.by_layer_and_depth(out, best, "value", title, "The most transfer in the layer", control="null")
+        drawing.by_layer_and_depth(
+            out, best, "value", title, "The most that one patch in the layer brings over", control="null"
+        )
 
 
 def differences(runs: Mapping[str, Run]) -> Iterator[Finding]:
@@ -140,4 +143,12 @@ def differences(runs: Mapping[str, Run]) -> Iterator[Finding]:
     return model_differences.by_depth(runs, _PREMISES[settings["at"]])
 
 
-VIEW = View(findings=findings, draw=draw, summary=summary, compare=compare, differences=differences, variants=VARIANTS)
+VIEW = View(
+    topic=lambda settings: TOPICS["patching-cue" if settings["at"] == "cue" else "patching-sites"],
+    findings=findings,
+    draw=draw,
+    summary=summary,
+    compare=compare,
+    differences=differences,
+    variants=VARIANTS,
+)

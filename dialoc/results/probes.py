@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 
 from dialoc.protocols import protocol_of
 from dialoc.results import drawing, published
+from dialoc.results.explanations import TOPICS
 from dialoc.results.findings import Estimate, Finding, finding, too_few
 from dialoc.results.model_differences import by_intervals
 from dialoc.results.runs import Run
@@ -16,12 +17,12 @@ from dialoc.results.views import View, stacked
 from dialoc.stats import FEWEST_UNITS
 
 _MEASURES = {
-    "cosine": "P1: cosine",
-    "cka": "P2: linear CKA",
-    "top1": "P3: top-1 agreement",
-    "jaccard10": "P3: top-10 Jaccard",
-    "js": "P3: Jensen-Shannon (nats)",
-    "accuracy": "P4: probe accuracy",
+    "cosine": "Cosine of the activations (P1)",
+    "cka": "Linear CKA (P2)",
+    "top1": "Same likeliest next token (P3)",
+    "jaccard10": "Overlap of the ten likeliest (P3)",
+    "js": "Jensen-Shannon divergence (P3)",
+    "accuracy": "Probe accuracy (P4)",
 }
 _LIKENESSES = {
     "cosine": ("alike by cosine", "cosine"),
@@ -44,7 +45,7 @@ def draw_accuracy(axes: Axes, rows: pd.DataFrame) -> None:
         if len(own := rows[rows["metric"] == metric]):
             dash = "-" if metric == "accuracy" else "--"
             drawing.curve(axes, own, "layer", "value", color=colour, linestyle=dash, label=label)
-    axes.set(title=rows["contrast"].iloc[0], xlabel="Layer", ylabel="Held-out accuracy, with 95% interval")
+    axes.set(title=rows["contrast"].iloc[0], xlabel="Layer", ylabel="Share guessed rightly, with 95% interval")
 
 
 def draw_measure(axes: Axes, table: pd.DataFrame, metric: str, colour: Mapping[str, Any] | None = None) -> None:
@@ -55,7 +56,7 @@ def draw_measure(axes: Axes, table: pd.DataFrame, metric: str, colour: Mapping[s
             drawn = drawing.curve(axes, paired, "layer", "value", color=(colour or {}).get(contrast), label=contrast)
             label = f"{contrast}, mismatched"
             drawing.curve(axes, mismatched, "layer", "value", color=drawn, linestyle=":", label=label)
-    axes.set(title=_MEASURES[metric], xlabel="Layer")
+    axes.set(title=_MEASURES[metric], xlabel="Layer", ylabel="Difference" if metric == "js" else "Likeness")
 
 
 def draw_main_measure(axes: Axes, table: pd.DataFrame) -> None:
@@ -76,15 +77,15 @@ def draw(run: Run) -> None:
             for axes, metric in zip(panels, metrics, strict=True):
                 draw_measure(axes, table, metric, colour)
             drawing.legend(panels[0], colour, {"paired": "-", "mismatched": ":"})
-    title = f"P4: linear probes in {run.model_name}, beside their controls"
+    title = f"Reading the variety from {run.model_name}, beside the controls"
     for name, source in {"accuracy": "probes", "transfer": "transfer"}.items():
         if source in run.tables:
             contrasts = run.table(source).groupby("contrast", sort=False)
-            with drawing.panels(run, name, title, contrasts.ngroups, sharey=True) as panels:
+            with drawing.panels(run, name, title, contrasts.ngroups, height=3.4, sharey=True) as panels:
                 for axes, (_, rows) in zip(panels, contrasts, strict=True):
                     draw_accuracy(axes, rows)
                     axes.set_ylabel(axes.get_ylabel() if axes is panels[0] else "")
-                drawing.legend(panels[0], drawing.colours(_ACCURACIES.values()))
+                panels[0].figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
 
 
 def _quoted_layers(table: pd.DataFrame) -> Iterator[tuple[str, int, pd.DataFrame]]:
@@ -175,6 +176,7 @@ def compare(runs: Mapping[str, Run], out: Run) -> None:
 
 
 VIEW = View(
+    topic=TOPICS["probes"],
     findings=findings,
     draw=draw,
     summary=summary,

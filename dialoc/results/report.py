@@ -1,81 +1,80 @@
-"""One self-contained HTML page for any number of runs."""
+"""One self-contained HTML page for any number of runs, ordered by the questions that they answer."""
 
-import base64
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import jinja2
-import pandas as pd
 
 from dialoc import files
 from dialoc.errors import DialocError
-from dialoc.registry import analyses
-from dialoc.results import cells
+from dialoc.results import markup
+from dialoc.results.explanations import CLAIMS, GLOSSARY, PAPERS, QUESTIONS, TOPICS, Topic
+from dialoc.results.report_parts import Part
 from dialoc.results.runs import Run
-from dialoc.results.views import View, variant_of, view_of
+from dialoc.results.sides import Sides, sides_by_name
+from dialoc.results.soundness import soundness
 
 _SIGNATURE = b'<meta name="generator" content="dialoc">'
-_MOST_SAMPLE_ROWS = 60
+_PAIRS_A_QUESTION = 2
 
 
 @dataclass(frozen=True)
-class _Table:
-    name: str  # of its LaTeX file
-    frame: pd.DataFrame
+class Omission:
+    """An analysis that was planned, and has no run."""
 
-    @property
-    def rows(self) -> list[list[tuple[str, bool]]]:
-        return [list(zip(row, cells.numeric_columns(self.frame), strict=True)) for row in cells.text_rows(self.frame)]
-
-    @property
-    def head(self) -> list[tuple[str, bool]]:
-        return list(zip(self.frame, cells.numeric_columns(self.frame), strict=True))
-
-    @property
-    def latex(self) -> str:
-        return cells.latex(self.frame)
+    topic: Topic
+    reason: str
 
 
-def _title(run: Run, view: View) -> str:
-    kind = f"Comparison of {run.record['compared']}" if "compared" in run.record else run.experiment.capitalize()
-    variants = [value for name, value in variant_of(run).items() if value != view.variants[name]]
-    if run.settings.get("chat"):
-        variants.append("as a chat")
-    if run.settings.get("protocol", "controlled") != "controlled":
-        variants.append(f"{run.settings['protocol']} protocol")
-    return f"{', '.join([view.title or kind, *variants])}: {run.model_name}"
+@dataclass(frozen=True)
+class _Data:
+    about: Mapping[str, Any]
+    sides: Sides
+
+    def pairs(self, question: int) -> list[list[str]]:
+        """Each question gets others, for as long as they last."""
+        examples = self.about.get("examples", [])
+        start = (question - 1) * _PAIRS_A_QUESTION % max(len(examples), 1)
+        return examples[start : start + _PAIRS_A_QUESTION]
 
 
-def _warnings(run: Run, figures: Mapping[str, str]) -> list[str]:
-    warnings, analysis = list(run.record.get("warnings", [])), analyses().get(run.experiment)
-    if analysis and run.method_version < analysis.method_version:
-        warnings.append("This run was made with an older version of the method, and is shown as it was.")
-    lost = [name for name in run.record["files"] if name.endswith(".png") and Path(name).stem not in figures]
-    return warnings + [f"The figure {name} is missing or was changed, and is left out." for name in lost]
+def _data(runs: Sequence[Run], audited: Mapping[str, Mapping[str, Any]]) -> list[tuple[str, _Data]]:
+    """Runs take different parts of one file, so each file is shown by its largest."""
+    largest: dict[tuple[str, str], Mapping[str, Any]] = {}
+    recorded = [item for run in runs for item in run.datasets.items() if item[0] not in audited]
+    for name, about in [*audited.items(), *recorded]:
+        key = name, str(about["provenance"].get("sources") or about["sha256"])
+        largest[key] = max(largest.get(key, about), about, key=lambda own: own["rows"])
+    sides = sides_by_name(
+        {name: about.get("languages", about.get("example_languages", ())) for (name, _), about in largest.items()}
+    )
+    return [(name, _Data(about, sides[name])) for (name, _), about in largest.items()]
 
 
-def _section(number: int, run: Run) -> dict[str, Any]:
-    view, stem = view_of(run), f"{number}-{run.experiment}"
-    published, samples = view.published(run), view.samples(run)
-    # A comparison can have a summary table beside its headline.
-    details = [*view.details, "summary"] if "headline" in run.record and "summary" in run.tables else view.details
-    figures = {name: base64.b64encode(png).decode() for name, png in run.figures.items()}
+def _topic(topic: Topic, parts: Sequence[Part]) -> dict[str, Any]:
+    claims = [
+        CLAIMS[name] for name in dict.fromkeys(own.claim for part in parts for own in part.shown) if name in CLAIMS
+    ]
     return {
-        "anchor": f"run-{number}",
-        "title": _title(run, view),
-        "findings": run.findings().to_dict("records"),
-        "warnings": _warnings(run, figures),
-        "record": run.record,
-        "summary": _Table(f"{stem}-{'headline' if 'summary' in details else 'summary'}", run.headline),
-        "details": {name: _Table(f"{stem}-{name}", run.table(name)) for name in details if name in run.tables},
-        "paper": published and published[0],
-        "published": published and _Table(f"{stem}-published", published[1]),
-        "samples": None if samples is None else _Table(f"{stem}-samples", samples[:_MOST_SAMPLE_ROWS]),
-        "figures": figures,
-        "features": view.features(run),
-        "features_title": view.features_title,
+        "about": topic,
+        "parts": parts,
+        "controls": list(dict.fromkeys(claim.control for claim in claims if claim.control)),
+        "limits": [claim.limit for claim in claims if claim.limit],
+    }
+
+
+def _question(number: int, parts: Sequence[Part], omissions: Sequence[Omission]) -> dict[str, Any]:
+    parts = [part for part in parts if part.topic.question == number]
+    topics = {own.title: own for own in [*TOPICS.values(), *(part.topic for part in parts)]}
+    by_topic = {title: [part for part in parts if part.topic.title == title] for title in topics}
+    return {
+        "number": number,
+        "text": QUESTIONS[number - 1] if number else "Other results",
+        "topics": [_topic(topics[title], own) for title, own in by_topic.items() if own],
+        "omissions": [own for own in omissions if own.topic.question == number],
+        "data": {name for part in parts for name in part.run.datasets},
     }
 
 
@@ -91,14 +90,35 @@ def write_report(
     title: str = "dialoc report",
     failures: Mapping[str, str] | None = None,
     latex: Path | None = None,
+    omissions: Sequence[Omission] = (),
+    audited: Mapping[str, Mapping[str, Any]] | None = None,
+    command: str | None = None,
 ) -> None:
+    """`audited` describes whole files, of which the runs took parts. `command` is the one that repeats all of it."""
     check_replaceable(out)
-    sections = [_section(number, run) for number, run in enumerate(runs, 1)]
-    datasets = {(name, about["sha256"]): about for run in runs for name, about in run.datasets.items()}
+    parts = [Part(number, run) for number, run in enumerate(runs, 1)]
+    questions = [_question(number, parts, omissions) for number in [*range(2, len(QUESTIONS) + 1), 0]]
+    topics = [topic["about"] for question in questions for topic in question["topics"]]
+    single = [run for run in runs if "compared" not in run.record]
+    content = {
+        "title": title,
+        "first_question": QUESTIONS[0],
+        "questions": [own for own in questions if own["number"] or own["topics"]],
+        "parts": parts,
+        "data": _data(runs, audited or {}),
+        "models": {run.record["model"].get("id"): run.record["model"] for run in single},
+        "versions": list(dict.fromkeys(tuple(run.record.get("versions", {}).items()) for run in single)),
+        "methods": [topic.method for topic in topics if topic.method],
+        "papers": [PAPERS[name] for name in dict.fromkeys(topic.paper for topic in topics if topic.paper)],
+        "glossary": GLOSSARY,
+        "failures": failures or {},
+        "command": command,
+    }
     loader = jinja2.FileSystemLoader(Path(__file__).parent)
     templates = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    content = {"title": title, "sections": sections, "datasets": datasets, "failures": failures or {}}
+    templates.filters |= {"prose": markup.prose, "anchor": markup.anchor}
+    templates.globals |= {"marked": markup.marked, "soundness": soundness}
     files.write_bytes(out, templates.get_template("report.html").render(content).encode())
-    for section in sections if latex else ():
-        for table in filter(None, [section["summary"], section["published"], *section["details"].values()]):
+    for part in parts if latex else ():
+        for table in [*part.tables.values(), *(part.published or ())[1:]]:
             files.write_bytes(Path(str(latex), f"{table.name}.tex"), table.latex.encode())

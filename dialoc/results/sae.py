@@ -9,6 +9,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from dialoc.results import drawing, published
+from dialoc.results.explanations import TOPICS
 from dialoc.results.findings import SIGNIFICANT, Estimate, Finding, finding, number, p_text, too_few
 from dialoc.results.model_differences import by_intervals
 from dialoc.results.runs import Run
@@ -24,7 +25,9 @@ def draw_effects(axes: Axes, features: pd.DataFrame) -> None:
         found = rows[rows["q"] < SIGNIFICANT]
         style = {"color": colour[contrast], "markersize": 3, "label": contrast}
         axes.plot(found["difference"], found["effect_size"], ".", **style)
-    axes.set(xlabel="Difference, b - a", ylabel="Paired effect size", title="Features with q < 0.05")
+    axes.set(
+        xlabel="Activation, second variety less first", ylabel="Paired effect size", title="Features with q < 0.05"
+    )
 
 
 def draw_quality(axes: Axes, quality: pd.DataFrame) -> None:
@@ -38,8 +41,8 @@ def draw_quality(axes: Axes, quality: pd.DataFrame) -> None:
 
 def draw_sides(axes: Axes, sides: pd.DataFrame) -> None:
     rows = np.arange(len(sides))
-    axes.barh(rows - 0.2, sides["mean_a"], 0.4, label="side a")
-    axes.barh(rows + 0.2, sides["mean_b"], 0.4, label="side b")
+    axes.barh(rows - 0.2, sides["mean_a"], 0.4, label="the first variety")
+    axes.barh(rows + 0.2, sides["mean_b"], 0.4, label="the second variety", hatch="//")
     axes.set_yticks(rows, sides["contrast"] + ", feature " + sides["feature"].astype(str))
     axes.set(xlabel="Mean activation", ylim=(len(rows) - 0.5, -0.5))
 
@@ -53,14 +56,18 @@ def draw(run: Run) -> None:
             top = rows.nsmallest(run.settings["top"], "rank")
             sizes.plot(top["rank"], top["difference"].abs(), color=colour[contrast])
             sizes.axhline(control, color=colour[contrast], linestyle=":", linewidth=1)
-        sizes.set(xlabel="Rank", ylabel="|Difference|", yscale="log", title="Largest differences")
+        sizes.set(xlabel="Rank", ylabel="Size of the difference", yscale="log", title="Largest differences")
         drawing.plain_log_ticks(sizes.yaxis)
         draw_effects(effects, features)
         halves = overlap["first"] == overlap["second"]
         labels = (overlap["first"] + "\n" + overlap["second"].where(~halves, "(its two halves)")).tolist()
         shared.barh(labels, overlap["iou"], color=np.where(halves, "#CCCCCC", "#888888"))
         shared.hlines(labels, overlap["swapped_low"], overlap["swapped_high"], color="black")
-        shared.set(xlabel="IoU (black: swapped labels)", xlim=(0, 1), title=f"Overlap of the top {run.settings['top']}")
+        shared.set(
+            xlabel="Share in common (black: swapped labels)",
+            xlim=(0, 1),
+            title=f"Overlap of the top {run.settings['top']}",
+        )
         shared.tick_params(axis="y", labelsize=7)
         shared.invert_yaxis()
         drawing.legend(sizes, colour, {"largest with swapped labels": ":"})
@@ -194,7 +201,11 @@ def compare(runs: Mapping[str, Run], out: Run) -> None:
     out.write_table(
         "summary", table[["model", "contrast", "explained_variance", "l0", "loss_recovered", "significant"]]
     )
-    measures = {"explained_variance": "Explained variance", "l0": "L0", "loss_recovered": "Loss recovered"}
+    measures = {
+        "explained_variance": "Explained variance",
+        "l0": "Active features a token",
+        "loss_recovered": "Loss recovered",
+    }
     rows = table.drop_duplicates("model")
     with drawing.panels(out, "comparison", "SAEs on held-out text", 3, sharey=True) as panels:
         for axes, (measure, label) in zip(panels, measures.items(), strict=True):
@@ -203,6 +214,7 @@ def compare(runs: Mapping[str, Run], out: Run) -> None:
 
 
 VIEW = View(
+    topic=TOPICS["sae"],
     findings=findings,
     draw=draw,
     summary=summary,

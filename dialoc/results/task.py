@@ -7,6 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from dialoc.results import drawing
+from dialoc.results.explanations import TOPICS
 from dialoc.results.findings import Finding
 from dialoc.results.model_differences import by_intervals
 from dialoc.results.runs import Run
@@ -68,10 +69,15 @@ def summary(run: Run) -> pd.DataFrame:
     table = run.table("scores")
     if is_guise(table):
         rows = overall(table)
-        shown = {"log-ratio, b over a": "log_ratio", "beside the mean choice": "relative", _TYPOS: "typos"}
+        shown = {"log-ratio, second over first": "log_ratio", "beside the mean choice": "relative", _TYPOS: "typos"}
         return rows[["contrast", "choice"]].assign(**{name: with_intervals(rows, own) for name, own in shown.items()})
-    shown = {"right in a": "accuracy_a", "right in b": "accuracy_b", f"with {_TYPOS}": "accuracy_typos"}
-    counts = {"most frequent": "most_frequent", "only in a": "lost", "only in b": "gained", "McNemar's p": "mcnemar_p"}
+    shown = {"right in the first": "accuracy_a", "in the second": "accuracy_b", f"with {_TYPOS}": "accuracy_typos"}
+    counts = {
+        "most frequent": "most_frequent",
+        "only in the first": "lost",
+        "only in the second": "gained",
+        "McNemar's p": "mcnemar_p",
+    }
     return table[["contrast", "template", "pairs"]].assign(
         **{name: with_intervals(table, own) for name, own in shown.items()},
         **{name: table[own] for name, own in counts.items()},
@@ -102,10 +108,11 @@ def compare(runs: Mapping[str, Run], out: Run) -> None:
 def differences(runs: Mapping[str, Run]) -> Iterator[Finding]:
     """A matched-guise finding is about each model's own strongest choice, so it cannot be compared."""
     scored = not any(is_guise(run.table("scores")) for run in runs.values())
-    return by_intervals(runs, {"answers differ": "side b's accuracy less side a's"} if scored else {})
+    return by_intervals(runs, {"answers differ": "the second variety's accuracy less the first's"} if scored else {})
 
 
 VIEW = View(
+    topic=TOPICS["task"],
     findings=lambda run: task_findings(run.table("scores")),
     draw=draw,
     summary=summary,

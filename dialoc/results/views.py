@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from dialoc.registry import analyses
+from dialoc.results.explanations import Topic
 from dialoc.results.findings import Estimate, Finding
 from dialoc.results.model_differences import by_intervals
 from dialoc.results.runs import Run
@@ -45,6 +46,7 @@ class View:
     pools: bool = False  # whether its numbers rest on means over a sentence's tokens
 
     # The rest is for the report.
+    topic: Topic | Callable[[Mapping[str, Any]], Topic] | None = None  # its question and captions; may go by settings
     title: str = ""  # by default the analysis's name
     details: tuple[str, ...] = ()  # tables that are short enough to print whole
     samples: Callable[[Run], pd.DataFrame | None] = lambda run: None
@@ -53,12 +55,30 @@ class View:
     published: Callable[[Run], tuple[str, pd.DataFrame] | None] = lambda run: None  # a paper's title and figures
 
 
-def view_of(run: Run) -> View:
+def view_for(experiment: str, settings: Mapping[str, Any]) -> View:
     """A comparison, or a run of an analysis that is not registered, gets the plain view."""
-    analysis = analyses().get(run.experiment)
+    analysis = analyses().get(experiment)
     if analysis is None:
         return View()
-    return import_module(analysis.view(run.settings) if callable(analysis.view) else analysis.view).VIEW
+    return import_module(analysis.view(settings) if callable(analysis.view) else analysis.view).VIEW
+
+
+def view_of(run: Run) -> View:
+    return view_for(run.experiment, run.settings)
+
+
+def topic_for(experiment: str, settings: Mapping[str, Any]) -> Topic:
+    topic = view_for(experiment, settings).topic
+    return (topic(settings) if callable(topic) else topic) or Topic(title=experiment.capitalize())
+
+
+def topic_of(run: Run) -> Topic:
+    """A comparison has the topic of its runs. An older one did not record which kind of run they were."""
+    if "compared" not in run.record:
+        return topic_for(run.experiment, run.settings)
+    analysis = analyses().get(run.record["compared"])
+    usual = vars(analysis.settings()) if analysis else {}
+    return topic_for(run.record["compared"], usual | run.record.get("variant", {}))
 
 
 def with_intervals(table: pd.DataFrame, column: str, spec: str = ".2f") -> list[str]:

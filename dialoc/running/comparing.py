@@ -9,6 +9,7 @@ from dialoc.errors import DialocError
 from dialoc.results import compare, folders
 from dialoc.results.findings import findings_table
 from dialoc.results.runs import Run
+from dialoc.results.sides import languages_in, varieties_in
 from dialoc.results.views import view_of
 from dialoc.running import console
 
@@ -41,6 +42,11 @@ def compare_runs(compared: Sequence[Run], out: Path | None, *, overwrite: bool, 
         "model": {"name": ", ".join(by_label)},
         "command": command,
         "compared": compared[0].experiment,
+        "variant": {
+            name: compared[0].settings.get(name, usual) for name, usual in view_of(compared[0]).variants.items()
+        },
+        "languages": {name: own for run in compared for name, own in languages_in(run).items()},
+        "varieties": varieties_in(compared[0]),
         "differences": compare.differences(by_label),
     }
     with folders.writing(out, record, lambda run: run.record["key"] in keys) as run:

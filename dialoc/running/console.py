@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from dialoc.results import Run
+    from dialoc.results.answers import Answer
 
 # Without markup, a user's `[b]` or `:cat:` is printed as it is.
 _PLAIN: dict[str, Any] = {"markup": False, "emoji": False, "highlight": False, "quiet": ranks.own() > 0}
@@ -32,12 +33,36 @@ def show_table(frame: "pd.DataFrame") -> None:
     Console(**_PLAIN, width=width).print(table)
 
 
+def show_answer(answer: "Answer") -> None:
+    mark = f"[{answer.outcome}] " if answer.claim and answer.outcome else ""
+    out.print(f"{mark}{answer.short} {answer.evidence}".strip())
+
+
+def show_answers(run: "Run") -> None:
+    """In brief, as a study shows each of its runs."""
+    from dialoc.results.answers import answers, leading
+
+    out.print(f"\n{run.experiment}: {run.model_name}", style="bold")
+    for answer in leading(run, answers(run)):
+        show_answer(answer)
+
+
 def show_run(run: "Run") -> None:
+    """The answers come last, so that they stay on the screen."""
+    from dialoc.results.answers import answers, leading
+    from dialoc.running.advice import next_command
+
     out.print(f"\n{run.experiment}: {run.model_name}", style="bold")
     show_table(run.headline)
-    for sentence in run.findings()["sentence"]:
-        out.print(sentence)
-    out.print(f"Tables and figures: {run.path}")
+    every = answers(run)
+    shown = leading(run, every)
+    for sentence, answer in zip(run.findings()["sentence"], every, strict=True):
+        if answer.is_retold or answer not in shown:
+            out.print(sentence, style="dim")
+    out.print()
+    for answer in shown:
+        show_answer(answer)
+    out.print(f"\nTables and figures: {run.path}\nNext: {next_command(run)}")
 
 
 def say_finished(run: "Run", current_key: str, command: str) -> None:

@@ -3,17 +3,24 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import islice
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dialoc import contrasts
 from dialoc.contrasts import Contrast
+from dialoc.contrasts.reading import STARTERS
 from dialoc.errors import DialocError
 from dialoc.running.settings import Usable
 
 if TYPE_CHECKING:
     from dialoc.contrasts import Corpus
 
-_AUDITED_ROWS = 1000
+_AUDITED_ROWS, WHOLE_FILE_ROWS = 1000, 5000
+_EXAMPLES, _SHORT_TEXT = 10, 110  # characters
+
+
+def contrast_name(name_or_file: str) -> str:
+    return name_or_file.lower() if name_or_file.lower() in STARTERS else Path(name_or_file).stem
 
 
 def rows_to_take(limit: int | None, usable: Iterable[bool]) -> int | None:
@@ -49,13 +56,33 @@ def check_enough(parts: Sequence[Contrast], fewest: int, purpose: str) -> None:
             raise DialocError(f"{purpose} needs at least {fewest} pairs, and {contrast.name} has {usable}.")
 
 
-def described(data: "Contrast | Corpus") -> dict[str, Any]:
-    """What a run records of a data set: its hash and provenance, and the audit of its first rows."""
+def _examples(contrast: Contrast) -> list[list[str]]:
+    """Short pairs from all over the file. They are not picked by any result."""
+    usable = [[pair.text_a, pair.text_b] for pair in contrast if not pair.defect]
+    short = [texts for texts in usable if max(map(len, texts)) <= _SHORT_TEXT]
+    pool = short if len(short) >= _EXAMPLES else sorted(usable, key=lambda texts: max(map(len, texts)))[:_EXAMPLES]
+    return pool[:: max(1, len(pool) // _EXAMPLES)][:_EXAMPLES]
+
+
+def described(data: "Contrast | Corpus", rows: int = _AUDITED_ROWS) -> dict[str, Any]:
+    """What a run records of a data set: its hash and provenance, a few pairs, and the audit of its first rows."""
     about: dict[str, Any] = {"sha256": data.digest(), "rows": len(data), "provenance": dict(data.provenance)}
     if isinstance(data, Contrast):
         about["languages"] = [data[0].lang_a, data[0].lang_b]
-        audited = [data]
+        audited = [data[:rows]]
     else:
-        audited = [data.contrast(data.dominant, name) for name in data.columns if name != data.dominant]
-    about["audit"] = [line for each in audited for line in contrasts.audit(each[:_AUDITED_ROWS]).findings()]
+        audited = [data.contrast(data.dominant, name)[:rows] for name in data.columns if name != data.dominant]
+        about["varieties"] = {column: data.variety(column).name for column in data.columns}
+        about["example_languages"] = [audited[0][0].lang_a, audited[0][0].lang_b]
+    audits = [contrasts.audit(each) for each in audited]
+    about |= {"audit": [line for audit in audits for line in audit.findings()], "examples": _examples(audited[0])}
+    if len(audits) == 1:
+        (audit,) = audits
+        about["checks"] = {
+            "rows": len(audited[0]),
+            "usable": sum(not pair.defect for pair in audited[0]),
+            "problems": audit.problems["problem"].value_counts().to_dict(),
+            "typography": bool(audit.typography["gives_away"].any()),
+            "finds_misaligned": audit.finds_misaligned,
+        }
     return about

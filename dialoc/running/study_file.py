@@ -2,7 +2,7 @@
 
 import tomllib
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, get_origin
 
@@ -11,9 +11,10 @@ from pydantic import TypeAdapter, ValidationError
 from dialoc import files
 from dialoc.errors import DialocError, check_choice
 from dialoc.registry import analyses
+from dialoc.results.explanations import CLAIMS
 from dialoc.running.builds import BUILDERS, Import
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # version 1 has no `after`, `needs` or `unless`
 _OWN_KEYS = ("format_version", "title", "out", "build")
 _SET_BY_THE_STUDY = ("out", "overwrite")
 
@@ -25,6 +26,8 @@ class Entry:
     settings: Any
     after: str | None = None  # the label of the entry whose models it runs on
     names_contrast: bool = False  # or else, after another, it takes that one's held-out pairs
+    needs: str | None = None  # a claim: it runs on the contrasts for which an earlier entry found it...
+    unless: str | None = None  # ...or on those for which none did
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,10 @@ class Study:
     out: Path
     builds: list[Any]  # the settings of `dialoc contrasts` commands
     entries: list[Entry]
+    # The rest is known only of a study without a file.
+    audited: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # its whole contrasts, described
+    efforts: Mapping[str, float] = field(default_factory=dict)  # by analysis, its relative time
+    command: str | None = None
 
 
 def _normalised(table: Mapping[str, Any]) -> dict[str, Any]:
@@ -48,7 +55,7 @@ def _tables(value: Any, place: str) -> list[dict[str, Any]]:
 
 
 def _settings(kind: Any, table: Mapping[str, Any], place: str, barred: tuple[str, ...] = ()) -> Any:
-    known = {field.name: field.type for field in fields(kind) if field.name not in barred}
+    known = {own.name: own.type for own in fields(kind) if own.name not in barred}
     for key in table:
         check_choice(f"key in [{place}]", key, known)
     listed = {
@@ -65,9 +72,9 @@ def _settings(kind: Any, table: Mapping[str, Any], place: str, barred: tuple[str
         raise DialocError(f"[{place}]: {error}") from None
 
 
-def _parse(data: dict[str, Any], path: Path, overrides: Mapping[str, Any]) -> Study:
+def parse_study(data: dict[str, Any], path: Path, overrides: Mapping[str, Any]) -> Study:
     kinds = {name: analysis.settings for name, analysis in analyses().items()}
-    keys = {name: {field.name for field in fields(kind)} - set(_SET_BY_THE_STUDY) for name, kind in kinds.items()}
+    keys = {name: {own.name for own in fields(kind)} - set(_SET_BY_THE_STUDY) for name, kind in kinds.items()}
     for key in data:
         check_choice("key", key, [*_OWN_KEYS, *kinds, *sorted(set().union(*keys.values()))])
     shared = {key: value for key, value in data.items() if key not in (*_OWN_KEYS, *kinds)}
@@ -83,11 +90,16 @@ def _parse(data: dict[str, Any], path: Path, overrides: Mapping[str, Any]) -> St
                 raise DialocError(f"[{label}] after = {after!r} must name a [decoupling] table above it, {choices}.")
             if after and "model" in table:
                 raise DialocError(f"[{label}] takes its models from {after}. Leave out `model`, or `after`.")
+            conditions = {key: str(table.pop(key)) for key in ("needs", "unless") if key in table}
+            for claim in conditions.values():
+                check_choice(f"claim in [{label}]", claim, CLAIMS)
+            if len(conditions) > 1 or (conditions and (after or "contrast" not in keys[name])):
+                raise DialocError(f"[{label}] takes one of `after`, `needs` and `unless`; the last two with contrasts.")
             below, above = (
                 {key: value for key, value in each.items() if key in keys[name]} for each in (shared, overrides)
             )
             settings = _settings(kinds[name], below | table | above, label, _SET_BY_THE_STUDY)
-            entries.append(Entry(label, name, settings, after, "contrast" in table | above))
+            entries.append(Entry(label, name, settings, after, "contrast" in table | above, **conditions))
     if not entries:
         raise DialocError(
             f"There is nothing to run. Add a table such as [patching]; the others are {', '.join(list(kinds)[1:])}."
@@ -114,6 +126,6 @@ def read_study(path: Path, overrides: Mapping[str, Any]) -> Study:
         raise DialocError(f"{path} is not valid TOML: {error}.") from None
     files.check_format(path, data.get("format_version", 1), FORMAT_VERSION)
     try:
-        return _parse(data, path, overrides)
+        return parse_study(data, path, overrides)
     except DialocError as error:
         raise DialocError(f"{path}: {error}") from None

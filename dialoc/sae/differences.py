@@ -22,6 +22,7 @@ from dialoc.models.pairs import MAX_TOKENS, tokenize_pairs
 from dialoc.results.findings import SIGNIFICANT, Finding
 from dialoc.results.notebook import Result
 from dialoc.results.sae import difference_findings, draw_effects
+from dialoc.results.sides import languages_of
 from dialoc.sae.held_out import COLUMNS, confirm_features
 from dialoc.sae.loading import encode, stream_for, takes_every_token, takes_means
 
@@ -40,6 +41,7 @@ class Differences(Result):
     # Features picked on half of the pairs, and measured on the rest: feature, difference, low, high, p.
     held_out: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=COLUMNS, dtype=float))
     units: int = 0  # in that rest
+    languages: tuple[str, ...] = field(default=(), kw_only=True)
 
     def to_frame(self) -> pd.DataFrame:
         return self.table.assign(contrast=self.contrast)[["contrast", *self.table]]
@@ -122,7 +124,7 @@ def differences(
         return (sentence(pair.text_b).double() - sentence(pair.text_a)).numpy()
 
     held_out, units = confirm_features(usable.contrast, change_in, seed)
-    return replace(found, held_out=held_out, units=units)
+    return replace(found, held_out=held_out, units=units, languages=languages_of(contrast))
 
 
 def _top(differences: np.ndarray, count: int) -> set[int]:

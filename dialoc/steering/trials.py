@@ -1,7 +1,7 @@
 """Sweeps a steering direction over layers and strengths, and erases the variety, each beside a random control."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import product
 from typing import Any, Literal, cast
 
@@ -24,6 +24,7 @@ from dialoc.probes import direction
 from dialoc.protocols import ProtocolName
 from dialoc.results.findings import Finding
 from dialoc.results.notebook import Result
+from dialoc.results.sides import Sides, languages_of
 from dialoc.results.steering import draw_strengths, steering_findings
 from dialoc.steering.evidence import Evidence
 from dialoc.steering.measures import HeldOutTest
@@ -41,15 +42,18 @@ class Steering(Result):
     reference_rates: dict[str, float]  # by side: how often held-out sentences count for b
     skipped: dict[str, str]
     contrast: str = ""
+    languages: tuple[str, ...] = field(default=(), kw_only=True)
 
     def to_frame(self) -> pd.DataFrame:
         return self.table
 
     def _draw(self, axes: Axes) -> None:
-        draw_strengths(axes, self.table)
+        draw_strengths(axes, self.table, Sides.of(self.contrast, self.languages).b)
 
     def _findings(self) -> Iterable[Finding]:
-        return steering_findings(self.contrast, self.table, self.reference_rates)
+        return steering_findings(
+            self.contrast, Sides.of(self.contrast, self.languages)[:2], self.table, self.reference_rates
+        )
 
 
 def _labels(kind: str, pairs: int, seed: Any) -> np.ndarray:
@@ -177,4 +181,6 @@ def sweep(
     references = {"a": held.texts_a, "b": held.texts_b}
     rates = {side: float(np.mean(evidence.verdicts(texts) == "b")) for side, texts in references.items()}
     skipped = acts.skipped | tested.skipped
-    return Steering(tabulate(raws, evidence, tester), samples, directions, rates, skipped, train.name)
+    return Steering(
+        tabulate(raws, evidence, tester), samples, directions, rates, skipped, train.name, languages=languages_of(train)
+    )

@@ -1,0 +1,215 @@
+"""A run's findings as plain sentences, for the report and the terminal. Each says no more than its finding."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from dialoc.registry import analyses
+from dialoc.results.circuit_findings import MOST, circuit_row, names_of, rows_of
+from dialoc.results.cues import STRONG
+from dialoc.results.explanations import CLAIMS
+from dialoc.results.findings import SIGNIFICANT, Estimate
+from dialoc.results.runs import Run
+from dialoc.results.sides import Sides, sides_in, titles_in, without_overrides
+from dialoc.results.views import topic_of
+
+_HEADS_NAMED = 8
+
+
+@dataclass(frozen=True)
+class Answer:
+    claim: str  # empty in a run from before there were tests
+    outcome: str
+    short: str  # the answer itself
+    evidence: str  # the numbers behind it, with their control
+    exact: str  # the finding's own sentence
+    is_retold: bool = False  # or else `short` and `evidence` are that sentence, in two parts
+
+
+@dataclass(frozen=True)
+class _Case:
+    run: Run
+    finding: Any  # a row of findings.csv
+    sides: Sides
+
+    @property
+    def found(self) -> bool:
+        return self.finding.outcome == "found"
+
+    @property
+    def estimate(self) -> Estimate:
+        return Estimate.of(self.finding)
+
+    @property
+    def layers(self) -> str:
+        return f"of layers 0 to {self.run.record['model']['n_layers'] - 1}"
+
+    def rows(self, table: str) -> pd.DataFrame:
+        rows = self.run.table(table)
+        return rows[rows["contrast"] == self.finding.contrast]
+
+
+Told = tuple[str, str] | None  # the short answer and its evidence; or None, to leave it to the finding's sentence
+
+
+def _follows_cue(case: _Case) -> Told:
+    row, model, b = case.rows("preferences").iloc[0], case.run.model_name, case.sides.b
+    if case.run.settings.get("reverse"):
+        return None
+    verdict = "keeps to" if case.found else "does not clearly keep to"
+    weakly = ", though weakly" if case.found and row.share < STRONG else ""
+    return (
+        f"{model} {verdict} {b} after reading it{weakly}.",
+        f"After a cue in {b} and not in {case.sides.a}, it leans more to the form that {b} has in the next sentence "
+        f"in {Estimate.of(row, 'share'):.0%} of {row.points} cases, where chance gives half. The mean shift is "
+        f"{case.estimate:.2f} logits.",
+    )
+
+
+def _costs_more(case: _Case) -> Told:
+    row, model, (a, b, *_) = case.rows("ratios").iloc[0], case.run.model_name, case.sides
+    has_yardstick = case.finding.control == "paraphrases"
+    if case.found:
+        short = f"{b} is harder for {model} to predict than {a}."
+    elif row.p < SIGNIFICANT and row.tested_excess < 0:
+        short = f"{b} is not harder for {model} to predict than {a}: it is easier."
+    else:
+        short = (
+            f"{b} is not clearly harder for {model} to predict than {f'a rewording of {a}' if has_yardstick else a}."
+        )
+    evidence = f"The same {row.pairs} sentences take {case.estimate:.3f} times the bits, and {row.tokens_ratio:.2f} "
+    evidence += "times the tokens."
+    evidence += f" A mere rewording takes {case.finding.control_value:.3f} times the bits." if has_yardstick else ""
+    return short[0].upper() + short[1:], evidence
+
+
+def _beats_surface(case: _Case) -> Told:
+    accuracy, (a, b, *_) = case.rows("probes").query("metric == 'accuracy'"), case.sides
+    if accuracy.empty:  # it was trained on another contrast
+        return None
+    better = "better than" if case.found else "not clearly better than"
+    return (
+        f"The activations of {case.run.model_name} tell {a} from {b} {better} the wording alone does.",
+        f"The best probe, at layer {accuracy['layer'][accuracy['value'].idxmax()]} {case.layers}, is right in "
+        f"{case.estimate:.0%} of sentences. The best control ({case.finding.control}) is right in "
+        f"{case.finding.control_value:.0%}, and guessing in half.",
+    )
+
+
+def _commits(case: _Case) -> Told:
+    row, model = case.rows("commit_layers").query("threshold == 0.5").iloc[0], case.run.model_name
+    if pd.isna(row.layer):
+        return None
+    at = f"layer {row.layer:.0f} {case.layers}"
+    if case.run.settings["at"] == "last":
+        later = case.estimate
+        when = "not clearly earlier or later" if not case.found else "later" if later.value > 0 else "earlier"
+        return (
+            f"The difference between {case.sides.a} and {case.sides.b} reaches the next-word prediction of {model} "
+            f"{when} than that between two unrelated sentences.",
+            f"Half of it has arrived by {at}. That is {later:.0f} layers later than the control.",
+        )
+    effect = f"the effect of {'a cue' if case.run.settings['at'] == 'cue' else 'a sentence'} in {case.sides.b}"
+    if case.run.settings["reverse"]:
+        return None
+    return (
+        f"In {model}, half of {effect} has reached the choice by {at}."
+        if case.found
+        else f"No layer of {model} is shown to carry {effect}, beyond what an unrelated sentence does.",
+        f"A patch at layer {row.layer:.0f} brings over {case.estimate:.0%} of the effect, and one from an unrelated "
+        f"sentence {case.finding.control_value:z.0%}.",
+    )
+
+
+def _circuit(case: _Case) -> Told:
+    kind, name, model = case.finding.control.split()[1].removesuffix("s"), case.finding.contrast, case.run.model_name
+    row = circuit_row(rows_of(case.run.table("faithfulness"), name, kind))
+    ranked, size = rows_of(case.run.table("components"), name, kind), int(row["size"])
+    parts = "attention heads" if kind == "head" else "neurons"
+    effect = f"the effect of {'a cue in ' if case.run.settings['at'] == 'cue' else ''}{case.sides.b}"
+    if case.found:
+        amount = "most" if row.recovered >= MOST else "part"
+        carry = "carry" if size > 1 else "carries"
+        short = f"In {model}, {size:,} of the {len(ranked):,} {parts} {carry} {amount} of {effect}."
+    else:
+        short = f"In {model}, no set of {parts} is shown to carry more of {effect} than a random one."
+    evidence = f"On held-out pairs the leading {size:,} carry {case.estimate:.0%} of it, and as many random ones "
+    evidence += f"{case.finding.control_value:z.0%}."
+    if case.found and size <= _HEADS_NAMED:
+        evidence += f" By layer and number: {', '.join(names_of(ranked[:size]))}."
+    return short, evidence
+
+
+def _steers(case: _Case) -> Told:
+    row = case.rows("steering").query("chosen").iloc[0]
+    moves = "moves" if case.found else "does not clearly move"
+    return (
+        f"Steering {moves} the choices of {case.run.model_name} between two forms of a word toward {case.sides.b}.",
+        f"At layer {row.layer} and strength {row.strength:g}, held-out choices shift by {case.estimate:.2f} logits, "
+        f"and with a random direction by {case.finding.control_value:z.2f}.",
+    )
+
+
+def _continues(case: _Case) -> Told:
+    unsteered, more = (
+        case.rows("steering").iloc[0].target_rate,
+        "more often" if case.found else "not clearly more often",
+    )
+    return (
+        f"When it writes freely, the steered model uses {case.sides.b} {more}.",
+        f"Signs of it show in {case.estimate:.0%} of the texts, against {unsteered:.0%} without steering and "
+        f"{case.finding.control_value:.0%} with a random direction.",
+    )
+
+
+_TELLERS: dict[str, Callable[[_Case], Told]] = {
+    "follows cue": _follows_cue,
+    "costs more": _costs_more,
+    "beats surface": _beats_surface,
+    "commits apart from null": _commits,
+    "circuit recovers": _circuit,
+    "steers": _steers,
+    "continues in b": _continues,
+}
+
+
+def is_older(run: Run) -> bool:
+    analysis = analyses().get(run.experiment)
+    return bool(analysis) and run.method_version < analysis.method_version  # type: ignore[union-attr]
+
+
+def _exact(finding: Any, titles: dict[str, str]) -> str:
+    if not finding.contrast:
+        return without_overrides(finding.sentence)
+    names = [finding.contrast] if finding.contrast in titles else finding.contrast.split(" and ")
+    subject = " and ".join(titles.get(name, name) for name in names)
+    return without_overrides(subject + finding.sentence.removeprefix(finding.contrast))
+
+
+def answers(run: Run) -> list[Answer]:
+    """An untested finding keeps its own sentence, which says why. So does one made by an older method."""
+    sides, titles, found = sides_in(run), titles_in(run) | {"validation": "On validation pairs"}, []
+    for _, finding in run.findings().iterrows():
+        exact, teller = _exact(finding, titles), _TELLERS.get(finding.claim)
+        told = None
+        if teller and finding.contrast in sides and finding.outcome != "untested" and not is_older(run):
+            told = teller(_Case(run, finding, own := sides[finding.contrast]))
+            told = told if not told or own.are_named else (f"{own.title}: {told[0]}", told[1])
+        first, stop, rest = exact.partition(". ")
+        short, evidence = told or (first + stop.strip(), rest)
+        found.append(Answer(finding.claim, finding.outcome, short, evidence, exact, is_retold=bool(told)))
+    return found
+
+
+def is_own(run: Run, answer: Answer) -> bool:
+    """Whether it answers the run's question, and is no premise from an earlier one."""
+    return answer.claim in CLAIMS and CLAIMS[answer.claim].question in (0, topic_of(run).question)
+
+
+def leading(run: Run, every: list[Answer]) -> list[Answer]:
+    """Those that a reader needs: not the side checks, nor a premise that holds. A run with no others gives all."""
+    telling = [own for own in every if is_own(run, own) or (own.claim in CLAIMS and own.outcome != "found")]
+    flags = [own for own in every if own.claim == "conditions differ"]
+    return flags + sorted(telling, key=lambda own: list(CLAIMS).index(own.claim)) if telling else every

@@ -1,0 +1,32 @@
+"""The next command worth running after a run."""
+
+import shlex
+
+from dialoc.models.naming import ALIASES
+from dialoc.results.runs import Run
+from dialoc.results.views import topic_of
+from dialoc.running.inputs import contrast_name
+
+
+def model_argument(run: Run) -> str:
+    model = run.record["model"]
+    return model["name"] if ALIASES.get(model["name"]) == model["id"] else model["id"]
+
+
+def found_for(run: Run, claim: str) -> set[str]:
+    """The contrasts for which the run found the claim."""
+    findings = run.findings()
+    return set(findings["contrast"][(findings["claim"] == claim) & (findings["outcome"] == "found")])
+
+
+def next_command(run: Run) -> str:
+    topic, contrasts = topic_of(run), run.settings.get("contrast", [])
+    following = topic.next
+    if topic.next_needs:
+        promising = [name for name in contrasts if contrast_name(name) in found_for(run, topic.next_needs)]
+        following, contrasts = (following, promising) if promising else (topic.otherwise, contrasts)
+    if not (following and contrasts):
+        return shlex.join(["dialoc", "report", str(run.path)])
+    words = ["dialoc", *following.split(), "--model", model_argument(run), "--contrast", *contrasts]
+    words += ["--sample", str(run.settings["sample"])] if run.settings.get("sample") else []
+    return shlex.join(words + ["--chat"] * bool(run.settings.get("chat")))

@@ -1,0 +1,105 @@
+"""The study that `dialoc study --contrast FILE` stands for, as the text of a study file."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import mean
+from typing import Any
+
+import tomli_w
+
+from dialoc import files
+from dialoc.contrasts import Contrast
+from dialoc.contrasts.questions import answer_column, right_answers
+from dialoc.errors import DialocError
+from dialoc.results.sides import Sides
+from dialoc.running.study_file import FORMAT_VERSION
+
+FILE = "study.toml"
+FOLLOWS = "follows cue"
+# Each step's time beside the gap's, on GPT-2 and NTREX. It serves only to say how long is left.
+EFFORTS = {"gap": 1.0, "task": 0.7, "probes": 1.0, "sae": 5.0, "patching": 0.8, "circuit": 2.0, "steering": 2.0}
+_TOKENS, _FEWEST_PAIRS, _MOST_PAIRS = 7000, 60, 200
+_MOST_CHOICES = 10
+_HEADER = "# Written by dialoc study, with the checksum "
+
+
+@dataclass(frozen=True, kw_only=True)
+class Wishes:
+    contrast: Sequence[str]
+    model: Sequence[str]
+    out: Path
+    limit: int | None = None
+    sample: int | None = None
+    chat: bool = False
+    answer: str | None = None
+    choices: Sequence[str] = ()
+    template: Sequence[str] = ()
+    sae: bool = False
+    fine_tune: bool = False
+
+
+def _affordable_pairs(contrasts: Sequence[Contrast]) -> int:
+    """Fewer where sentences are long. No tokenizer is asked, so that all models get the same pairs."""
+    texts = [pair.text_b for contrast in contrasts for pair in contrast if not pair.defect]
+    plain = mean(len(text.encode("ascii", "ignore")) for text in texts)
+    tokens = plain / 4 + 0.8 * (mean(len(text.encode(errors="replace")) for text in texts) - plain)
+    return min(_MOST_PAIRS, max(_FEWEST_PAIRS, 10 * round(_TOKENS / tokens / 10)))
+
+
+def _tasks(wishes: Wishes, contrasts: Sequence[Contrast]) -> list[dict[str, Any]]:
+    """One for each file that has answers. A few distinct answers are taken as the choices."""
+    tasks = []
+    for name, contrast in zip(wishes.contrast, contrasts, strict=True):
+        column, choices = wishes.answer or answer_column(contrast), list(wishes.choices)
+        if column and not choices:
+            distinct = sorted({answer for both in right_answers(contrast, column).values() for answer in both})
+            choices = distinct if 2 <= len(distinct) <= _MOST_CHOICES else []
+        question = {"answer": column, "choices": choices, "template": list(wishes.template)}
+        if column or choices:
+            tasks.append({"contrast": name} | {key: value for key, value in question.items() if value})
+    if wishes.template and not tasks:
+        raise DialocError("--template needs a task: a column of answers in the file, or --answer, or --choices.")
+    return tasks
+
+
+def study_for(wishes: Wishes, contrasts: Sequence[Contrast]) -> dict[str, Any]:
+    """The tables stand in the order of the questions."""
+    sample = wishes.sample or _affordable_pairs(contrasts)
+    titles = [Sides.of(own.name, (own[0].lang_a, own[0].lang_b)).title for own in contrasts]
+    study: dict[str, Any] = {
+        "format_version": FORMAT_VERSION,
+        "title": f"{'; '.join(dict.fromkeys(titles))}, in {' and '.join(Path(name).name for name in wishes.model)}",
+        "out": str(wishes.out),
+        "model": list(wishes.model),
+        "contrast": list(wishes.contrast),
+        "sample": sample,
+        "limit": wishes.limit,
+        "chat": wishes.chat,
+        "gap": {"cues": 2},
+        "task": _tasks(wishes, contrasts),
+        "probes": {},
+        "sae": {} if wishes.sae else None,
+        "patching": [
+            {"needs": FOLLOWS, "at": "cue", "cues": 2, "sample": min(sample, _FEWEST_PAIRS)},
+            {"unless": FOLLOWS, "sample": min(sample, _FEWEST_PAIRS)},
+        ],
+        "circuit": {"needs": FOLLOWS, "component": "head", "cues": 2, "top": 8},
+        "steering": {"needs": FOLLOWS, "strengths": [1.0, 2.0], "no_erase": True, "max_new_tokens": 12},
+        "decoupling": [
+            {"corpus": name, "penalty_share": [0.01, 0.1, 1.0]} for name in wishes.contrast if wishes.fine_tune
+        ],
+    }
+    return {key: value for key, value in study.items() if value or value == {}}
+
+
+def write_study(study: dict[str, Any], path: Path) -> None:
+    """A file that dialoc did not write, or that was edited since, is the user's."""
+    if path.exists():
+        header, _, body = files.read_text(path).partition("\n")
+        if header != _HEADER + files.digest(body)[:12]:
+            raise DialocError(
+                f"{path} was edited, so it is not replaced. Run it with `dialoc study {path}`, or move it."
+            )
+    body = tomli_w.dumps(study)
+    files.write_bytes(path, f"{_HEADER}{files.digest(body)[:12]}\n{body}".encode())
