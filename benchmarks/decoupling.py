@@ -37,8 +37,8 @@ class Settings:
     corpus_path: Path | None = None
     steps: int = 8
     """Steps of each kind, taken in turn, with the paper's batch of 1 x 4."""
-    run_steps: tuple[int, ...] = (450, 1800)
-    """Lengths of run over which to spread the share's measurements: one epoch by default, and the fewest in all."""
+    run_steps: tuple[int, ...] = (100, 450, 1800)
+    """Lengths of run over which to spread the share's measurements: a short one, a default epoch, and four."""
     whole: bool = False
     device: str = "auto"
 

@@ -60,6 +60,8 @@ class Inspector:
                 rows = zip(hidden.items(), scales.to(self._model.device), strict=True)
                 hidden = {point: own * scale[:, None] for (point, own), scale in rows}
             sums["same_norms"].append(self._by_example(hidden, batch, sentences))
+        if objective.arm.per == "example":  # such a loss cannot be told token by token
+            del sums["sentences"]
         return {measure: self._by_pair(own) for measure, own in sums.items()} | ({} if baseline else found)
 
     def fresh_probe(self) -> work.Step:
@@ -68,7 +70,7 @@ class Inspector:
 
 def _rows(task: Task, own: Sequence[work.Step], baseline: Sequence[work.Step]) -> Iterator[dict[str, Any]]:
     units = units_of(task.validation[:MOST_PAIRS].contrast(*task.routes[0]))
-    for measure in ("all", "sentences", "same_norms", PROBE):
+    for measure in [name for name in ("all", "sentences", "same_norms", PROBE) if name in own[0]]:
         ours, theirs = (np.stack([step[measure] for step in steps]) for steps in (own, baseline))
         if measure == PROBE:
             value, low, high = inference.mean((ours - theirs).mean(axis=0), units)

@@ -23,8 +23,16 @@ def resolve_precision(precision: str, device: str, config: Any) -> str:
     return "bfloat16" if native and config.get_text_config().hidden_size >= _NARROWEST_FOR_CPU else "float32"
 
 
+def precision_of(begun: Progress, precision: str, device: str) -> str:
+    """Of a run that has begun. Format 1 did not record it, and its `auto` was bfloat16 on any GPU that allowed it."""
+    if begun.precision or precision != "auto":
+        return begun.precision or precision
+    return "bfloat16" if device.startswith("cuda") and torch.cuda.is_bf16_supported() else "float32"
+
+
 def precision_for(folder: Path, precision: str, source: ModelSource) -> Any:
     """For all runs under `folder`. Begun on another machine, they keep its precision, so that the arms stay alike."""
     earlier = next(folder.glob(f"*/seed-*/**/{STATE_FILE}"), None)
-    begun_in = Progress.read(earlier.parent).precision if earlier and precision == "auto" else None
-    return begun_in or resolve_precision(precision, source.device, source.config)
+    if earlier and precision == "auto":
+        return precision_of(Progress.read(earlier.parent), precision, source.device)
+    return resolve_precision(precision, source.device, source.config)

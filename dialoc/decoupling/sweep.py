@@ -14,7 +14,7 @@ from dialoc import work
 from dialoc.decoupling.acting import Inspector, acting_table
 from dialoc.decoupling.arms import BASELINE, arm_of
 from dialoc.decoupling.evaluation import Evaluation, Judge
-from dialoc.decoupling.progress import Diverged, Progress
+from dialoc.decoupling.progress import Progress
 from dialoc.decoupling.systems import Systems, controls_of, families_of
 from dialoc.decoupling.tasks import Task
 from dialoc.decoupling.training import train_source
@@ -63,8 +63,6 @@ class Sweep:
             self.release_model()
             recipe, folder = replace(self.systems[name], seed=seed), self.folder_of(name, seed)
             progress = train_source(self.source, self.task, recipe, folder, self._shared, may_diverge=is_swept)
-            if progress.diverged and not is_swept:
-                raise Diverged(progress, progress.diverged)
             if progress.diverged:
                 log.warning("%s diverged with seed %d: %s. The other doses go on.", name, seed, progress.diverged)
             self.runs[name, seed] = progress
@@ -99,13 +97,16 @@ class Sweep:
             return pd.DataFrame()
         return acting_table(self.task, *zip(*inspections, strict=True)).assign(system=name)  # type: ignore[arg-type]
 
+    def _dose_labels(self, name: str) -> dict[str, Any]:
+        seed, recipe = self.seeds[0], self.systems[name]
+        labels = {"system": name, "arm": arm_of(recipe.arm).name, "seed": seed}
+        return labels | {"penalty_share": recipe.penalty_share, "penalty_weight": self.runs[name, seed].penalty_weight}
+
     def _on_validation(self, name: str, doses: int) -> pd.DataFrame:
         """A row of `doses.csv` for each direction. All of it is from the first seed."""
-        seed, recipe = self.seeds[0], self.systems[name]
+        seed = self.seeds[0]
         self._train(name, [seed])
-        progress = self.runs[name, seed]
-        labels = {"system": name, "arm": arm_of(recipe.arm).name, "seed": seed}
-        labels |= {"penalty_share": recipe.penalty_share, "penalty_weight": progress.penalty_weight}
+        progress, labels = self.runs[name, seed], self._dose_labels(name)
         if progress.diverged:
             return pd.DataFrame([labels])
         judge = Judge(replace(self.task, test=self.task.validation), self.resampling_seed)
@@ -115,8 +116,8 @@ class Sweep:
         acting = pd.DataFrame() if name == BASELINE.name else self._acting(name, [seed])
         if len(acting):
             ratios = acting.set_index("measure")["value"]
-            labels |= {"penalty_ratio": ratios["all"], "sentences_ratio": ratios["sentences"]}
-            labels["acts"] = bool(acts(acting, doses))
+            labels |= {"penalty_ratio": ratios["all"], "sentences_ratio": ratios.get("sentences", math.nan)}
+            labels["acts"] = {True: "yes", False: "no", None: ""}[acts(acting, doses)]
         return pd.DataFrame(
             [labels | row for row in scores[["source", "target", "chrf", "low", "high"]].to_dict("records")]
         )
@@ -125,8 +126,11 @@ class Sweep:
         """The dose with the best chrF++ among those whose penalty acts, or among all if none does."""
         table = pd.concat([self._on_validation(name, len(family)) for name in family], ignore_index=True)
         table = table.reindex(columns=list(dict.fromkeys([*table, "acts", "chrf"])))
-        table["acts"] = table["acts"].eq(True)
-        ranking = table.groupby("system", sort=False).agg({"acts": "all", "chrf": "mean"})
+        ranking = (
+            table.assign(acts=table["acts"].eq("yes"))
+            .groupby("system", sort=False)
+            .agg({"acts": "all", "chrf": "mean"})
+        )
         chosen = []
         for name in ranking.sort_values(["acts", "chrf"], ascending=False, kind="stable").index:
             self._train(name, self.seeds)
@@ -141,7 +145,7 @@ class Sweep:
         for name in baseline:
             self._train(name, self.seeds[:1])
             if any(len(family) > 1 for family in families):
-                self._doses.append(self._on_validation(name, 1).assign(acts=False, chosen=False, doses=1))
+                self._doses.append(self._on_validation(name, 1).assign(chosen=False, doses=1))
         wanted = set(baseline)
         for family in families:
             for name in self._choose(family) if len(family) > 1 else family:
@@ -150,7 +154,7 @@ class Sweep:
         for name in names:
             self._train(name, self.seeds)
         self.scored = [name for name in names if not self._has_diverged(name)]
-        if not self.scored:
+        if not any(name in self.scored for family in [baseline, *families] for name in family):
             raise DialocError("Every dose diverged. Lower them, or --learning-rate, or use --precision float32.")
 
     def tables(self) -> dict[str, pd.DataFrame]:
@@ -174,8 +178,11 @@ class Sweep:
         tables["steps"] = tables["steps"].astype({"gradient_share": float})
         if "doses" in tables:
             reasons = {name: progress.diverged for (name, _), progress in self.runs.items() if progress.diverged}
-            doses = tables["doses"].astype({"penalty_share": float, "penalty_weight": float})
-            tables["doses"] = doses.assign(diverged=[reasons.get(name, "") for name in doses["system"]])
+            lost_controls = [self._dose_labels(name) for name in reasons if name not in set(tables["doses"]["system"])]
+            doses = pd.concat([tables["doses"], pd.DataFrame(lost_controls)], ignore_index=True)
+            doses = doses.astype({"penalty_share": float, "penalty_weight": float, "doses": "Int64"})
+            diverged = [reasons.get(name, "") for name in doses["system"]]
+            tables["doses"] = doses.assign(chosen=doses["chosen"].eq(True), diverged=diverged)
         return tables
 
     def on_test(

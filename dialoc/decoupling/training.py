@@ -16,7 +16,7 @@ from dialoc.contrasts.sharing import sentence_key
 from dialoc.decoupling.monitor import Monitor
 from dialoc.decoupling.objective import Objective, probed_points
 from dialoc.decoupling.packing import Scorer
-from dialoc.decoupling.precision import resolve_precision
+from dialoc.decoupling.precision import precision_of, resolve_precision
 from dialoc.decoupling.probing import Prober
 from dialoc.decoupling.progress import STATE_FILE, Diverged, Progress
 from dialoc.decoupling.recipe import Recipe
@@ -97,7 +97,10 @@ def train(
     resumed = ranks.from_first(lambda: _last_checkpoint(checkpoints))
     progress = Progress.read(resumed) if resumed else Progress()
     progress.sentences = sorted({sentence_key(text) for column in task.train.columns.values() for text in column})
-    progress.precision = progress.precision or resolve_precision(recipe.precision, model.device.type, model.config)
+    if resumed:
+        progress.precision = precision_of(progress, recipe.precision, model.device.type)
+    else:
+        progress.precision = resolve_precision(recipe.precision, model.device.type, model.config)
     if tokenizer.chat_template and not task.chat:  # saved so, the model is later prompted as it was trained
         tokenizer = copy.deepcopy(tokenizer)
         tokenizer.chat_template = None
@@ -160,7 +163,10 @@ def train_source(
     With `may_diverge`, a run that diverges is finished too, and its record says why.
     """
     if (folder / STATE_FILE).exists():
-        return Progress.read(folder)
+        progress = Progress.read(folder)
+        if progress.diverged and not may_diverge:
+            raise Diverged(progress, progress.diverged)
+        return progress
     if not recipe.lora_rank:  # the weights, their gradients and Adam's two moments
         source = replace(source, may_widen=False)
         if source.dtype != "float32":

@@ -142,7 +142,8 @@ def _analyse(settings: Settings, task: "Task", context: Context) -> None:
     )
     sweep.run()
     results = sweep.on_test(judge, measure_distances)
-    run.record["training"] = {"precision": precision, "packed": all(own.packed for own in sweep.runs.values())}
+    packed = {own.packed for own in sweep.runs.values()} - {None}  # format 1 did not record it
+    run.record["training"] = {"precision": precision, "packed": all(packed) if packed else None}
     for name, table in sweep.tables().items():
         run.write_table(name, table)
     if distances:

@@ -8,20 +8,24 @@ from dialoc.results.findings import Estimate, Finding, finding, too_few
 
 THRESHOLD = 0.8  # of the baseline's value
 PROBE = "probe_accuracy"
-# What it means if a measure is the first that fails to fall.
-_FAILURES = {
-    "all": "the penalty of {system} is not shown to act",
-    "sentences": "the penalty of {system} falls only on the prompt's fixed words or its first token",
-    "same_norms": "the penalty of {system} falls only because all activations shrink",
+_MEASURES = {
+    "all": "It ends at {} of the baseline's",
+    "sentences": "On the sentences' own tokens it ends at {}",
+    "same_norms": "With the baseline's norms it ends at {}",
+}
+# What a measure leaves open, if it is the first that fails to fall.
+_DOUBTS = {
+    "all": "",
+    "sentences": " beyond the prompt's fixed words and its first token",
+    "same_norms": " beyond a shrinking of all activations",
 }
 
 
-def _first_failure(rows: pd.DataFrame, doses: int) -> str | None:
+def _first_failure(rows: pd.DataFrame, doses: int) -> pd.Series | None:
     limit = Estimate(THRESHOLD, THRESHOLD, THRESHOLD)
-    for measure in _FAILURES:
-        row = rows[rows["measure"] == measure].iloc[0]
+    for _, row in rows[rows["measure"] != PROBE].iterrows():
         if not (limit.exceeds(Estimate.of(row), doses) and row["worst_seed"] < THRESHOLD):
-            return measure
+            return row
     return None
 
 
@@ -42,32 +46,30 @@ def diverged(system: str, reason: str) -> Finding:
     return finding("validation", "penalty acts", wording, Estimate(), system=system, reason=reason)
 
 
+def unmeasured(system: str, has_baseline: bool) -> Finding:
+    reason = "an older dialoc trained it, and kept no directions" if has_baseline else "that needs the baseline arm"
+    wording = "whether the penalty of {system} acts is untested: {reason}."
+    return finding("validation", "penalty acts", wording, Estimate(), system=system, reason=reason)
+
+
 def penalty_acts(system: str, rows: pd.DataFrame, first_share: float = math.nan) -> Finding:
     """`first_share` is the penalty's share of the gradient at the first step."""
-    control = ("baseline", 1)
-    if rows.empty:
-        wording = "whether the penalty of {system} acts is untested: it was not measured beside a baseline."
-        return finding("validation", "penalty acts", wording, Estimate(), control=control, system=system)
     by_measure, doses = rows.set_index("measure"), int(rows["doses"].iloc[0])
-    found, share = acts(rows, doses), Estimate.of(by_measure.loc["all"])
+    found, share, failure = acts(rows, doses), Estimate.of(by_measure.loc["all"]), _first_failure(rows, doses)
     if found is None:
-        wording = "whether the penalty of {system} acts is untested: among the validation pairs, {too_few}."
-        if math.isnan(share.value):
-            wording = "whether the penalty of {system} acts is untested: it is 0 in the baseline too."
+        reason = "it is 0 in the baseline too" if math.isnan(share.value) else "among the validation pairs, {too_few}"
+        wording = f"whether the penalty of {{system}} acts is untested: {reason}."
+    elif failure is None:
+        wording = "the penalty of {system} acts."
     else:
-        wording = _FAILURES.get(_first_failure(rows, doses) or "", "the penalty of {system} acts") + "."
-    if first_share > 0:
-        wording += " Its gradient began at {first_share:.2g} times the language model's."
-    wording += (
-        " It ends at {estimate:.2f} of the baseline's, at {sentences:.2f} on the sentences' own tokens, and at "
-        "{same_norms:.2f} with the baseline's norms. All three must be clearly below {threshold}.{probe}"
-    )
-    details = {name: by_measure["value"][name] for name in ("sentences", "same_norms")}
-    details |= {
-        "system": system,
-        "threshold": THRESHOLD,
-        "first_share": first_share,
-        "too_few": too_few(rows["units"].iloc[0]),
-    }
-    probe = _about_the_probe(by_measure.loc[PROBE]) if found else ""
-    return finding("validation", "penalty acts", wording, share, found=found, control=control, probe=probe, **details)
+        wording = f"the penalty of {{system}} is not shown to act{_DOUBTS[failure['measure']]}."
+    for measure in by_measure.index.intersection(list(_MEASURES), sort=False):
+        wording += f" {_MEASURES[measure].format(format(Estimate.of(by_measure.loc[measure]), '.2f'))}."
+    wording += " To act, each must be clearly below {threshold}"
+    if failure is not None and failure["seeds"] > 1:
+        wording += f" in every seed, and one has {failure['worst_seed']:.2f}"
+    wording += ". Its gradient began at {first_share:.2g} times the language model's." if first_share > 0 else "."
+    wording += _about_the_probe(by_measure.loc[PROBE]) if found else ""
+    details = {"system": system, "threshold": THRESHOLD, "first_share": first_share}
+    details["too_few"] = too_few(rows["units"].iloc[0])
+    return finding("validation", "penalty acts", wording, share, found=found, control=("baseline", 1), **details)

@@ -50,6 +50,12 @@ def _seed_means(table: pd.DataFrame, by: list[str], x: str, value: str) -> list[
     return [(key, rows.sort_values(x)) for key, rows in spread.reset_index().groupby(by, sort=False)]
 
 
+def _of_finished(run: Run, name: str) -> pd.DataFrame:
+    """A run that diverged would flatten the other curves."""
+    table, lost = run.table(name), run.table("doses").query("diverged != ''")["system"] if "doses" in run.tables else []
+    return table[~table["system"].isin(lost)]
+
+
 def _draw_training(run: Run) -> None:
     shown = [
         ("steps", "lm_loss", "Language-model loss"),
@@ -59,13 +65,13 @@ def _draw_training(run: Run) -> None:
         ("refreshes", "drift_from_start", "Probe's drift from the start (degrees)"),
         ("refreshes", "probe_accuracy", "Probe's held-out accuracy"),
     ]
-    steps = run.table("steps")
+    steps = _of_finished(run, "steps")
     if "gradient_share" in steps and (steps["gradient_share"] > 0).any():
         shown[2] = ("steps", "gradient_share", "Penalty's share of the gradient")
     systems, colour = list(steps["system"].unique()), _colours(run)
     with drawing.panels(run, "training", "Training: the mean and range over seeds", len(shown), sharex=True) as panels:
         for axes, (table, column, title) in zip(panels, shown, strict=True):
-            for (system,), rows in _seed_means(run.table(table), ["system"], "step", column):
+            for (system,), rows in _seed_means(_of_finished(run, table), ["system"], "step", column):
                 # Each line is thinner than those beneath it, so that arms that coincide all stay visible.
                 above = len(systems) - 1 - systems.index(system)
                 width = 0.8 + above * min(1.3, 5 / len(systems))
@@ -80,7 +86,7 @@ def _draw_training(run: Run) -> None:
 
 
 def _draw_tracking(run: Run) -> None:
-    tracking = run.table("tracking")
+    tracking = _of_finished(run, "tracking")
     colour, dash = drawing.colours(tracking["variety"]), drawing.dashes(tracking["system"])
     # Two varieties share one probe, which has no angle to itself.
     angled = tracking["angle"].notna().any()

@@ -33,6 +33,7 @@ def _control(axes: Axes, values: pd.Series, colour: object = drawing.GREY) -> No
 def draw(run: Run) -> None:
     doses, names = run.table("doses"), run.record["names"]
     doses = doses.reindex(columns=list(dict.fromkeys([*doses, *_RATIOS])))
+    doses = doses[doses["doses"].notna()]  # a control is listed only if it diverged
     doses["family"] = doses["system"].str.replace(r"-(share|lambda)[\d.]+(e[-+]\d+)?", "", regex=True)
     is_share = doses["penalty_share"].notna().any()
     doses["dose"] = doses["penalty_share" if is_share else "penalty_weight"]

@@ -30,7 +30,10 @@ def verdict(tests: pd.DataFrame, acted: bool | None) -> tuple[bool | None, str]:
     if baseline["difference"] < 0:
         return False, "is worse than the baseline"
     if not others:
-        return None, "is above the baseline, but no gain is claimed without the random arm"
+        return (
+            None,
+            "is above the baseline, but no gain is claimed without a finished run of its control, the random arm",
+        )
     if ((controls["p_holm"] < SIGNIFICANT) & (controls["difference"] > 0)).all():
         return True, f"gains over both the baseline and {others[0]}"
     return False, f"is above the baseline but not above {others[0]}, so no gain is claimed"
@@ -75,7 +78,12 @@ def findings(tables: Mapping[str, pd.DataFrame]) -> Iterator[Finding]:
             continue
         rows = pd.DataFrame() if measures is None else measures[measures["system"] == system]
         shares = first_steps[first_steps["system"] == system].get("gradient_share", pd.Series([], dtype=float))
-        yield (own := acting.penalty_acts(system, rows, shares.mean()))
+        own = (
+            acting.penalty_acts(system, rows, shares.mean())
+            if len(rows)
+            else acting.unmeasured(system, "baseline" in scored)
+        )
+        yield own
         acted[system] = own.outcome == "found"
     for direction, in_direction in tests.groupby("direction", sort=False):
         for system, rows in in_direction.groupby("system", sort=False):

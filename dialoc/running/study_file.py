@@ -83,6 +83,8 @@ def _parse(data: dict[str, Any], path: Path, overrides: Mapping[str, Any]) -> St
                 raise DialocError(f"[{label}] after = {after!r} must name a [decoupling] table above it, {choices}.")
             if after and "model" in table:
                 raise DialocError(f"[{label}] takes its models from {after}. Leave out `model`, or `after`.")
+            if after and "corpus" in keys[name] and "corpus" not in shared | table:
+                raise DialocError(f"[{label}] takes only its models from {after}. Give it a `corpus`.")
             below, above = (
                 {key: value for key, value in each.items() if key in keys[name]} for each in (shared, overrides)
             )

@@ -4,6 +4,7 @@ import logging
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -51,21 +52,23 @@ def _comet_program(settings: TaskSettings) -> str | None:
     )
 
 
+@cache  # a study may check the same program for many runs
+def _comet_failure(program: str, model: str | None) -> str | None:
+    from dialoc.decoupling.comet import comet_scores
+
+    try:
+        comet_scores(program, ["Ja."], ["Yes."], ["Yes."], model)
+    except DialocError as error:
+        return str(error)
+    return None
+
+
 def check_comet(settings: TaskSettings) -> None:
     """Scores one sentence, so that a broken COMET shows before hours of training."""
     from dialoc import ranks
-    from dialoc.decoupling.comet import comet_scores
 
     program = _comet_program(settings)
-
-    def failure() -> str | None:
-        try:
-            comet_scores(str(program), ["Ja."], ["Yes."], ["Yes."], settings.comet_model)
-        except DialocError as error:
-            return str(error)
-        return None
-
-    if program and (reason := ranks.from_first(failure)):
+    if program and (reason := ranks.from_first(partial(_comet_failure, program, settings.comet_model))):
         remedy = "COMET needs Python 3.11 and setuptools<82. Mend it, or pass --comet off."
         if settings.comet != "auto":
             raise DialocError(f"{reason} {remedy}")

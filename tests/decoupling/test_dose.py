@@ -89,10 +89,10 @@ def larger():
 @pytest.mark.parametrize(
     ("edit", "expected"),
     [
-        ("nothing", "is not shown to act"),
+        ("nothing", "is not shown to act."),
         ("the direction", "online acts."),
-        ("the first token", "only on the prompt's fixed words or its first token"),
-        ("all norms", "only because all activations shrink"),
+        ("the first token", "beyond the prompt's fixed words and its first token"),
+        ("all norms", "beyond a shrinking of all activations"),
     ],
 )
 def test_the_cheap_ways_out_are_told_from_acting(edit, expected, larger):
@@ -139,7 +139,7 @@ corpus = "short.csv"
 train_pairs = 130
 test_pairs = 12
 seeds = [0, 1]
-penalty_share = [1e-5, 1, 1e38]
+penalty_share = [1e-5, 1, 1e40]
 max_steps = 20
 learning_rate = 3e-3
 probe_sentences = 40
@@ -182,5 +182,9 @@ def test_a_study_chooses_its_dose_on_validation_and_then_looks_inside(tiny, d1, 
     tested = load_run(next(Path("study/baseline-seed-0").glob("gap-*"))).table("gap")
     assert set(tested["pair_id"]) == set(run.table("outputs")["pair_id"])
 
-    Path("study.toml").write_text(STUDY.format(model=tiny).replace('after = "decoupling"', 'after = "probes"'))
-    assert "must name a [decoupling] table above it" in refused(capsys, "study", "study.toml")
+    for table, message in {
+        '[probes]\nafter = "gap"': "table above it",
+        '[geometry]\nafter = "decoupling"': "a `corpus`",
+    }.items():
+        Path("study.toml").write_text(STUDY.format(model=tiny) + table)
+        assert message in refused(capsys, "study", "study.toml")

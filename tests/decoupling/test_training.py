@@ -14,6 +14,7 @@ from dialoc.decoupling.arms import Aim
 from dialoc.decoupling.objective import Objective
 from dialoc.decoupling.packing import Scorer, pack
 from dialoc.decoupling.probing import Prober
+from dialoc.decoupling.progress import Progress
 from dialoc.decoupling.recipe import Recipe
 from dialoc.decoupling.schedule import Part, Schedule
 from dialoc.decoupling.trainable import trainable
@@ -247,3 +248,6 @@ def test_auto_takes_bfloat16_only_where_the_hardware_multiplies_in_it(monkeypatc
         monkeypatch.setattr(torch.cpu, "get_capabilities", lambda flag=flag: {flag: True}, raising=False)
         assert precision.resolve_precision("auto", "cpu", wide) == expected
     assert precision.resolve_precision("float32", "cpu", wide) == "float32"
+    released = Progress()  # as format 1 reads, with no precision
+    assert precision.precision_of(released, "auto", "cpu") == "float32"
+    assert precision.precision_of(Progress(precision="bfloat16"), "auto", "cpu") == "bfloat16"
