@@ -25,6 +25,7 @@ from dialoc.patching.metrics import Metric, as_measure, checked_metric, with_tok
 from dialoc.patching.packing import Sentence
 from dialoc.patching.sites import site_table, sites_of
 from dialoc.results import cues as cue_results
+from dialoc.results.sides import languages_of
 from dialoc.results.site_findings import ANSWERS
 
 log = logging.getLogger(__name__)
@@ -94,7 +95,9 @@ def metric_sweep(
     m, method = forks.sweep(model, cases, sites, by_case, f"Patching {contrast.name}")
     points = pd.DataFrame({"pair_id": [pair.id for pair in contrast], "unit": units})
     fields = {"sites": site_table(sites), "skipped": pairs.skipped, "method": method, "component": component}
-    return _sweep_of(contrast.name, points, m, partners, measure=measure, reverse=reverse, **fields)
+    return _sweep_of(
+        contrast.name, points, m, partners, measure=measure, reverse=reverse, languages=languages_of(contrast), **fields
+    )
 
 
 def _with_null(
@@ -130,7 +133,9 @@ def _with_null(
     points = pd.DataFrame(found.answers, columns=["word_a", "word_b"]).assign(unit=units)
     points.insert(0, "pair_id", [pair.id for pair in found.contrast])
     fields = {"sites": site_table(sites), "skipped": found.skipped, "method": method, "component": component}
-    return _sweep_of(contrast.name, points, m, partners, measure=measure, reverse=reverse, **fields)
+    return _sweep_of(
+        contrast.name, points, m, partners, measure=measure, reverse=reverse, languages=languages_of(contrast), **fields
+    )
 
 
 def answer_sweep(

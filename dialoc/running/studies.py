@@ -171,6 +171,9 @@ def run_study(study: Study, *, dry_run: bool) -> None:
                 ranks.from_first(build.run)
     for entry in study.entries:
         if entry.after:
+            if entry.names_contrast or hasattr(entry.settings, "corpus"):  # a mistake must not wait for hours
+                with session.going_on(entry.label):
+                    analyses()[entry.experiment].prepare(entry.settings)
             console.out.print(f"{entry.label}: after {entry.after}, on the untuned model and on those that it trains")
         elif dry_run and _paths_in(entry.settings) & {build.out for build in builds}:
             console.out.print(f"{entry.label} on {', '.join(entry.settings.model)}: after its contrasts are built")

@@ -44,7 +44,10 @@ def test_the_najdi_copies_and_the_moroccan_repeats():
 def test_the_indonesian_quotes_are_reported_and_normalised_away(capsys):
     flores("ind", "zsm").save("x.jsonl")
     command("contrasts", "audit", "x.jsonl")
-    assert "begins with a straight quote, on side a alone in 79 pairs, and on b alone in 0" in capsys.readouterr().out
+    assert (
+        "begins with a straight quote, in Indonesian alone in 79 pairs, and in Malay alone in 0"
+        in capsys.readouterr().out
+    )
     command("contrasts", "import", "x.jsonl", "--normalise", "--out", "plain.jsonl")
     plain = load_contrast("plain.jsonl")
     assert not audit(plain).typography.query("removable")[["a", "b"]].any(axis=None)

@@ -68,7 +68,10 @@ def test_a_results_plot_and_findings_are_those_of_the_command(tiny, d1):
     axes = sweep.plot()
     np.testing.assert_allclose(axes.lines[0].get_ydata(), run.table("curves")["mean"], atol=1e-4)
     patching.layer_sweep(model, d1[:6], null=True).plot(axes)
-    assert [text.get_text() for text in axes.get_legend().get_texts()] == ["d1", "d1 (null)"]
+    assert [text.get_text() for text in axes.get_legend().get_texts()] == [
+        "Bokmål vs Nynorsk",
+        "Bokmål vs Nynorsk (null)",
+    ]
     pyplot.close(axes.figure)
     assert run.findings()["sentence"][0] in run._repr_html_() and Path("run/findings.csv").exists()
 

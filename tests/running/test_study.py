@@ -64,13 +64,15 @@ reverse = true
         ("[patching]\nlimit = 0", "must be above 0"),
         ("width = 9\n[patching]", "takes the key 'width'"),
         ("[patching]\n[build.apertium]\nout = 'x.jsonl'", "pair: Field required"),
+        ("[circuit]\nneeds = 'follow cue'", "Did you mean 'follows cue'?"),
+        ("[geometry]\nneeds = 'follows cue'", "the last two with contrasts"),
         ("[patching", "not valid TOML"),
-        ("format_version = 2", "Upgrade dialoc"),
+        ("format_version = 3", "Upgrade dialoc"),
         ("", "nothing to run"),
     ],
 )
 def test_a_mistake_in_the_file_is_named_before_any_model_is_looked_up(text, message, capsys, monkeypatch):
-    monkeypatch.setattr(studies, "_jobs", None)
+    monkeypatch.setattr(studies._Session, "plan", None)
     Path("s.toml").write_text(text, encoding="utf-8-sig")
     assert message in refused(capsys, "study", "s.toml")
 
