@@ -1,14 +1,17 @@
 import re
 import runpy
+import shlex
+import shutil
 import tomllib
 from pathlib import Path
 
 import pytest
 import transformers
 
+import dialoc
 from dialoc.models import naming
 from dialoc.running.study_file import read_study
-from tests.support import CONFIGS, downloaded, tokenizer
+from tests.support import CONFIGS, command, downloaded, tokenizer
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -41,6 +44,28 @@ def test_a_pages_python_examples_run(page, request):
     script = Path("examples.py").resolve()  # a real file: nnsight parses the source of whatever calls backward()
     script.write_text("\n".join(blocks(page, "python")), encoding="utf-8")
     runpy.run_path(str(script))
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md"])
+def test_a_pages_commands_run(page, tiny, monkeypatch):
+    """With a small random model under every name, and short made-up sentences for NTREX's."""
+    monkeypatch.setattr(
+        naming, "_on_hub", lambda name: naming._in_folder(shutil.copytree(tiny, Path("hub", name), dirs_exist_ok=True))
+    )
+    spelling = dialoc.load_contrast("spelling")[:24]
+    Path("ntrex").mkdir()
+    for code, texts in {"eng-US": spelling.texts_a, "eng-GB": spelling.texts_b}.items():
+        Path(f"ntrex/newstest2019-ref.{code}.txt").write_text("\n".join(texts) + "\n")
+    Path("ntrex/DOCUMENT_IDS.tsv").write_text("".join(f"{number}\n" for number in range(len(spelling))))
+    lines = [shlex.split(line, comments=True) for block in blocks(ROOT / page, "sh") for line in block.splitlines()]
+    lines = [
+        line for line in lines if line[0] not in ("make", "pip")
+    ]  # those are how these tests are installed and run
+    assert len(lines) >= 2
+    for line in lines:
+        words = [line[2].rpartition(".")[2], *line[3:]] if line[0] == "python" else line[1:]
+        command(*words, *(["--corpus-path", "ntrex"] if "ntrex" in words else []))
+    assert list(Path().rglob("report.html"))
 
 
 def test_the_study_example_is_valid():

@@ -1,5 +1,6 @@
 """A made-up language with two varieties, and small models of it. Nothing in a word's letters shows its variety."""
 
+import copy
 from functools import cache
 from itertools import product
 
@@ -59,7 +60,7 @@ def llama(layers: int, spread: float) -> LlamaForCausalLM:
 
 
 @cache
-def trained() -> HookedModel:
+def trained_weights() -> LlamaForCausalLM:
     """It has read texts of three sentences that each keep to one variety, and seldom to b."""
     model, random = llama(3, 0.05), np.random.default_rng(1)
     optimizer = torch.optim.AdamW(model.parameters(), lr=5e-3)
@@ -73,7 +74,12 @@ def trained() -> HookedModel:
             optimizer.zero_grad()
             model(texts, labels=texts).loss.backward()
             optimizer.step()
-    return HookedModel(model, tokenizer())
+    return model
+
+
+@cache
+def trained() -> HookedModel:
+    return HookedModel(copy.deepcopy(trained_weights()), tokenizer())
 
 
 @cache

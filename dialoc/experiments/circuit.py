@@ -49,7 +49,9 @@ def prepare(settings: Settings) -> Experiment:
     if settings.remote:
         raise DialocError("A circuit needs gradients, which --remote does not give.")
     checked_templates(settings.template)
-    contrasts = inputs.read_contrasts(settings.contrast, settings.limit, settings.sample, settings.seed)
+    contrasts = inputs.read_contrasts(
+        settings.contrast, settings.limit, settings.sample, settings.seed, settings.longest
+    )
     answers = {"answers": [rival_answers(own, settings.answers) for own in contrasts]} if at_answers else {}
 
     def check(context: Context) -> None:

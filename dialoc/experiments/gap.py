@@ -64,7 +64,7 @@ def prepare(settings: Settings) -> Experiment:
     names = list(settings.contrast)
     if settings.yardstick and settings.yardstick not in names:
         names.append(settings.yardstick)
-    contrasts = inputs.read_contrasts(names, settings.limit, settings.sample, settings.seed)
+    contrasts = inputs.read_contrasts(names, settings.limit, settings.sample, settings.seed, settings.longest)
     given = contrasts[names.index(settings.yardstick)].name if settings.yardstick else None
     yardsticks = {own.name: given or _paraphrases_for(own, contrasts) for own in contrasts if own.name != given}
 

@@ -48,7 +48,9 @@ def prepare(settings: Settings) -> Experiment:
         raise DialocError("The screen needs gradients, which --remote does not give. Use --method exact.")
     if settings.heads and method == "screen":
         raise DialocError("--heads needs --method exact.")
-    contrasts = inputs.read_contrasts(settings.contrast, settings.limit, settings.sample, settings.seed)
+    contrasts = inputs.read_contrasts(
+        settings.contrast, settings.limit, settings.sample, settings.seed, settings.longest
+    )
     inputs.check_enough(contrasts, 5 * halves, f"--method {method}, with its 5 folds,")
 
     def check(context: Context) -> None:

@@ -128,7 +128,9 @@ def prepare(settings: Settings) -> Experiment:
     if settings.at in ("decision", "positions") and names == Settings.contrast:
         log.info("Of the default sets only d1 aligns word by word, so only d1 is used.")
         names = ("d1",)
-    contrasts = inputs.read_contrasts(names, None if mapping else settings.limit, settings.sample, settings.seed)
+    contrasts = inputs.read_contrasts(
+        names, None if mapping else settings.limit, settings.sample, settings.seed, settings.longest
+    )
     contrasts = [_one_pair(contrast, settings.pair) for contrast in contrasts] if mapping else contrasts
     analyse = partial(_position_maps if mapping else _sweeps, contrasts, settings)
     if not at_answers:

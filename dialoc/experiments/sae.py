@@ -123,7 +123,9 @@ def prepare(settings: Settings) -> Experiment:
         raise DialocError("Give --layer or --point, not both.")
     check_positive(top=settings.top, read=settings.read)
     settings = replace(settings, architecture=settings.architecture or protocol_of(settings.protocol).sae_architecture)
-    contrasts = inputs.read_contrasts(settings.contrast, settings.limit, settings.sample, settings.seed)
+    contrasts = inputs.read_contrasts(
+        settings.contrast, settings.limit, settings.sample, settings.seed, settings.longest
+    )
     inputs.check_enough(contrasts, 5, "An SAE's analysis")
     more_text = [read_sentences(path).texts for path in settings.text]
     others = {f"text {number}": texts for number, texts in enumerate(more_text, 1)}

@@ -40,7 +40,9 @@ def prepare(settings: Settings) -> Experiment:
     from dialoc.contrasts.holdout import hold_out
 
     check_positive(max_new_tokens=settings.max_new_tokens)
-    contrasts = inputs.read_contrasts(settings.contrast, settings.limit, settings.sample, settings.seed)
+    contrasts = inputs.read_contrasts(
+        settings.contrast, settings.limit, settings.sample, settings.seed, settings.longest
+    )
     splits = hold_out(contrasts, settings.held_out, settings.seed, by_words=True)
     inputs.check_enough([part for split in splits for part in split], 5, "Each side of the --held-out split")
 

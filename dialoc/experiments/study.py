@@ -35,7 +35,7 @@ class Settings:
     limit: int | None = None
     """Use only the first N rows, in place of a file's limits."""
     sample: int | None = None
-    """Use N pairs, drawn at random. Without a file the default is 200, or down to 60 if the sentences are long."""
+    """Use N pairs, drawn at random. Without a file the default is 60 to 200, and passes over long sentences."""
     chat: Switch = False
     """Without a file: put each text in as the user's turn of a chat."""
     answer: str | None = None

@@ -47,7 +47,9 @@ def prepare(settings: Settings) -> Experiment:
     if not settings.contrast:
         raise DialocError("A task needs --contrast: a file of questions, or of sentences to put into a --template.")
     question = Question.checked(**settings.pick(*_QUESTION))
-    contrasts = inputs.read_contrasts(settings.contrast, settings.limit, settings.sample, settings.seed)
+    contrasts = inputs.read_contrasts(
+        settings.contrast, settings.limit, settings.sample, settings.seed, settings.longest
+    )
     answers = [right_answers(own, settings.answer, question.choices) for own in contrasts] if settings.answer else []
 
     def check(context: Context) -> None:

@@ -70,6 +70,18 @@ class Part:
         main = [own for own in self.shown if is_own(self.run, own) and CLAIMS[own.claim].in_summary]
         return main or self.shown[:3]
 
+    @property
+    def drawn_from(self) -> str:
+        """Which pairs the run took, if not simply the first."""
+        sample, longest = (self.run.settings.get(name) for name in ("sample", "longest"))
+        counts = " and ".join(dict.fromkeys(f"{about['rows']:,}" for about in self.run.datasets.values()))
+        among = f" from those with at most {longest} characters in a sentence" if longest else ""
+        return (
+            f"Measured on {counts} pairs, {'drawn at random' if sample else 'taken'}{among}."
+            if sample or longest
+            else ""
+        )
+
     @cached_property
     def _pictures(self) -> dict[str, str]:
         return {name: base64.b64encode(png).decode() for name, png in self.run.figures.items()}

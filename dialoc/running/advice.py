@@ -28,5 +28,6 @@ def next_command(run: Run) -> str:
     if not (following and contrasts):
         return shlex.join(["dialoc", "report", str(run.path)])
     words = ["dialoc", *following.split(), "--model", model_argument(run), "--contrast", *contrasts]
-    words += ["--sample", str(run.settings["sample"])] if run.settings.get("sample") else []
+    for name in ("sample", "longest"):
+        words += [f"--{name}", str(run.settings[name])] if run.settings.get(name) else []
     return shlex.join(words + ["--chat"] * bool(run.settings.get("chat")))

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import mean
 from typing import Any
 
+import numpy as np
 import tomli_w
 
 from dialoc import files
@@ -18,8 +18,8 @@ from dialoc.running.study_file import FORMAT_VERSION
 FILE = "study.toml"
 FOLLOWS = "follows cue"
 # Each step's time beside the gap's, on GPT-2 and NTREX. It serves only to say how long is left.
-EFFORTS = {"gap": 1.0, "task": 0.7, "probes": 1.0, "sae": 5.0, "patching": 0.8, "circuit": 2.0, "steering": 2.0}
-_TOKENS, _FEWEST_PAIRS, _MOST_PAIRS = 7000, 60, 200
+EFFORTS = {"gap": 1.0, "task": 0.7, "probes": 0.6, "sae": 5.0, "patching": 1.0, "circuit": 2.5, "steering": 2.0}
+_TOKENS, _FEWEST_PAIRS, _MOST_PAIRS = 2000, 60, 200
 _MOST_CHOICES = 10
 _HEADER = "# Written by dialoc study, with the checksum "
 
@@ -39,12 +39,31 @@ class Wishes:
     fine_tune: bool = False
 
 
-def _affordable_pairs(contrasts: Sequence[Contrast]) -> int:
-    """Fewer where sentences are long. No tokenizer is asked, so that all models get the same pairs."""
-    texts = [pair.text_b for contrast in contrasts for pair in contrast if not pair.defect]
-    plain = mean(len(text.encode("ascii", "ignore")) for text in texts)
-    tokens = plain / 4 + 0.8 * (mean(len(text.encode(errors="replace")) for text in texts) - plain)
-    return min(_MOST_PAIRS, max(_FEWEST_PAIRS, 10 * round(_TOKENS / tokens / 10)))
+def _tokens(text: str) -> float:
+    """A guess, for a model that knows English best. No tokenizer is asked, so that all models get the same pairs."""
+    plain = len(text.encode("ascii", "ignore"))
+    return plain / 4 + 0.8 * (len(text.encode(errors="replace")) - plain)
+
+
+def _affordable(contrast: Contrast) -> tuple[int, int]:
+    """How many pairs to take, and the most characters in a sentence. Long ones go before the pairs get too few."""
+    usable = [pair for pair in contrast if not pair.defect]
+    sizes = sorted((max(len(pair.text_a), len(pair.text_b)), _tokens(pair.text_b)) for pair in usable)
+    means = np.cumsum([tokens for _, tokens in sizes]) / np.arange(1, len(sizes) + 1)
+    fitting = np.flatnonzero(means <= _TOKENS / _FEWEST_PAIRS)
+    last = min(len(sizes) - 1, max(_FEWEST_PAIRS - 1, *fitting[-1:], 0))
+    return min(_MOST_PAIRS, max(_FEWEST_PAIRS, 10 * round(_TOKENS / means[last] / 10))), sizes[last][0]
+
+
+def _sizes(wishes: Wishes, contrasts: Sequence[Contrast]) -> tuple[int, int | None]:
+    """`sample` and `longest`. A sample that was asked for is drawn from all pairs."""
+    if wishes.sample:
+        return wishes.sample, None
+    samples, lengths = zip(*map(_affordable, contrasts), strict=True)
+    is_cut = any(
+        max(len(pair.text_a), len(pair.text_b)) > max(lengths) for own in contrasts for pair in own if not pair.defect
+    )
+    return min(samples), max(lengths) if is_cut else None
 
 
 def _tasks(wishes: Wishes, contrasts: Sequence[Contrast]) -> list[dict[str, Any]]:
@@ -65,7 +84,7 @@ def _tasks(wishes: Wishes, contrasts: Sequence[Contrast]) -> list[dict[str, Any]
 
 def study_for(wishes: Wishes, contrasts: Sequence[Contrast]) -> dict[str, Any]:
     """The tables stand in the order of the questions."""
-    sample = wishes.sample or _affordable_pairs(contrasts)
+    sample, longest = _sizes(wishes, contrasts)
     titles = [Sides.of(own.name, (own[0].lang_a, own[0].lang_b)).title for own in contrasts]
     study: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
@@ -74,6 +93,7 @@ def study_for(wishes: Wishes, contrasts: Sequence[Contrast]) -> dict[str, Any]:
         "model": list(wishes.model),
         "contrast": list(wishes.contrast),
         "sample": sample,
+        "longest": longest,
         "limit": wishes.limit,
         "chat": wishes.chat,
         "gap": {"cues": 2},

@@ -38,8 +38,20 @@ def _taken(contrast: Contrast, limit: int | None, sample: int | None, seed: int)
     return pool.sample(sample, seed=seed) or pool  # if none is usable, the caller says why
 
 
-def read_contrasts(names: Sequence[str], limit: int | None, sample: int | None = None, seed: int = 0) -> list[Contrast]:
-    taken = [_taken(contrasts.load_contrast(name), limit, sample, seed) for name in names]
+def _short(contrast: Contrast, longest: int) -> Contrast:
+    kept = [pair for pair in contrast if max(len(pair.text_a), len(pair.text_b)) <= longest]
+    if not kept:
+        raise DialocError(f"{contrast.name} has no pair of at most {longest} characters. Raise --longest.")
+    return contrast.with_pairs(kept)
+
+
+def read_contrasts(
+    names: Sequence[str], limit: int | None, sample: int | None = None, seed: int = 0, longest: int | None = None
+) -> list[Contrast]:
+    loaded = [contrasts.load_contrast(name) for name in names]
+    if longest:  # a limit that was asked for counts the file's own rows
+        loaded = [_short(own if isinstance(limit, Usable) else own[:limit], longest) for own in loaded]
+    taken = [_taken(own, limit, sample, seed) for own in loaded]
     for name, count in Counter(contrast.name for contrast in taken).items():
         if count > 1:
             raise DialocError(f"{count} contrasts are named {name!r}. Rename a file: its stem is the name.")

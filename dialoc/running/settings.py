@@ -24,7 +24,7 @@ class ModelSettings:
         {"out", "overwrite", "backend", "device", "device_map", "batch_tokens", "trust_remote_code", "no_store"}
     )
     by_content: ClassVar[frozenset[str]] = frozenset(
-        {"model", "dtype", "limit", "sample", "contrast", "corpus", "varieties", "corpus_path"}
+        {"model", "dtype", "limit", "sample", "longest", "contrast", "corpus", "varieties", "corpus_path"}
     )
     # Part of it only when given, so that a run from before the setting existed is still the same run.
     when_given: ClassVar[frozenset[str]] = frozenset({"chat", "system", "reply"})
@@ -97,10 +97,12 @@ class ContrastSettings(ChatSettings):
     """Starter sets or files (JSONL, JSON, CSV, TSV, xlsx). A file's contrast is named by its stem."""
     sample: int | None = None
     """Use N usable pairs of each contrast, drawn by --seed: from all, or from the first --limit."""
+    longest: int | None = None
+    """Pass over pairs with more than N characters on a side. Short sentences are much faster."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_positive(sample=self.sample)
+        check_positive(sample=self.sample, longest=self.longest)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -33,6 +33,7 @@ SAME = {
 OTHER = {
     "limit": 21,
     "sample": 25,
+    "longest": 60,
     "seed": 1,
     "protocol": "paper",
     "remote": True,

@@ -81,6 +81,8 @@ def test_the_shipped_studies_are_valid_and_the_papers_files_need_no_build():
     assert {entry.experiment for entry in read_study(SHIPPED / "quick.toml", {}).entries} == set(analyses()) - {
         "evaluate"
     }
-    assert len({entry.settings.corpus for entry in read_study(SHIPPED / "when-alignment-hurts.toml", {}).entries}) == 6
+    entries = read_study(SHIPPED / "when-alignment-hurts.toml", {}).entries
+    assert len({entry.settings.corpus for entry in entries if not entry.after}) == 6
+    assert [entry.experiment for entry in read_study(SHIPPED / "german.toml", {}).entries] == ["decoupling", "gap"]
     assert len(studies._needed_builds(read_study(SHIPPED / "dia-loc.toml", {}))) == 3
     assert not studies._needed_builds(read_study(SHIPPED / "dia-loc.toml", {"contrast": ("mine.jsonl",)}))

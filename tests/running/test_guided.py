@@ -1,0 +1,103 @@
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from placebos import language
+
+from dialoc import Contrast, Pair
+from dialoc.results.opening import find_runs
+from dialoc.running import driver, guided
+from dialoc.running.study_file import parse_study
+from tests.support import command, refused
+
+BASE = ["study", "--contrast", "pairs.csv", "--out", "out"]
+
+
+def summary():
+    page = Path("out/report.html").read_text(encoding="utf-8")
+    return page.partition('<section id="findings">')[2].partition("</section>")[0]
+
+
+def ran():
+    return sorted((run.experiment, run.settings.get("at", "")) for run in find_runs([Path("out")])[0])
+
+
+def save_pairs(contrast, **more):
+    pd.DataFrame({"Uplandish": contrast.texts_a, "Coastal": contrast.texts_b, **more}).to_csv("pairs.csv", index=False)
+
+
+@pytest.fixture(scope="module")
+def knowing(tmp_path_factory):
+    """A model that has learnt the two varieties of a made-up language."""
+    folder = tmp_path_factory.mktemp("models") / "knowing"
+    language.trained_weights().save_pretrained(folder)
+    language.tokenizer().save_pretrained(folder)
+    return folder
+
+
+def test_a_model_that_follows_the_cue_is_asked_every_question_once(knowing, capsys, monkeypatch):
+    save_pairs(language.varieties(np.random.default_rng(0), 80))
+    command(*BASE, "--model", knowing)
+    printed = capsys.readouterr()
+    assert ran() == [("circuit", "cue"), ("gap", ""), ("patching", "cue"), ("probes", ""), ("steering", "")]
+    assert "[found] knowing keeps to Coastal after reading it" in printed.out and "minute" in printed.err
+    first = summary()
+    assert "Uplandish vs Coastal: 80 of the 80 pairs differ" in first and "untested" not in first
+    assert first.index("keeps to Coastal") < first.index("tell Uplandish from Coastal") < first.index("Steering")
+
+    monkeypatch.setattr(driver, "_analyse", None)
+    for again in ([*BASE, "--model", knowing], ["study", "out/study.toml"]):
+        command(*again)
+        assert summary() == first
+
+    Path("out/study.toml").write_text(Path("out/study.toml").read_text() + "\n[heads]\n")
+    assert "was edited" in refused(capsys, *BASE, "--model", knowing)
+
+    for name, following in {"gap": "patching --at cue", "patching": "circuit"}.items():
+        (run,) = find_runs(list(Path("out/knowing").glob(f"{name}-*")))[0]
+        command(*shlex.split(run.record["command"])[1:], "--out", run.path)
+        last = capsys.readouterr().out.splitlines()[-1]
+        assert last.startswith(f"Next: dialoc {following} --model {knowing} --contrast pairs.csv")
+
+
+def test_a_placebo_skips_what_is_pointless_and_a_failure_stops_nothing_else(knowing, capsys, monkeypatch):
+    random = np.random.default_rng(0)
+    save_pairs(language.swapped_at_random(random, language.varieties(random, 40)), answer=language.COMMON[:2] * 20)
+    monkeypatch.setattr("dialoc.probes.cka", None)
+    assert "probes on knowing" in refused(capsys, *BASE, "--model", knowing)
+    assert ran() == [("gap", ""), ("patching", "last"), ("task", "")]
+    page = summary()
+    assert "does not clearly keep to Coastal" in page and "probes on knowing failed" in page.replace("</b>", "")
+    assert page.count("skipped, since knowing was not shown to keep to Coastal") == 3
+
+
+def test_slow_analyses_are_flags_and_long_sentences_get_a_smaller_sample():
+    short, long = (
+        Contrast("x", [Pair(f"{n} {text}", f"{n}. {text}") for n in range(99)]) for text in ("ja", "好" * 99)
+    )
+    plain, whole = (
+        {"contrast": ["x.csv"], "model": ["m"], "out": Path("o"), **more}
+        for more in ({}, {"sae": True, "fine_tune": True})
+    )
+    first, second = guided.study_for(guided.Wishes(**plain), [short]), guided.study_for(guided.Wishes(**whole), [long])
+    assert first["sample"] > second["sample"] and "longest" not in first
+    mixed = Contrast("x", [*zip(short.texts_a + long.texts_a, short.texts_b + long.texts_b, strict=True)])
+    assert 5 < guided.study_for(guided.Wishes(**plain), [mixed])["longest"] <= 103
+    asked = [{entry.experiment for entry in parse_study(own, Path("s"), {}).entries} for own in (first, second)]
+    assert asked[1] - asked[0] == {"sae", "decoupling"}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([], "Give --contrast"),
+        (["s.toml", "--sae"], "for a study without a file"),
+        (["--contrast", "d1", "--template", "Q: {text}"], "needs a task"),
+        (["--contrast", "d1", "--answer", "label"], "no answers in"),
+    ],
+)
+def test_bad_input(arguments, message, capsys):
+    assert message in refused(capsys, "study", *arguments)
+    assert not Path("runs").exists()
