@@ -28,6 +28,12 @@ _MARKERS = 10
 _FEWEST_PAIRS = 8  # with a smaller lead, no sign test reaches that level
 
 
+def in_words(problem: str, names: Sequence[str]) -> str:
+    """A problem of the table, with the variety's name for its side."""
+    stem, _, side = problem.rpartition(" side ")
+    return f"{stem} sentence in {names[side == 'b']}" if side in ("a", "b") else problem
+
+
 @dataclass(frozen=True)
 class Audit:
     name: str
@@ -54,7 +60,7 @@ class Audit:
         ]
         for problem, rows in self.problems.groupby("problem", sort=False):
             listed = ", ".join(map(str, rows["row"][:8])) + (", ..." if len(rows) > 8 else "")
-            found.append(f"{len(rows):,} of {sizes['pairs']:,} {problem} (rows {listed}).")
+            found.append(f"{len(rows):,} of {sizes['pairs']:,} {in_words(str(problem), self.names)} (rows {listed}).")
         if self.planted_caught is None:
             found.append("The check for misaligned rows cannot be trusted here: there are too few rows to test it.")
         elif not self.finds_misaligned:

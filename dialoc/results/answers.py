@@ -62,8 +62,8 @@ def _follows_cue(case: _Case) -> Told:
     weakly = ", though weakly" if case.found and row.share < STRONG else ""
     return (
         f"{model} {verdict} {b} after reading it{weakly}.",
-        f"After a cue in {b} and not in {case.sides.a}, it leans more to the form that {b} has in the next sentence "
-        f"in {Estimate.of(row, 'share'):.0%} of {row.points} cases, where chance gives half. The mean shift is "
+        f"In {Estimate.of(row, 'share'):.0%} of {row.points} cases, it leans more to the {b} form of a word after a "
+        f"cue in {b} than after one in {case.sides.a}. Chance gives half. The mean shift is "
         f"{case.estimate:.2f} logits.",
     )
 
@@ -89,9 +89,9 @@ def _beats_surface(case: _Case) -> Told:
     accuracy, (a, b, *_) = case.rows("probes").query("metric == 'accuracy'"), case.sides
     if accuracy.empty:  # it was trained on another contrast
         return None
-    better = "better than" if case.found else "not clearly better than"
+    easier = "easier" if case.found else "not clearly easier"
     return (
-        f"The activations of {case.run.model_name} tell {a} from {b} {better} the wording alone does.",
+        f"{a} and {b} are {easier} to tell apart inside {case.run.model_name} than from their wording alone.",
         f"The best probe, at layer {accuracy['layer'][accuracy['value'].idxmax()]} {case.layers}, is right in "
         f"{case.estimate:.0%} of sentences. The best control ({case.finding.control}) is right in "
         f"{case.finding.control_value:.0%}, and guessing in half.",
@@ -105,11 +105,17 @@ def _commits(case: _Case) -> Told:
     at = f"layer {row.layer:.0f} {case.layers}"
     if case.run.settings["at"] == "last":
         later = case.estimate
-        when = "not clearly earlier or later" if not case.found else "later" if later.value > 0 else "earlier"
+        when = (
+            "at no clearly different layer from"
+            if not case.found
+            else "later than"
+            if later.value > 0
+            else "earlier than"
+        )
         return (
-            f"The difference between {case.sides.a} and {case.sides.b} reaches the next-word prediction of {model} "
-            f"{when} than that between two unrelated sentences.",
-            f"Half of it has arrived by {at}. That is {later:.0f} layers later than the control.",
+            f"In {model}, the difference between {case.sides.a} and {case.sides.b} reaches the prediction of the next "
+            f"word {when} that between two unrelated sentences.",
+            f"Half of it has arrived by {at}. Its layer less that of the control is {later:.0f}.",
         )
     effect = f"the effect of {'a cue' if case.run.settings['at'] == 'cue' else 'a sentence'} in {case.sides.b}"
     if case.run.settings["reverse"]:

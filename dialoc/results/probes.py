@@ -43,8 +43,11 @@ def draw_accuracy(axes: Axes, rows: pd.DataFrame) -> None:
     """One contrast's probes, beside their controls."""
     for (metric, label), colour in zip(_ACCURACIES.items(), drawing.PALETTE, strict=False):
         if len(own := rows[rows["metric"] == metric]):
-            dash = "-" if metric == "accuracy" else "--"
-            drawing.curve(axes, own, "layer", "value", color=colour, linestyle=dash, label=label)
+            style: dict[str, Any] = {"linewidth": 2.4, "label": label}
+            if metric != "accuracy":  # six bands would hide each other
+                style = {"linestyle": "--", "linewidth": 1.1, "band": False, "label": f"control: {label}"}
+            drawing.curve(axes, own, "layer", "value", color=colour, **style)
+    axes.axhline(0.5, color="black", linewidth=0.6, zorder=1)
     axes.set(title=rows["contrast"].iloc[0], xlabel="Layer", ylabel="Share guessed rightly, with 95% interval")
 
 

@@ -25,7 +25,15 @@ _FAILED_WRITE = re.compile(
 
 
 class _Notices(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__()
+        self._about_files: set[str] = set()
+
     def emit(self, record: logging.LogRecord) -> None:
+        if record.name.startswith("dialoc.contrasts.readers"):  # each analysis of a study reads its files anew
+            if record.getMessage() in self._about_files:
+                return
+            self._about_files.add(record.getMessage())
         warning = record.levelno >= logging.WARNING
         notices.print(f"{'warning: ' * warning}{record.getMessage()}", style="yellow" if warning else None)
 

@@ -12,6 +12,7 @@ from dialoc import files
 from dialoc.contrasts import Contrast
 from dialoc.contrasts.questions import answer_column, right_answers
 from dialoc.errors import DialocError
+from dialoc.registry import analyses
 from dialoc.results.sides import Sides
 from dialoc.running.study_file import FORMAT_VERSION
 
@@ -113,6 +114,16 @@ def study_for(wishes: Wishes, contrasts: Sequence[Contrast]) -> dict[str, Any]:
     return {key: value for key, value in study.items() if value or value == {}}
 
 
+def _as_toml(study: dict[str, Any]) -> str:
+    """Table by table: written whole, short tables would move to the top, and their order matters."""
+    parts = [tomli_w.dumps({key: value for key, value in study.items() if key not in analyses()})]
+    for name in [key for key in study if key in analyses()]:
+        is_repeated = isinstance(study[name], list)
+        header = f"[[{name}]]" if is_repeated else f"[{name}]"
+        parts += [f"{header}\n{tomli_w.dumps(table)}" for table in (study[name] if is_repeated else [study[name]])]
+    return "\n".join(parts)
+
+
 def write_study(study: dict[str, Any], path: Path) -> None:
     """A file that dialoc did not write, or that was edited since, is the user's."""
     if path.exists():
@@ -121,5 +132,5 @@ def write_study(study: dict[str, Any], path: Path) -> None:
             raise DialocError(
                 f"{path} was edited, so it is not replaced. Run it with `dialoc study {path}`, or move it."
             )
-    body = tomli_w.dumps(study)
+    body = _as_toml(study)
     files.write_bytes(path, f"{_HEADER}{files.digest(body)[:12]}\n{body}".encode())

@@ -86,6 +86,8 @@ def described(data: "Contrast | Corpus", rows: int = _AUDITED_ROWS) -> dict[str,
         audited = [data.contrast(data.dominant, name)[:rows] for name in data.columns if name != data.dominant]
         about["varieties"] = {column: data.variety(column).name for column in data.columns}
         about["example_languages"] = [audited[0][0].lang_a, audited[0][0].lang_b]
+    from dialoc.contrasts.auditing import in_words  # it needs scipy, which is slow to import
+
     audits = [contrasts.audit(each) for each in audited]
     about |= {"audit": [line for audit in audits for line in audit.findings()], "examples": _examples(audited[0])}
     if len(audits) == 1:
@@ -93,7 +95,7 @@ def described(data: "Contrast | Corpus", rows: int = _AUDITED_ROWS) -> dict[str,
         about["checks"] = {
             "rows": len(audited[0]),
             "usable": sum(not pair.defect for pair in audited[0]),
-            "problems": audit.problems["problem"].value_counts().to_dict(),
+            "problems": Counter(in_words(problem, audit.names) for problem in audit.problems["problem"]),
             "typography": bool(audit.typography["gives_away"].any()),
             "finds_misaligned": audit.finds_misaligned,
         }

@@ -95,6 +95,8 @@ def parse_study(data: dict[str, Any], path: Path, overrides: Mapping[str, Any]) 
                 check_choice(f"claim in [{label}]", claim, CLAIMS)
             if len(conditions) > 1 or (conditions and (after or "contrast" not in keys[name])):
                 raise DialocError(f"[{label}] takes one of `after`, `needs` and `unless`; the last two with contrasts.")
+            if conditions and not entries:
+                raise DialocError(f"[{label}] depends on a claim, so a table that tests it must stand above it.")
             if after and "corpus" in keys[name] and "corpus" not in shared | table:
                 raise DialocError(f"[{label}] takes only its models from {after}. Give it a `corpus`.")
             below, above = (

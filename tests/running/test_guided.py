@@ -45,7 +45,7 @@ def test_a_model_that_follows_the_cue_is_asked_every_question_once(knowing, caps
     assert "[found] knowing keeps to Coastal after reading it" in printed.out and "minute" in printed.err
     first = summary()
     assert "Uplandish vs Coastal: 80 of the 80 pairs differ" in first and "untested" not in first
-    assert first.index("keeps to Coastal") < first.index("tell Uplandish from Coastal") < first.index("Steering")
+    assert first.index("keeps to Coastal") < first.index("to tell apart") < first.index("Steering")
 
     monkeypatch.setattr(driver, "_analyse", None)
     for again in ([*BASE, "--model", knowing], ["study", "out/study.toml"]):
@@ -83,8 +83,8 @@ def test_slow_analyses_are_flags_and_long_sentences_get_a_smaller_sample():
     )
     first, second = guided.study_for(guided.Wishes(**plain), [short]), guided.study_for(guided.Wishes(**whole), [long])
     assert first["sample"] > second["sample"] and "longest" not in first
-    mixed = Contrast("x", [*zip(short.texts_a + long.texts_a, short.texts_b + long.texts_b, strict=True)])
-    assert 5 < guided.study_for(guided.Wishes(**plain), [mixed])["longest"] <= 103
+    growing = Contrast("x", [(f"{n} " + "好" * n, f"{n} " + "们" * n) for n in range(150)])
+    assert guided.study_for(guided.Wishes(**plain), [growing])["longest"] == len("59 ") + 59
     asked = [{entry.experiment for entry in parse_study(own, Path("s"), {}).entries} for own in (first, second)]
     assert asked[1] - asked[0] == {"sae", "decoupling"}
 
