@@ -159,12 +159,12 @@ def _steers(case: _Case) -> Told:
 
 
 def _continues(case: _Case) -> Told:
-    unsteered, more = (
+    unsteered, uses = (
         case.rows("steering").iloc[0].target_rate,
-        "more often" if case.found else "not clearly more often",
+        "uses" if case.found else "does not clearly use",
     )
     return (
-        f"When it writes freely, the steered model uses {case.sides.b} {more}.",
+        f"When it writes freely, the steered model {uses} {case.sides.b} more often.",
         f"Signs of it show in {case.estimate:.0%} of the texts, against {unsteered:.0%} without steering and "
         f"{case.finding.control_value:.0%} with a random direction.",
     )

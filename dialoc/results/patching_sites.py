@@ -144,7 +144,9 @@ def differences(runs: Mapping[str, Run]) -> Iterator[Finding]:
 
 
 VIEW = View(
-    topic=lambda settings: TOPICS["patching-cue" if settings["at"] == "cue" else "patching-sites"],
+    topic=lambda settings: TOPICS[
+        "patching-cue" if (settings["at"], settings["component"]) == ("cue", "resid") else "patching-sites"
+    ],
     findings=findings,
     draw=draw,
     summary=summary,
