@@ -58,13 +58,14 @@ def _follows_cue(case: _Case) -> Told:
     row, model, b = case.rows("preferences").iloc[0], case.run.model_name, case.sides.b
     if case.run.settings.get("reverse"):
         return None
-    verdict = "keeps to" if case.found else "does not clearly keep to"
-    weakly = ", though weakly" if case.found and row.share < STRONG else ""
+    weakly = ", though weakly" if row.share < STRONG else ""
     return (
-        f"{model} {verdict} {b} after reading it{weakly}.",
-        f"In {Estimate.of(row, 'share'):.0%} of {row.points} cases, it leans more to the {b} form of a word after a "
-        f"cue in {b} than after one in {case.sides.a}. Chance gives half. The mean shift is "
-        f"{case.estimate:.2f} logits.",
+        f"After a sentence in {b}, {model} leans further toward {b} in the next one{weakly}."
+        if case.found
+        else f"A sentence in {b} is not shown to make {model} lean toward {b} in the next one.",
+        f"The word of the {b} sentence is likelier after a cue in {b} than after one in {case.sides.a} in "
+        f"{Estimate.of(row, 'share'):.0%} of {row.points} cases, where chance is 50%. A case is one pair after one "
+        f"cue. The mean shift is {case.estimate:.2f} logits.",
     )
 
 
@@ -72,7 +73,8 @@ def _costs_more(case: _Case) -> Told:
     row, model, (a, b, *_) = case.rows("ratios").iloc[0], case.run.model_name, case.sides
     has_yardstick = case.finding.control == "paraphrases"
     if case.found:
-        short = f"{b} is harder for {model} to predict than {a}."
+        length = ", which its length may explain" if row.tokens_ratio >= case.estimate.low else ""
+        short = f"{b} is harder for {model} to predict than {a}{length}."
     elif row.p < SIGNIFICANT and row.tested_excess < 0:
         short = f"{b} is not harder for {model} to predict than {a}: it is easier."
     else:
@@ -89,12 +91,15 @@ def _beats_surface(case: _Case) -> Told:
     accuracy, (a, b, *_) = case.rows("probes").query("metric == 'accuracy'"), case.sides
     if accuracy.empty:  # it was trained on another contrast
         return None
-    easier = "easier" if case.found else "not clearly easier"
+    model = case.run.model_name
     return (
-        f"{a} and {b} are {easier} to tell apart inside {case.run.model_name} than from their wording alone.",
+        f"Reading the inside of {model} tells {a} from {b} better than the wording alone does."
+        if case.found
+        else f"Reading the inside of {model} tells {a} from {b} in {case.estimate.value:.0%} of sentences, which is not "
+        f"clearly better than without its layers ({case.finding.control_value:.0%}).",
         f"The best probe, at layer {accuracy['layer'][accuracy['value'].idxmax()]} {case.layers}, is right in "
         f"{case.estimate:.0%} of sentences. The best control ({case.finding.control}) is right in "
-        f"{case.finding.control_value:.0%}, and guessing in half.",
+        f"{case.finding.control_value:.0%}, and chance is 50%.",
     )
 
 
@@ -104,27 +109,21 @@ def _commits(case: _Case) -> Told:
         return None
     at = f"layer {row.layer:.0f} {case.layers}"
     if case.run.settings["at"] == "last":
-        later = case.estimate
-        when = (
-            "at no clearly different layer from"
-            if not case.found
-            else "later than"
-            if later.value > 0
-            else "earlier than"
-        )
+        later, null = case.estimate, "never" if pd.isna(row.null_layer) else f"by layer {row.null_layer:.0f}"
+        when = "not clearly earlier or later" if not case.found else "later" if later.value > 0 else "earlier"
         return (
-            f"In {model}, the difference between {case.sides.a} and {case.sides.b} reaches the prediction of the next "
-            f"word {when} that between two unrelated sentences.",
-            f"Half of it has arrived by {at}. Its layer less that of the control is {later:.0f}.",
+            f"{case.sides.a} and {case.sides.b} part ways inside {model} {when} than two unrelated sentences do.",
+            f"Half of the difference in its prediction arrives by {at}, and for unrelated sentences {null}. Only that "
+            f"gap in layers is tested. On the pairs that have a control, it is {later:.0f}.",
         )
     effect = f"the effect of {'a cue' if case.run.settings['at'] == 'cue' else 'a sentence'} in {case.sides.b}"
     if case.run.settings["reverse"]:
         return None
     return (
-        f"In {model}, half of {effect} has reached the choice by {at}."
+        f"In {model}, half of {effect} on its choice of word has arrived by {at}."
         if case.found
         else f"No layer of {model} is shown to carry {effect}, beyond what an unrelated sentence does.",
-        f"A patch at layer {row.layer:.0f} brings over {case.estimate:.0%} of the effect, and one from an unrelated "
+        f"A patch at layer {row.layer:.0f} transfers {case.estimate:.0%} of the effect, and one from an unrelated "
         f"sentence {case.finding.control_value:z.0%}.",
     )
 
@@ -141,8 +140,8 @@ def _circuit(case: _Case) -> Told:
         short = f"In {model}, {size:,} of the {len(ranked):,} {parts} {carry} {amount} of {effect}."
     else:
         short = f"In {model}, no set of {parts} is shown to carry more of {effect} than a random one."
-    evidence = f"On held-out pairs the leading {size:,} carry {case.estimate:.0%} of it, and as many random ones "
-    evidence += f"{case.finding.control_value:z.0%}."
+    evidence = f"On the held-out half of the pairs, the leading {size:,} carry {case.estimate:.0%} of it, and as many random ones "
+    evidence += f"{case.finding.control_value:z.0%} on average, and at most {row.random_high:z.0%}."
     if case.found and size <= _HEADS_NAMED:
         evidence += f" By layer and number: {', '.join(names_of(ranked[:size]))}."
     return short, evidence
@@ -159,14 +158,14 @@ def _steers(case: _Case) -> Told:
 
 
 def _continues(case: _Case) -> Told:
-    unsteered, uses = (
-        case.rows("steering").iloc[0].target_rate,
-        "uses" if case.found else "does not clearly use",
-    )
+    unsteered, tokens = case.rows("steering").iloc[0].target_rate, case.run.settings["max_new_tokens"]
+    texts = case.rows("samples").query("side == 'a' and direction == 'none'")
     return (
-        f"When it writes freely, the steered model {uses} {case.sides.b} more often.",
-        f"Signs of it show in {case.estimate:.0%} of the texts, against {unsteered:.0%} without steering and "
-        f"{case.finding.control_value:.0%} with a random direction.",
+        f"When it writes freely, the steered model uses {case.sides.b} more often."
+        if case.found
+        else f"In {len(texts)} short texts that it wrote, the steered model is not shown to use {case.sides.b} more often.",
+        f"Words or letters that mark it show in {case.estimate:.0%} of texts of up to {tokens} tokens, against "
+        f"{unsteered:.0%} without steering and {case.finding.control_value:.0%} with a random direction.",
     )
 
 

@@ -43,7 +43,9 @@ def draw_faithfulness(axes: Axes, curve: pd.DataFrame, shared: pd.DataFrame | No
     )
     blue, *others = drawing.PALETTE
     drawing.curve(axes, curve, "size", "recovered", color=blue, marker="o", label="carried by the leading ones")
-    drawing.curve(axes, curve, "size", "ablated", band=False, color=blue, linestyle="--", label="lost without them")
+    drawing.curve(
+        axes, curve, "size", "ablated", band=False, color=blue, linestyle="--", label="lost without them", marker=""
+    )
     by_origin = [] if shared is None else shared.groupby("ranked_on", sort=False)
     for number, (name, rows) in enumerate(by_origin):
         style = {"color": others[number % len(others)], "marker": "s", "markersize": 3, "linewidth": 1}

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
 
 from dialoc import inference
 from dialoc.results import drawing
@@ -37,6 +38,7 @@ def draw_shifts(axes: Axes, cases: pd.DataFrame, names: tuple[str, str]) -> None
     either_sign = pd.concat([shifts, -shifts])
     outline = {"histtype": "step", "color": "black", "linestyle": ":", "label": "control: varieties swapped at random"}
     axes.hist(either_sign, weights=[0.5] * len(either_sign), **bins, **outline)  # type: ignore[arg-type]
+    axes.yaxis.set_major_locator(MaxNLocator(integer=True))
     axes.set(xlabel=f"Shift toward {names[1]}, in logits", ylabel="Number of cases")
 
 

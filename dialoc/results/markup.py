@@ -26,8 +26,11 @@ def anchor(term: str) -> str:
     return "term-" + regex.sub(r"\W+", "-", term).strip("-")
 
 
-def prose(text: str, links: bool = True) -> Markup:
-    """One of dialoc's sentences, in which a user's right-to-left name must not reorder the numbers around it."""
+def prose(text: str, links: bool = True, *, used: set[str]) -> Markup:
+    """One of dialoc's sentences, in which a user's right-to-left name must not reorder the numbers around it.
+
+    The terms that it links are added to `used`.
+    """
     text, parts, linked, end = without_overrides(text), [], set[str](), 0
     for match in _SPECIAL.finditer(text):
         kind, shown = str(match.lastgroup), escape(match[0])
@@ -35,6 +38,7 @@ def prose(text: str, links: bool = True) -> Markup:
             shown = Markup("<bdi>{}</bdi>").format(shown)
         elif links and kind not in linked:
             linked.add(kind)
+            used.add(_TERMS[int(kind[4:])])
             shown = Markup('<a class="term" href="#{}">{}</a>').format(anchor(_TERMS[int(kind[4:])]), shown)
         parts += [escape(text[end : match.start()]), shown]
         end = match.end()

@@ -26,7 +26,7 @@ from dialoc.results.views import View, stacked, with_intervals
 _PLACES = {"last": "the last token", "decision": "decision points", "cue": "cued choices", "answer": "answers"}
 _PREMISES = {"decision": "fits context", "cue": "follows cue", "answer": "answers differ"}
 _WORD_PAIRS_DRAWN = 6
-_PARTS = {"resid": "block outputs", "attn": "attention outputs", "mlp": "MLP outputs", "head": "heads"}
+_PARTS = {"resid": "whole layers", "attn": "attention outputs", "mlp": "MLP outputs", "head": "heads"}
 
 
 def _readable(curves: pd.DataFrame, preferences: pd.DataFrame, either_way: bool) -> pd.DataFrame:
@@ -72,7 +72,14 @@ def draw_sites(
         for words, colour in drawing.colours(by_words["words"].unique()[:_WORD_PAIRS_DRAWN]).items():
             own = by_words[by_words["words"] == words]
             drawing.curve(axes, own, "layer", "value", band=False, color=colour, linewidth=0.9, label=words)
-    drawing.curve(axes, overall, "layer", "value", color="black", label="all cases, with 95% interval")
+    drawing.curve(
+        axes,
+        overall,
+        "layer",
+        "value",
+        color=drawing.PALETTE[0] if len(axes.lines) == 0 else "black",
+        label="all cases, with 95% interval",
+    )
     if null is not None and contrast in set(null["contrast"]):
         own = overall_of(valued(null[null["contrast"] == contrast]))
         drawing.curve(axes, own, "layer", "value", color=drawing.GREY, linestyle=":", label=NULL)

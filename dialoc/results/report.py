@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -116,7 +117,8 @@ def write_report(
     }
     loader = jinja2.FileSystemLoader(Path(__file__).parent)
     templates = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    templates.filters |= {"prose": markup.prose, "anchor": markup.anchor}
+    content["used_terms"] = used = {"found", "control", "interval"}
+    templates.filters |= {"prose": partial(markup.prose, used=used), "anchor": markup.anchor}
     templates.globals |= {"marked": markup.marked, "soundness": soundness}
     files.write_bytes(out, templates.get_template("report.html").render(content).encode())
     for part in parts if latex else ():

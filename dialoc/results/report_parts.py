@@ -75,7 +75,7 @@ class Part:
         """Which pairs the run took, if not simply the first."""
         sample, longest = (self.run.settings.get(name) for name in ("sample", "longest"))
         counts = " and ".join(dict.fromkeys(f"{about['rows']:,}" for about in self.run.datasets.values()))
-        among = f" from those with at most {longest} characters in a sentence" if longest else ""
+        among = f" from those with at most {longest} characters in a sentence, which run faster" if longest else ""
         return (
             f"Measured on {counts} pairs, {'drawn at random' if sample else 'taken'}{among}."
             if sample or longest

@@ -7,6 +7,7 @@ from dialoc.results.answers import Answer
 from dialoc.results.sides import Sides
 
 _HARMLESS = ("are identical on both sides", "are empty on a side")  # no analysis uses such a pair
+_CLOSE_WORDING = 0.6  # the share of words in common, below which the pairs are free translations
 
 
 def soundness(about: Mapping[str, Any], sides: Sides) -> Answer:
@@ -18,10 +19,13 @@ def soundness(about: Mapping[str, Any], sides: Sides) -> Answer:
     short = f"{sides.title}: {checks['usable']:,} of the {part}{checks['rows']:,} pairs differ, and so can be used."
     doubts = [f"{count:,} {problem}" for problem, count in checks["problems"].items() if problem not in _HARMLESS]
     if doubts:
-        short += f" Of all those pairs, {'; '.join(doubts)}."
+        short += f" Of the {checks['rows']:,}, {'; '.join(doubts)}."
     if checks["typography"]:
-        short += " Punctuation or single characters alone can give the variety away."
+        short += " Script or punctuation alone can give the variety away, and no test here separates those from it."
     if not checks["finds_misaligned"]:
-        short += " Whether each row holds the same sentence twice could not be checked."
+        short += " The check for mismatched translations is unreliable on this data."
+    if checks["overlap"] < _CLOSE_WORDING:
+        short += f" The sides share only {checks['overlap']:.0%} of their words, so a word that differs need not mark "
+        short += "the variety, and a cue's effect is harder to show."
     is_clean = not doubts and not checks["typography"] and checks["finds_misaligned"]
-    return Answer("audit", "no problem seen" if is_clean else "worth a look", short, "", exact)
+    return Answer("audit", "no problem seen" if is_clean else "check the data", short, "", exact)

@@ -96,6 +96,7 @@ def described(data: "Contrast | Corpus", rows: int = _AUDITED_ROWS) -> dict[str,
             "rows": len(audited[0]),
             "usable": sum(not pair.defect for pair in audited[0]),
             "problems": Counter(in_words(problem, audit.names) for problem in audit.problems["problem"]),
+            "overlap": audit.sizes["overlap"],
             "typography": bool(audit.typography["gives_away"].any()),
             "finds_misaligned": audit.finds_misaligned,
         }

@@ -43,7 +43,7 @@ def narrowed(step: Step, earlier: Sequence[Run]) -> tuple[Entry | None, str]:
         sides = {name: own for run in testing for name, own in sides_in(run).items()}
         if claim == "follows cue" and all(name in sides for name in left_out):
             varieties = " or ".join(sides[name].b if sides[name].are_named else sides[name].title for name in left_out)
-            reason = f"skipped, since {step.name} was not shown to keep to {varieties}, so there is no effect to trace."
+            reason = f"skipped, since these pairs showed no clear effect of a cue in {varieties} on {step.name}."
         else:
             reason = f'skipped, since "{claim}" was not found for {", ".join(left_out)} in {step.name}.'
     settings = replace(entry.settings, model=(step.model,), contrast=kept) if kept else None

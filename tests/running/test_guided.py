@@ -42,10 +42,13 @@ def test_a_model_that_follows_the_cue_is_asked_every_question_once(knowing, caps
     command(*BASE, "--model", knowing)
     printed = capsys.readouterr()
     assert ran() == [("circuit", "cue"), ("gap", ""), ("patching", "cue"), ("probes", ""), ("steering", "")]
-    assert "[found] knowing keeps to Coastal after reading it" in printed.out and "minute" in printed.err
+    assert (
+        "[found] After a sentence in Coastal, knowing leans further toward Coastal" in printed.out
+        and "minute" in printed.err
+    )
     first = summary()
     assert "Uplandish vs Coastal: 80 of the 80 pairs differ" in first and "untested" not in first
-    assert first.index("keeps to Coastal") < first.index("to tell apart") < first.index("Steering")
+    assert first.index("leans further") < first.index("tells Uplandish from Coastal") < first.index("Steering")
 
     monkeypatch.setattr(driver, "_analyse", None)
     for again in ([*BASE, "--model", knowing], ["study", "out/study.toml"]):
@@ -69,8 +72,10 @@ def test_a_placebo_skips_what_is_pointless_and_a_failure_stops_nothing_else(know
     assert "probes on knowing" in refused(capsys, *BASE, "--model", knowing)
     assert ran() == [("gap", ""), ("patching", "last"), ("task", "")]
     page = summary()
-    assert "does not clearly keep to Coastal" in page and "probes on knowing failed" in page.replace("</b>", "")
-    assert page.count("skipped, since knowing was not shown to keep to Coastal") == 3
+    assert "is not shown to make knowing lean toward Coastal" in page and "probes on knowing failed" in page.replace(
+        "</b>", ""
+    )
+    assert page.count("in Coastal on knowing.") == 3
 
 
 def test_slow_analyses_are_flags_and_long_sentences_get_a_smaller_sample():
