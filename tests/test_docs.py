@@ -58,9 +58,8 @@ def test_a_pages_commands_run(page, tiny, monkeypatch):
         Path(f"ntrex/newstest2019-ref.{code}.txt").write_text("\n".join(texts) + "\n")
     Path("ntrex/DOCUMENT_IDS.tsv").write_text("".join(f"{number}\n" for number in range(len(spelling))))
     lines = [shlex.split(line, comments=True) for block in blocks(ROOT / page, "sh") for line in block.splitlines()]
-    lines = [
-        line for line in lines if line[0] not in ("make", "pip")
-    ]  # those are how these tests are installed and run
+    # make and pip are how these tests are installed and run.
+    lines = [line for line in lines if line[0] not in ("make", "pip")]
     assert len(lines) >= 2
     for line in lines:
         words = [line[2].rpartition(".")[2], *line[3:]] if line[0] == "python" else line[1:]

@@ -27,6 +27,7 @@ from dialoc.results.cues import EVERY_WORD
 from dialoc.results.findings import Finding
 from dialoc.results.notebook import Result
 from dialoc.results.patching_sites import draw_sites
+from dialoc.results.sides import languages_of
 from dialoc.results.site_findings import decision_findings, no_decision_point, null_finding, shift_findings
 
 log = logging.getLogger(__name__)

@@ -95,8 +95,8 @@ def _beats_surface(case: _Case) -> Told:
     return (
         f"Reading the inside of {model} tells {a} from {b} better than the wording alone does."
         if case.found
-        else f"Reading the inside of {model} tells {a} from {b} in {case.estimate.value:.0%} of sentences, which is not "
-        f"clearly better than without its layers ({case.finding.control_value:.0%}).",
+        else f"Reading the inside of {model} tells {a} from {b} in {case.estimate.value:.0%} of sentences, which is "
+        f"not clearly better than without its layers ({case.finding.control_value:.0%}).",
         f"The best probe, at layer {accuracy['layer'][accuracy['value'].idxmax()]} {case.layers}, is right in "
         f"{case.estimate:.0%} of sentences. The best control ({case.finding.control}) is right in "
         f"{case.finding.control_value:.0%}, and chance is 50%.",
@@ -140,8 +140,8 @@ def _circuit(case: _Case) -> Told:
         short = f"In {model}, {size:,} of the {len(ranked):,} {parts} {carry} {amount} of {effect}."
     else:
         short = f"In {model}, no set of {parts} is shown to carry more of {effect} than a random one."
-    evidence = f"On the held-out half of the pairs, the leading {size:,} carry {case.estimate:.0%} of it, and as many random ones "
-    evidence += f"{case.finding.control_value:z.0%} on average, and at most {row.random_high:z.0%}."
+    evidence = f"On the held-out half of the pairs, the leading {size:,} carry {case.estimate:.0%} of it. As many "
+    evidence += f"random ones carry {case.finding.control_value:z.0%} on average, and up to {row.random_high:z.0%}."
     if case.found and size <= _HEADS_NAMED:
         evidence += f" By layer and number: {', '.join(names_of(ranked[:size]))}."
     return short, evidence
@@ -159,11 +159,11 @@ def _steers(case: _Case) -> Told:
 
 def _continues(case: _Case) -> Told:
     unsteered, tokens = case.rows("steering").iloc[0].target_rate, case.run.settings["max_new_tokens"]
-    texts = case.rows("samples").query("side == 'a' and direction == 'none'")
+    texts, b = case.rows("samples").query("side == 'a' and direction == 'none'"), case.sides.b
     return (
-        f"When it writes freely, the steered model uses {case.sides.b} more often."
+        f"When it writes freely, the steered model uses {b} more often."
         if case.found
-        else f"In {len(texts)} short texts that it wrote, the steered model is not shown to use {case.sides.b} more often.",
+        else f"In {len(texts)} short texts that it wrote, the steered model is not shown to use {b} more often.",
         f"Words or letters that mark it show in {case.estimate:.0%} of texts of up to {tokens} tokens, against "
         f"{unsteered:.0%} without steering and {case.finding.control_value:.0%} with a random direction.",
     )

@@ -101,6 +101,7 @@ def write_report(
     questions = [_question(number, parts, omissions) for number in [*range(2, len(QUESTIONS) + 1), 0]]
     topics = [topic["about"] for question in questions for topic in question["topics"]]
     single = [run for run in runs if "compared" not in run.record]
+    used = {"found", "control", "interval"}  # grows as the page is written, and the glossary comes last
     content = {
         "title": title,
         "first_question": QUESTIONS[0],
@@ -112,12 +113,12 @@ def write_report(
         "methods": [topic.method for topic in topics if topic.method],
         "papers": [PAPERS[name] for name in dict.fromkeys(topic.paper for topic in topics if topic.paper)],
         "glossary": GLOSSARY,
+        "used_terms": used,
         "failures": failures or {},
         "command": command,
     }
     loader = jinja2.FileSystemLoader(Path(__file__).parent)
     templates = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    content["used_terms"] = used = {"found", "control", "interval"}
     templates.filters |= {"prose": partial(markup.prose, used=used), "anchor": markup.anchor}
     templates.globals |= {"marked": markup.marked, "soundness": soundness}
     files.write_bytes(out, templates.get_template("report.html").render(content).encode())
