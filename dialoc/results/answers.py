@@ -141,7 +141,7 @@ def _circuit(case: _Case) -> Told:
     else:
         short = f"In {model}, no set of {parts} is shown to carry more of {effect} than a random one."
     evidence = f"On the held-out half of the pairs, the leading {size:,} carry {case.estimate:.0%} of it. As many "
-    evidence += f"random ones carry {case.finding.control_value:z.0%} on average, and up to {row.random_high:z.0%}."
+    evidence += f"random ones carry {case.finding.control_value:z.0%} on average, and at most {row.random_high:z.0%}."
     if case.found and size <= _HEADS_NAMED:
         evidence += f" By layer and number: {', '.join(names_of(ranked[:size]))}."
     return short, evidence
