@@ -65,5 +65,16 @@ def httpserver_listen_address():
 
 
 @pytest.fixture
+def brief_outputs(monkeypatch):
+    """A random model never ends a translation. For tests in which it does not matter what the model writes."""
+    from dialoc.models import generation
+
+    complete = generation.complete
+    monkeypatch.setattr(
+        generation, "complete", lambda *given, **options: complete(*given, **options | {"max_new_tokens": 5})
+    )
+
+
+@pytest.fixture
 def quick_retries(monkeypatch):
     monkeypatch.setattr("dialoc.contrasts.sources.network.BACKOFF_SECONDS", 0)

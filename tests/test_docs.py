@@ -11,7 +11,7 @@ import transformers
 import dialoc
 from dialoc.models import naming
 from dialoc.running.study_file import read_study
-from tests.support import CONFIGS, command, downloaded, tokenizer
+from tests.support import CONFIGS, command, tokenizer
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -36,17 +36,14 @@ def stand_in(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
-def test_a_pages_python_examples_run(page, request):
-    if page.name == "hooks.md":
-        downloaded("smollm2-135m")
-    else:
-        request.getfixturevalue("stand_in")
+def test_a_pages_python_examples_run(page, stand_in):
     script = Path("examples.py").resolve()  # a real file: nnsight parses the source of whatever calls backward()
     script.write_text("\n".join(blocks(page, "python")), encoding="utf-8")
     runpy.run_path(str(script))
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md"])
+@pytest.mark.usefixtures("brief_outputs")
 def test_a_pages_commands_run(page, tiny, monkeypatch):
     """With a small random model under every name, and short made-up sentences for NTREX's."""
     monkeypatch.setattr(

@@ -44,6 +44,8 @@ from placebos.language import (
 _WITH_NULL = {"null": True, "reverse": False, "max_tokens": 99}
 _DEEP = 16  # layers, so that a commit layer can vary
 _POINT = "blocks.1.hook_resid_post"
+# Later in the small model, a few axes may hold nearly all the variance, and leave an SAE nothing to win.
+_EMBEDDINGS = "blocks.0.hook_resid_pre"
 _ACTIVE = 12  # features a token
 
 
@@ -289,20 +291,24 @@ def _training_texts():
 
 
 @cache
-def _trained_sae():
-    recipe = sae.Recipe(width=256, k=_ACTIVE, epochs=60, learning_rate=5e-3)
+def _trained_sae(point=_POINT, epochs=60):
+    recipe = sae.Recipe(width=256, k=_ACTIVE, epochs=epochs, learning_rate=5e-3)
     with tempfile.TemporaryDirectory() as folder:
-        return sae.train(trained(), _training_texts(), _POINT, Path(folder, "sae"), recipe, store=False)
+        return sae.train(trained(), _training_texts(), point, Path(folder, "sae"), recipe, store=False)
+
+
+def _sae_of_embeddings():
+    return _trained_sae(_EMBEDDINGS, 20)
 
 
 @cache
 def _principal_components():
     """As an SAE: each component is two features, one for each sign."""
-    with trained().hooks(recording := hooks.record(1, positions=slice(1, None))):
+    with trained().hooks(recording := hooks.record(0, positions=slice(1, None), component="resid_pre")):
         trained().logits(_training_texts())
     rows = torch.cat(recording.at())
     axes = torch.linalg.eigh(rows.T.cov()).eigenvectors[:, -_ACTIVE:]
-    config = StandardSAEConfig(d_in=rows.shape[1], d_sae=20 * _ACTIVE, metadata=_trained_sae().cfg.metadata)
+    config = StandardSAEConfig(d_in=rows.shape[1], d_sae=20 * _ACTIVE, metadata=_sae_of_embeddings().cfg.metadata)
     linear = StandardSAE(config).requires_grad_(False)
     linear.W_dec.zero_()[: 2 * _ACTIVE] = torch.cat([axes.T, -axes.T])
     linear.W_enc.copy_(linear.W_dec.T)
@@ -312,7 +318,7 @@ def _principal_components():
 
 @trial("sae", "reconstructs", placebo="principal components as an SAE", planted="a trained SAE")
 def sae_quality(random, planted):
-    held_out, chosen = varieties(random, 20), _trained_sae() if planted else _principal_components()
+    held_out, chosen = varieties(random, 20), _sae_of_embeddings() if planted else _principal_components()
     texts, options = held_out.texts_a + held_out.texts_b, {"seed": _seed(random), "store": False}
     return _findings(sae.quality(trained(), chosen, texts, trained_on=_training_texts(), **options))
 

@@ -100,11 +100,11 @@ def quality_findings(quality: pd.DataFrame) -> Iterator[Finding]:
     explained, has_control = Estimate.of(row, "explained_variance"), pd.notna(row.pca_explained_variance)
     found = bool(not row.problems and explained.low > row.pca_explained_variance) if has_control else None
     wording = "This SAE is too poor to interpret: {row[problems]}. " if row.problems else ""
-    wording += "On held-out text the SAE explains {estimate:.2f} of the variance with {row[l0]:.0f} active features "
+    wording += "On held-out text the SAE explains {estimate:.3f} of the variance with {row[l0]:.0f} active features "
     wording += "a token"
     if has_control:
         verdict = "more" if explained.low > row.pca_explained_variance else "not clearly more"
-        wording += f", which is {verdict} than the {{control_value:.2f}} of as many principal components."
+        wording += f", which is {verdict} than the {{control_value:.3f}} of as many principal components."
     else:
         wording = f"Untested, as there is no training text to fit principal components on. {wording}."
     wording += " {row[dead]:.1%} of its features never fire there."

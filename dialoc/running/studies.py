@@ -83,8 +83,9 @@ class _Session:
             message = command.explain(error)
             if message is None:
                 console.notices.print_exception()
-            self.failures[label] = message or f"{type(error).__name__}: {first_line(error)}"
-            log.warning("%s failed: %s", label, self.failures[label])
+            reason = message or f"{type(error).__name__}: {first_line(error)}"
+            self.failures[label] = f"It failed: {reason}"
+            log.warning("%s failed: %s", label, reason)
             if entry:
                 self._omit(entry, f"not measured, since {label} failed.")
 

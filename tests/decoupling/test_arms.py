@@ -53,6 +53,7 @@ def test_ones_own_arm_trains_alike_however_a_step_is_divided_and_can_be_the_buil
     assert gap(online, trained(task, "again", arm=Arm("again", lambda seen: seen.projection()))[0]) == 0
 
 
+@pytest.mark.usefixtures("brief_outputs")
 def test_ones_own_arm_gets_controls_findings_and_resuming(tiny, d1, monkeypatch):
     rows = pd.DataFrame({"nob": d1.texts_a, "nno": d1.texts_b}).map(lambda text: " ".join(text.split()[:4]))
     corpus = dialoc.Corpus("short", rows.query("nob != nno").drop_duplicates("nob").to_dict("list"))

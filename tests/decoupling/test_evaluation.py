@@ -100,6 +100,7 @@ def test_a_reply_has_the_tokens_that_it_has_in_the_conversation(before_reply):
     assert example.prompt + example.answer == own.apply_chat_template(turns)["input_ids"]
 
 
+@pytest.mark.usefixtures("brief_outputs")
 def test_no_chat_is_recorded_and_goes_with_the_checkpoint(tiny):
     shutil.copytree(tiny, "chat")
     chat_tokenizer().save_pretrained("chat")
@@ -167,6 +168,7 @@ def test_real_comet_prefers_the_reference():
     assert good > bad
 
 
+@pytest.mark.usefixtures("brief_outputs")
 def test_a_sweep_end_to_end_and_its_models_in_other_commands(tiny, d1, stand_in_comet, capsys):
     columns = {"nob": d1.texts_a, "nno": d1.texts_b, "other": dialoc.load_contrast("d3").texts_b}
     table = pd.DataFrame(columns)[:30].map(lambda text: " ".join(text.split()[:4]))  # short, to generate less

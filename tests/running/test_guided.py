@@ -72,9 +72,8 @@ def test_a_placebo_skips_what_is_pointless_and_a_failure_stops_nothing_else(know
     assert "probes on knowing" in refused(capsys, *BASE, "--model", knowing)
     assert ran() == [("gap", ""), ("patching", "last"), ("task", "")]
     page = summary()
-    assert "is not shown to make knowing lean toward Coastal" in page and "probes on knowing failed" in page.replace(
-        "</b>", ""
-    )
+    assert "is not shown to make knowing lean toward Coastal" in page
+    assert "probes on knowing</b> is left out. It failed" in page
     assert page.count("in Coastal on knowing.") == 3
 
 
@@ -88,8 +87,8 @@ def test_slow_analyses_are_flags_and_long_sentences_get_a_smaller_sample():
     )
     first, second = guided.study_for(guided.Wishes(**plain), [short]), guided.study_for(guided.Wishes(**whole), [long])
     assert first["sample"] > second["sample"] and "longest" not in first
-    growing = Contrast("x", [(f"{n} " + "好" * n, f"{n} " + "们" * n) for n in range(150)])
-    assert guided.study_for(guided.Wishes(**plain), [growing])["longest"] == len("59 ") + 59
+    growing = Contrast("x", [(f"{n} " + "好" * n, f"{n} " + "们" * n) for n in range(1, 150)])
+    assert guided.study_for(guided.Wishes(**plain), [growing])["longest"] == len("60 ") + 60
     asked = [{entry.experiment for entry in parse_study(own, Path("s"), {}).entries} for own in (first, second)]
     assert asked[1] - asked[0] == {"sae", "decoupling"}
 
