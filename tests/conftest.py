@@ -9,8 +9,12 @@ settings.register_profile("quick", max_examples=30, deadline=None, derandomize=T
 settings.load_profile("quick")
 
 
-def pytest_collection_finish():
-    gc.freeze()  # a command collects garbage when it drops its model, and need not walk all the libraries each time
+@pytest.fixture(autouse=True, scope="module")
+def quick_garbage_collection():
+    """A command collects garbage when it drops its model, and need not walk all the libraries each time."""
+    gc.set_threshold(20_000)
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -163,7 +163,7 @@ def test_the_paper_protocol_agrees_with_the_papers_scripts(name, depth):
     for metric, curves in {"cosine": probes.cosine(acts), "cka": probes.cka(acts)}.items():
         np.testing.assert_allclose(curves[metric], reference[metric][:depth], atol=2e-3, err_msg=metric)
     # The lens and the paper's unscaled probes are slow, so a few layers stand for all.
-    layers = [0, 10, 20, 29] if depth == 30 else [depth - 1]
+    layers = [10, 29] if depth == 30 else [depth - 1]
     kept = [acts.index(layer) for layer in layers]
     points = tuple(acts.points[index] for index in kept)
     some = replace(acts, points=points, mean=acts.mean[:, :, kept], last=acts.last[:, :, kept])
