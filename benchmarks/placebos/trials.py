@@ -370,22 +370,27 @@ def below_copying(random, planted):
     return _against_copying(random, 0.6 if planted else 0.3)
 
 
+def _penalty_measures(task, recipe):
+    """Of a model that paid the penalty, and of a baseline that saw other batches, so that the two drift apart."""
+    model, baseline = llama(2, 0.15), llama(2, 0.15)
+    plain_recipe = replace(recipe, arm="baseline", seed=recipe.seed + 1)
+    with tempfile.TemporaryDirectory() as folder:
+        aim = training.train(model, tokenizer(), task, recipe, Path(folder, "online")).kept_aim(recipe.refresh_every)
+        training.train(baseline, tokenizer(), task, plain_recipe, Path(folder, "plain"))
+    ours, theirs = (Inspector(own, tokenizer(), task, recipe) for own in (model, baseline))
+    plain = theirs.penalties(aim) | theirs.fresh_probe()
+    return ours.penalties(aim, plain) | ours.fresh_probe(), plain
+
+
 @trial("decoupling", "penalty acts", placebo="a share of 1e-5, and other batches", planted="a share of 1")
 def penalty(random, planted):
-    pairs, seed = varieties(random, 130), _seed(random)
+    """With three seeds, as the command has by default."""
+    pairs = varieties(random, 130)
     task = Task.of(dialoc.Corpus("corpus", {"a": pairs.texts_a, "b": pairs.texts_b}), train_pairs=125, test_pairs=5)
-    sizes = {"max_steps": 20, "batch_size": 4, "accumulate": 1, "probe_sentences": 40, "track_sentences": 0}
-    recipe = Recipe(penalty_share=1 if planted else 1e-5, learning_rate=5e-3, seed=seed, **sizes)
-    model, baseline = llama(2, 0.15), llama(2, 0.15)
-    with tempfile.TemporaryDirectory() as folder:
-        progress = training.train(model, tokenizer(), task, recipe, Path(folder, "online"))
-        training.train(
-            baseline, tokenizer(), task, replace(recipe, arm="baseline", seed=seed + 1), Path(folder, "plain")
-        )
-    ours, theirs = (Inspector(own, tokenizer(), task, recipe) for own in (model, baseline))
-    plain = theirs.penalties(progress.kept_aim(500)) | theirs.fresh_probe()
-    own = ours.penalties(progress.kept_aim(500), plain) | ours.fresh_probe()
-    return [acting.penalty_acts("online", acting_table(task, [own], [plain]).assign(doses=1))]
+    sizes = {"max_steps": 30, "batch_size": 4, "accumulate": 1, "probe_sentences": 40, "track_sentences": 0}
+    recipe = Recipe(penalty_share=1 if planted else 1e-5, learning_rate=5e-3, **sizes)
+    measures = [_penalty_measures(task, replace(recipe, seed=_seed(random))) for _ in range(3)]
+    return [acting.penalty_acts("online", acting_table(task, *zip(*measures, strict=True)).assign(doses=1))]
 
 
 @trial("decoupling", "gains", placebo="arms alike, but for their seeds", planted="an arm with a quarter of the errors")

@@ -69,6 +69,8 @@ def penalty_acts(system: str, rows: pd.DataFrame, first_share: float = math.nan)
     if failure is not None and failure["seeds"] > 1:
         wording += f" in every seed, and one has {failure['worst_seed']:.2f}"
     wording += ". Its gradient began at {first_share:.2g} times the language model's." if first_share > 0 else "."
+    if found and rows["seeds"].iloc[0] == 1:
+        wording += " This is one seed, and two trainings can also drift apart by chance."
     wording += _about_the_probe(by_measure.loc[PROBE]) if found else ""
     details = {"system": system, "threshold": THRESHOLD, "first_share": first_share}
     details["too_few"] = too_few(rows["units"].iloc[0])
