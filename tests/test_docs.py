@@ -1,3 +1,4 @@
+import json
 import re
 import runpy
 import shlex
@@ -10,6 +11,7 @@ import transformers
 
 import dialoc
 from dialoc.models import naming
+from dialoc.results import Run, decoupling
 from dialoc.running.study_file import read_study
 from tests.support import CONFIGS, command, tokenizer
 
@@ -83,3 +85,19 @@ def test_every_dependency_has_a_tested_version():
     assert {
         re.split("[<>]", name)[0] for name in project["dependencies"] + project["optional-dependencies"]["dev"]
     } <= pinned
+
+
+def test_the_german_studys_tables_give_its_figures_and_the_manuals_numbers(tmp_path):
+    runpy.run_path(str(ROOT / "figures/redraw_german.py"))["redraw"](tmp_path)
+    assert {path.name for path in tmp_path.glob("*.png")} == {path.name for path in ROOT.glob("figures/german-*")}
+    folder = ROOT / "figures/german"
+    findings = list(decoupling.findings(Run(folder, json.loads((folder / "study.json").read_text()))))
+    acts, gains = ([own for own in findings if own.claim == claim] for claim in ("penalty acts", "gains"))
+    assert [own.outcome for own in acts + gains] == ["not found", "found", "found", "not found", "not found"]
+    # One of the chosen dose's three seeds has no drop in the probe's accuracy, and the other doses have one seed.
+    assert "not clearly worse" in acts[1].sentence and "one seed" not in acts[1].sentence
+    assert "This is one seed" in acts[2].sentence
+    manual = (ROOT / "docs/results.md").read_text(encoding="utf-8").replace("**", "")
+    for digits, rows in ((2, acts), (1, gains)):
+        for own in rows:
+            assert f"{own.value:.{digits}f} ({own.low:.{digits}f} to {own.high:.{digits}f})" in manual

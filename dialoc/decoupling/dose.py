@@ -18,7 +18,7 @@ _LOSS_SCALE = 256  # or float16 would round small gradients to 0
 
 def is_measured(step: int) -> bool:
     """Steps count from 1. A measurement costs nearly two steps, and the share changes fastest at the start."""
-    return step in (1, 10, 50) or step % 100 == 0
+    return step in (1, 10, 50, 100) or step % 500 == 0
 
 
 def _gradient_norm(trained: Any, objective: Objective, parts: Sequence[Part], term: str) -> float:

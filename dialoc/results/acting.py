@@ -36,7 +36,7 @@ def acts(rows: pd.DataFrame, doses: int) -> bool | None:
 
 def _about_the_probe(row: pd.Series) -> str:
     accuracies = f"accuracy {row['own']:.2f}, against the baseline's {row['baseline']:.2f}"
-    if row["high"] < 0:
+    if row["high"] < 0 and row["worst_seed"] < 0:
         return f" A fresh probe tells the varieties apart less well: {accuracies}."
     return f" A fresh probe is not clearly worse ({accuracies}), so the variety may only have moved elsewhere."
 

@@ -57,6 +57,13 @@ def _of_finished(run: Run, name: str) -> pd.DataFrame:
     return table[~table["system"].isin(lost)]
 
 
+def _with_seeds(steps: pd.DataFrame) -> dict[Any, str]:
+    """Each system's label. A dose that was not chosen has fewer seeds, so its curve is not of the same batches."""
+    seeds = steps.groupby("system", sort=False)["seed"].nunique()
+    notes = {system: f" ({own} of {seeds.max()} seeds)" for system, own in seeds[seeds < seeds.max()].items()}
+    return {system: f"{system}{notes.get(system, '')}" for system in seeds.index}
+
+
 def _draw_training(run: Run) -> None:
     shown = [
         ("steps", "lm_loss", "Language-model loss"),
@@ -84,7 +91,7 @@ def _draw_training(run: Run) -> None:
             if column == "gradient_share":
                 axes.set_yscale("log")
                 drawing.plain_log_ticks(axes.yaxis)
-        drawing.legend(panels[0], {system: colour[system] for system in systems})
+        drawing.legend(panels[0], {label: colour[system] for system, label in _with_seeds(steps).items()})
 
 
 def _draw_tracking(run: Run) -> None:

@@ -30,6 +30,13 @@ def _control(axes: Axes, values: pd.Series, colour: object = drawing.GREY) -> No
         axes.axhline(value, color=colour, linestyle=":", linewidth=1.2)
 
 
+def _legend_above(axes: Axes) -> None:
+    low, high = axes.get_ylim()
+    entries = len(axes.get_legend_handles_labels()[1])
+    axes.set_ylim(low, high + 0.1 * entries * (high - low))
+    axes.legend(loc="upper left")
+
+
 def draw(run: Run) -> None:
     doses, names = run.table("doses"), run.record["names"]
     doses = doses.reindex(columns=list(dict.fromkeys([*doses, *_RATIOS])))
@@ -46,16 +53,19 @@ def draw(run: Run) -> None:
         _control(penalty, pd.Series([1.0]))
         penalty.axhspan(0, THRESHOLD, color=drawing.GREY, alpha=0.08, linewidth=0, label="low enough to act")
         penalty.set(ylabel="Projection, as a share of the baseline's", ylim=(0, None))
-        penalty.legend()
+        _legend_above(penalty)
         routes = doses[doses["source"] != ""].groupby(["source", "target"], sort=False)
         for number, ((source, target), colour) in enumerate(drawing.colours(key for key, _ in routes).items()):
             in_route = (doses["source"] == source) & (doses["target"] == target)
             label, marker = f"{names[source]} → {names[target]}", _MARKERS[number % len(_MARKERS)]
-            _curves(chrf, swept[in_route[swept.index]], "chrf", label, color=colour, marker=marker)
+            rows = swept[in_route[swept.index]]
+            rows = rows.assign(place=rows["place"] + 0.2 * ((number + 0.5) / len(routes) - 0.5))  # side by side
+            _curves(chrf, rows, "chrf", label, color=colour, marker=marker)
+            chrf.vlines(rows["place"], rows["low"], rows["high"], color=colour, alpha=0.45)
             _control(chrf, baseline["chrf"][in_route], colour)
-        chrf.set(ylabel="Translation quality (chrF++)")
+        chrf.set(ylabel="Translation quality (chrF++), 95% interval")
         if len(routes) <= len(_MARKERS):
-            chrf.legend()
+            _legend_above(chrf)
         _curves(loss, swept, "validation_loss", color="black", marker="o")
         _control(loss, baseline["validation_loss"])
         loss.set(ylabel="Language-model loss (nats a token)")
