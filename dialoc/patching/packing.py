@@ -93,19 +93,23 @@ class _Filling:
     sentences: list[Sentence] = field(default_factory=list)
     cases: list[int] = field(default_factory=list)
     width: int = 0
+    by_beginning: dict[Sentence, list[Sentence]] = field(default_factory=dict)
 
-    def width_with(self, sentences: Iterable[Sentence]) -> int:
-        width, present = self.width, list(self.sentences)
-        for sentence in sentences:
-            if sentence not in present:
-                common = [shared_prefix(sentence, other) for other in present if other[:2] == sentence[:2]]
-                width += len(sentence) - (max(common, default=0) if self.share else 0)
-                present.append(sentence)
-        return width
+    def width_with(self, sentence: Sentence) -> int:
+        alike = self.by_beginning.get(sentence[:2])
+        if not alike:
+            return self.width + len(sentence)
+        if sentence in alike:
+            return self.width
+        common = max(shared_prefix(sentence, other) for other in alike) if self.share else 0
+        return self.width + len(sentence) - common
 
-    def add(self, sentences: Sequence[Sentence]) -> None:
-        self.width = self.width_with(sentences)
-        self.sentences = list(dict.fromkeys([*self.sentences, *sentences]))
+    def add(self, sentence: Sentence) -> None:
+        self.width = self.width_with(sentence)
+        alike = self.by_beginning.setdefault(sentence[:2], [])
+        if sentence not in alike:
+            alike.append(sentence)
+            self.sentences.append(sentence)
 
 
 def _fill(groups: Sequence[_Group], n_rows: int, width: float, share: bool) -> list[_Filling]:
@@ -114,16 +118,16 @@ def _fill(groups: Sequence[_Group], n_rows: int, width: float, share: bool) -> l
     room = -(-sum(len(group.cases) for group in groups) // n_rows)
     placed = {group.target for group in groups}
     for group in groups:
-        row = min(rows, key=lambda row: (max(len(row.cases) + len(group.cases), room), row.width_with([group.target])))
-        row.add([group.target])
+        row = min(rows, key=lambda row: (max(len(row.cases) + len(group.cases), room), row.width_with(group.target)))
+        row.add(group.target)
         row.cases += group.cases
         for source in group.sources:
-            if source not in placed and source[:2] == group.target[:2] and row.width_with([source]) <= width:
-                row.add([source])
+            if source not in placed and source[:2] == group.target[:2] and row.width_with(source) <= width:
+                row.add(source)
                 placed.add(source)
     loose = {source for group in groups for source in group.sources} - placed
     for source in sorted(loose, key=lambda source: (-len(source), source)):
-        min(rows, key=lambda row: row.width_with([source])).add([source])
+        min(rows, key=lambda row: row.width_with(source)).add(source)
     return [row for row in rows if row.sentences]
 
 

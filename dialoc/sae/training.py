@@ -6,6 +6,7 @@ import shutil
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -125,6 +126,8 @@ def fit(
             "Only %d training tokens for %d features: too few for that width. Add --text, or lower --width.",
             *(sizes.sum(), recipe.width),
         )
+    if sizes.sum() <= _SHUFFLED_ROWS:  # every epoch would read the same rows again
+        rows_of = cache(rows_of)
     paper = recipe.architecture == "relu"
     scale = 1.0 if paper else math.sqrt(len(mean) / variance)
     batch_counts = [math.ceil(sizes[chunk].sum() / recipe.batch_size) for chunk in _chunks(sizes, recipe)]
