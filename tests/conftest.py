@@ -9,6 +9,11 @@ settings.register_profile("quick", max_examples=30, deadline=None, derandomize=T
 settings.load_profile("quick")
 
 
+def pytest_collection_modifyitems(items):
+    """The longest tests go first, so that no worker is left alone with one at the end."""
+    items.sort(key=lambda item: item.get_closest_marker("long") is None)
+
+
 @pytest.fixture(autouse=True, scope="module")
 def quick_garbage_collection():
     """A command collects garbage when it drops its model, and need not walk all the libraries each time."""
@@ -17,14 +22,22 @@ def quick_garbage_collection():
     gc.freeze()
 
 
+@pytest.fixture(scope="session")
+def drawn_figures():
+    return set()
+
+
 @pytest.fixture(autouse=True)
-def draft_figures(request, monkeypatch):
-    """Laying out a figure and drawing it twice is half of a small command's time. Most tests draw it once, roughly."""
+def draft_figures(request, monkeypatch, drawn_figures):
+    """Drawing is half of a small command's time. Most tests build every figure, but only a new kind is drawn."""
     from matplotlib.figure import Figure
 
     def draft(figure, path, format="png", **options):
+        kind = format, tuple((axes.get_xlabel(), axes.get_ylabel()) for axes in figure.axes)
         figure.set_layout_engine("none")
-        save(figure if format == "png" else Figure(), path, format=format, **options | {"dpi": 50})
+        is_new = format == "png" and kind not in drawn_figures
+        drawn_figures.add(kind)
+        save(figure if is_new else Figure(figsize=(1, 1)), path, format=format, **options | {"dpi": 50})
 
     save = Figure.savefig
     if request.path.parent.name not in ("results", "contrasts", "circuits"):

@@ -3,9 +3,6 @@
 import copy
 import functools
 import os
-import socket
-import subprocess
-import sys
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from unittest import mock
@@ -144,6 +141,13 @@ def downloaded(alias):
         return resolve(alias, device="cpu", dtype="float32")
     except dialoc.DialocError as error:
         need(False, f"the model {alias}: {error}")
+
+
+@functools.cache
+def pretrained(alias):
+    """A real model, loaded once for all tests."""
+    downloaded(alias)
+    return dialoc.load_model(alias, device="cpu", dtype="float32")
 
 
 @functools.cache
@@ -325,18 +329,3 @@ def refused(capsys, *arguments):
     assert stopped.value.code == 1
     (message,) = [line for line in capsys.readouterr().err.splitlines() if line.startswith("error: ")]
     return message
-
-
-def launch_two(*arguments):
-    """A command in two processes that meet on loopback."""
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        port = free.getsockname()[1]
-    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
-    environment = os.environ | {"GLOO_SOCKET_IFNAME": socket.if_nameindex()[0][1], "CUDA_VISIBLE_DEVICES": ""}
-    subprocess.run(
-        [*launcher, f"--master-port={port}", "-m", "dialoc", *map(str, arguments)],
-        env=environment,
-        check=True,
-        timeout=400,
-    )

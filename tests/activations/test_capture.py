@@ -119,7 +119,7 @@ def fill_shelf(folder):
 
 
 def test_two_processes_can_write_the_same_entries(tmp_path):
-    with multiprocessing.get_context("spawn").Pool(2) as pool:
+    with multiprocessing.get_context("fork").Pool(2) as pool:
         pool.map(fill_shelf, [tmp_path] * 2)
     assert len(list(tmp_path.glob("*/*"))) == 21
 

@@ -10,7 +10,7 @@ from dialoc import Contrast, Pair, behaviour, hooks
 from dialoc.contrasts.units import differing_words
 from dialoc.models.choices import cued_choices
 from dialoc.results import load_run
-from tests.support import BACKENDS, command, downloaded, plain_logits, refused, tokenizer, torch_hook, twins
+from tests.support import BACKENDS, command, plain_logits, pretrained, refused, tokenizer, torch_hook, twins
 
 
 def plain_margins(plain, contrast, cues):
@@ -92,8 +92,7 @@ def test_the_costliest_words_carry_their_own_tokens_bits():
 
 
 def test_a_real_model_follows_british_spelling_but_not_a_paraphrase():
-    downloaded("distilgpt2")
-    model = dialoc.load_model("distilgpt2")
+    model = pretrained("distilgpt2")
     spelling, d3 = (behaviour.gap(model, dialoc.load_contrast(name)[:16], cues=2) for name in ("spelling", "d3"))
     assert outcomes(spelling)["follows cue"] == "found" and spelling.preferences()["share"][0] > 0.9
     assert outcomes(d3)["follows cue"] == "not found"

@@ -57,7 +57,7 @@ def test_ones_own_arm_trains_alike_however_a_step_is_divided_and_can_be_the_buil
 def test_ones_own_arm_gets_controls_findings_and_resuming(tiny, d1, monkeypatch):
     rows = pd.DataFrame({"nob": d1.texts_a, "nno": d1.texts_b}).map(lambda text: " ".join(text.split()[:4]))
     corpus = dialoc.Corpus("short", rows.query("nob != nno").drop_duplicates("nob").to_dict("list"))
-    task = Task.of(corpus, train_pairs=130, test_pairs=12)
+    task = Task.of(corpus, train_pairs=130, test_pairs=14)
     recipe = Recipe(penalty_share=1, max_steps=15, learning_rate=3e-3, probe_sentences=20, track_sentences=0)
     relative = Arm(
         "consistency",

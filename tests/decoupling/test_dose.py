@@ -137,7 +137,7 @@ model = "{model}"
 [decoupling]
 corpus = "short.csv"
 train_pairs = 130
-test_pairs = 12
+test_pairs = 14  # with fewer, SciPy's Wilcoxon test tries every permutation
 seeds = [0, 1]
 penalty_share = [1e-5, 1, 1e40]
 max_steps = 20

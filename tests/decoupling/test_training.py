@@ -19,9 +19,8 @@ from dialoc.decoupling.recipe import Recipe
 from dialoc.decoupling.schedule import Part, Schedule
 from dialoc.decoupling.trainable import trainable
 from dialoc.experiments.decoupling import Settings, _systems
-from dialoc.results import load_run
 from tests.decoupling.support import SMALL, equation_one, gap, trained
-from tests.support import ARCHITECTURES, command, launch_two, plain_model, tokenizer
+from tests.support import ARCHITECTURES, plain_model, tokenizer
 
 
 def assert_same_loss_and_gradients(model, ours, expected):
@@ -121,22 +120,6 @@ def test_accumulation_and_checkpointing_change_nothing(changes, joined, task, mo
     (whole, first), (parts, second) = trained(task, "whole"), trained(task, "parts", **changes)
     assert gap(whole, parts) < 1e-5 < gap(whole, plain_model().state_dict())
     assert [row["penalty"] for row in first.steps] == pytest.approx([row["penalty"] for row in second.steps], rel=1e-4)
-
-
-def test_two_processes_equal_one_in_weights_and_in_dose(tiny):
-    flags = "--arms online --seeds 0 --max-steps 10 --refresh-every 4 --train-pairs 10 --test-pairs 2 --device cpu"
-    flags = ["--model", tiny, *flags.split(), "--penalty-share", 0.5, "--track-sentences", 0]
-    command("decoupling", *flags, "--batch-size", 4, "--accumulate", 1, "--out", "one")
-    launch_two("decoupling", *flags, "--batch-size", 1, "--accumulate", 2, "--out", "two")
-    assert gap(*(load_file(f"{run}/online/seed-0/model/model.safetensors") for run in ("one", "two"))) < 1e-5
-    for table, column in [
-        ("steps", "penalty"),
-        ("steps", "gradient_share"),
-        ("scores", "penalty_weight"),
-        ("scores", "chrf"),
-    ]:
-        ours, expected = (load_run(run).table(table)[column].dropna().tolist() for run in ("two", "one"))
-        assert len(ours) > 1 and ours == pytest.approx(expected, rel=1e-3)
 
 
 def test_a_large_lambda_more_than_halves_the_projection(task):

@@ -1,4 +1,7 @@
+import itertools
 import json
+import multiprocessing
+import os
 import shutil
 import signal
 import subprocess
@@ -8,6 +11,7 @@ from pkgutil import iter_modules
 
 import pandas as pd
 import pytest
+import torch
 
 import dialoc.experiments
 from dialoc.patching import forks
@@ -59,17 +63,21 @@ def test_a_finished_run_returns_without_loading_and_new_weights_make_a_new_run(t
     assert len(list(Path("runs/m").iterdir())) == 2
 
 
+def killed_at_the_fifth_measure(arguments):
+    torch.set_num_threads(1)  # a fork has none of its parent's threads
+    measured, calls = forks._measured, itertools.count()
+    forks._measured = lambda *a: os.kill(os.getpid(), signal.SIGKILL) if next(calls) == 4 else measured(*a)
+    command(*arguments)
+
+
 def test_a_killed_run_resumes_to_the_same_tables_with_any_batch_size(tiny, monkeypatch):
-    arguments = ["patching", "--model", str(tiny), "--limit", "8", "--contrast", "d1", "--batch-tokens", "1"]
-    killer = """
-import itertools, os, signal, sys
-from dialoc.__main__ import main
-from dialoc.patching import forks
-measured, calls = forks._measured, itertools.count()
-forks._measured = lambda *a: os.kill(os.getpid(), signal.SIGKILL) if next(calls) == 4 else measured(*a)
-main(sys.argv[1:])
-"""
-    assert subprocess.run([sys.executable, "-c", killer, *arguments, "--out", "broken"]).returncode == -signal.SIGKILL
+    arguments = ["patching", "--model", tiny, "--limit", 8, "--contrast", "d1", "--batch-tokens", 1, "--device", "cpu"]
+    doomed = multiprocessing.get_context("fork").Process(
+        target=killed_at_the_fifth_measure, args=[[*arguments, "--out", "broken"]], daemon=True
+    )
+    doomed.start()
+    doomed.join(timeout=120)
+    assert doomed.exitcode == -signal.SIGKILL
     shutil.copytree("broken", "rebatched")
     measured, cases = forks._measured, {}
     for out, flags in {"whole": [], "broken": [], "rebatched": ["--batch-tokens", 500]}.items():

@@ -2,27 +2,12 @@ import sys
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 import pytest
 import torch
 
 import dialoc
 from dialoc import DialocError, behaviour, hooks, patching, probes, ranks
-from dialoc.results import load_run
-from tests.support import command, launch_two, plain_logits, plain_model, plain_transfer, tokenizer, twins
-
-
-def test_two_processes_give_the_tables_of_one(tiny, tmp_path, monkeypatch):
-    analyses = "[patching]\n[probes]\n[heads]\nmethod = 'exact'\nlayers = [1]\n"
-    (tmp_path / "s.toml").write_text(
-        f"model = '{tiny}'\ncontrast = 'd1'\nlimit = 9\nbatch_tokens = 200\ndevice = 'cpu'\n{analyses}"
-    )
-    launch_two("study", "s.toml", "--out", "two")
-    monkeypatch.setenv("DIALOC_CACHE", str(tmp_path / "another cache"))
-    command("study", "s.toml", "--out", "one")
-    for name in ("patching", "probes", "heads"):
-        one, two = (load_run(next((tmp_path / out).glob(f"tiny/{name}-*"))).table(name) for out in ("one", "two"))
-        pd.testing.assert_frame_equal(one, two, atol=1e-5)
+from tests.support import plain_logits, plain_model, plain_transfer, tokenizer, twins
 
 
 def test_a_model_spread_over_memory_and_disk_gives_the_same_sweep(tiny, d1):

@@ -17,6 +17,7 @@ from tests.support import (
     downloaded,
     plain_model,
     plain_transfer,
+    pretrained,
     tokenizer,
     torch_hook,
     twins,
@@ -51,16 +52,15 @@ def test_a_model_that_fails_the_self_check_takes_the_rerun_and_says_so(architect
     np.testing.assert_allclose(sweep.transfer, plain_transfer(plain, pairs), atol=1e-3)
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize("alias", ["smollm2-135m", "distilgpt2"])
-def test_pretrained_models_equal_a_plain_rerun(alias, backend, d1):
-    source = downloaded(alias)
-    model = dialoc.load_model(alias, backend=backend, device="cpu")
-    sweep = patching.layer_sweep(model, d1[:2])
-    layers = range(0, model.n_layers, max(1, model.n_layers // 6))
+def test_pretrained_models_equal_a_plain_rerun(alias, d1):
+    source, lens = downloaded(alias), pretrained(alias)
+    layers = range(0, lens.n_layers, max(1, lens.n_layers // 6))
     expected = plain_transfer(load_weights(source), d1[:2], source.tokenizer(), layers)
-    assert sweep.method == "forks"
-    np.testing.assert_allclose(sweep.transfer[:, layers], expected, atol=1e-3)
+    for model in (lens, dialoc.load_model(alias, backend="nnsight", device="cpu")):
+        sweep = patching.layer_sweep(model, d1[:2])
+        assert sweep.method == "forks"
+        np.testing.assert_allclose(sweep.transfer[:, layers], expected, atol=1e-3)
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
@@ -163,8 +163,7 @@ def test_the_order_holds_always_for_separate_curves_and_never_for_equal_ones():
 @pytest.mark.parametrize(("name", "layer"), [("d1_bm_nn_pairs", 22), ("d2_nb_en_pairs", 13), ("d3_bm_bm_pairs", 19)])
 def test_the_papers_pairs_give_the_papers_scripts_curves(name, layer):
     reference = json.loads(data("reference", "smollm2-135m.json").read_text())[name]
-    downloaded("smollm2-135m")
-    model = dialoc.load_model("smollm2-135m", dtype="float32")
+    model = pretrained("smollm2-135m")
     sweep = patching.layer_sweep(model, dialoc.load_contrast(data("dia-loc", f"{name}.jsonl"))[:50])
     np.testing.assert_allclose(sweep.curves()["mean"], reference["transfer"], atol=1e-3)
     assert sweep.kl_baseline.mean() == pytest.approx(reference["kl_baseline"], abs=1e-3)

@@ -15,7 +15,7 @@ from dialoc import Contrast, Corpus, DialocError, Pair, probes
 from dialoc.activations import Activations
 from dialoc.models.points import point
 from dialoc.probes.similarity import linear_cka
-from tests.support import ARCHITECTURES, BACKENDS, data, downloaded, plain_logits, twins
+from tests.support import ARCHITECTURES, BACKENDS, data, plain_logits, pretrained, twins
 
 
 def synthetic(values, name="x", protocol="controlled"):
@@ -154,8 +154,7 @@ def test_unusable_input_is_explained():
 def test_the_paper_protocol_agrees_with_the_papers_scripts(name, depth):
     """A pass ends at the last layer that is read, so only the shortest set goes through all of them."""
     reference = json.loads(data("reference", "smollm2-135m.json").read_text())[name]
-    downloaded("smollm2-135m")
-    model = dialoc.load_model("smollm2-135m", dtype="float32")
+    model = pretrained("smollm2-135m")
     contrast = dialoc.load_contrast(data("dia-loc", f"{name}.jsonl"))
     acts = dialoc.capture(
         model, contrast, points=[f"blocks.{n}.hook_resid_post" for n in range(depth)], protocol="paper"

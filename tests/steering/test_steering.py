@@ -9,7 +9,7 @@ import dialoc
 from dialoc import DialocError, probes, steering
 from dialoc.results import load_run
 from dialoc.steering.tables import UNSTEERED, chosen_setting
-from tests.support import command, downloaded, plain_logits, refused, tokenizer, torch_hook, twins
+from tests.support import command, plain_logits, pretrained, refused, tokenizer, torch_hook, twins
 
 
 def test_the_measures_equal_plain_pytorch_and_strength_zero_is_no_steering(d1):
@@ -38,10 +38,9 @@ def test_the_measures_equal_plain_pytorch_and_strength_zero_is_no_steering(d1):
 
 
 def test_a_real_model_is_steered_to_english_more_than_by_a_random_direction():
-    downloaded("distilgpt2")
     parts = dialoc.load_contrast("d2")[:24].split()
     table = steering.sweep(
-        dialoc.load_model("distilgpt2"), *parts, layers=[3], strengths=[1], max_new_tokens=8, erase=False
+        pretrained("distilgpt2"), *parts, layers=[3], strengths=[1], max_new_tokens=8, erase=False
     ).table
     plain, steered, random = (row for _, row in table.iterrows())
     assert steered["lead_low"] > 0 and steered["target_rate"] > max(plain["target_rate"], random["target_rate"])
