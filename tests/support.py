@@ -134,11 +134,6 @@ def data(*parts):
     return folder.joinpath(*parts)
 
 
-# The sets take the same path through the code, so one stands for all unless this is set.
-WHOLE_REFERENCE = bool(os.environ.get("DIALOC_TEST_WHOLE_REFERENCE"))
-D1, D2, D3 = "d1_bm_nn_pairs", "d2_nb_en_pairs", "d3_bm_bm_pairs"
-
-
 def downloaded(alias):
     from dialoc.models.sources import resolve
 

@@ -13,10 +13,6 @@ from dialoc.patching.order import commit_order
 from tests.support import (
     ARCHITECTURES,
     BACKENDS,
-    D1,
-    D2,
-    D3,
-    WHOLE_REFERENCE,
     data,
     downloaded,
     plain_model,
@@ -164,14 +160,14 @@ def test_the_order_holds_always_for_separate_curves_and_never_for_equal_ones():
     assert commit_order([late, late]).iloc[0, :3].tolist() == [0.5, "late = late", 0]
 
 
-@pytest.mark.parametrize("name", [D1, D2, D3] if WHOLE_REFERENCE else [D1])
-def test_the_papers_pairs_give_the_papers_scripts_curves(name):
+@pytest.mark.parametrize(("name", "layer"), [("d1_bm_nn_pairs", 22), ("d2_nb_en_pairs", 13), ("d3_bm_bm_pairs", 19)])
+def test_the_papers_pairs_give_the_papers_scripts_curves(name, layer):
     reference = json.loads(data("reference", "smollm2-135m.json").read_text())[name]
     model = pretrained("smollm2-135m")
     sweep = patching.layer_sweep(model, dialoc.load_contrast(data("dia-loc", f"{name}.jsonl"))[:50])
     np.testing.assert_allclose(sweep.curves()["mean"], reference["transfer"], atol=1e-3)
     assert sweep.kl_baseline.mean() == pytest.approx(reference["kl_baseline"], abs=1e-3)
-    assert sweep.commit_layers()["layer"][0] == {D1: 22, D2: 13, D3: 19}[name]
+    assert sweep.commit_layers()["layer"][0] == layer
 
 
 @pytest.mark.gpu

@@ -15,7 +15,7 @@ from dialoc import Contrast, Corpus, DialocError, Pair, probes
 from dialoc.activations import Activations
 from dialoc.models.points import point
 from dialoc.probes.similarity import linear_cka
-from tests.support import ARCHITECTURES, BACKENDS, D1, D2, D3, WHOLE_REFERENCE, data, plain_logits, pretrained, twins
+from tests.support import ARCHITECTURES, BACKENDS, data, plain_logits, pretrained, twins
 
 
 def synthetic(values, name="x", protocol="controlled"):
@@ -150,16 +150,19 @@ def test_unusable_input_is_explained():
             call()
 
 
-@pytest.mark.long
-@pytest.mark.parametrize("name", [D1, D2, D3] if WHOLE_REFERENCE else [D3])
-def test_the_paper_protocol_agrees_with_the_papers_scripts(name):
+@pytest.mark.parametrize(("name", "depth"), [("d1_bm_nn_pairs", 3), ("d2_nb_en_pairs", 3), ("d3_bm_bm_pairs", 30)])
+def test_the_paper_protocol_agrees_with_the_papers_scripts(name, depth):
+    """A pass ends at the last layer that is read, so only the shortest set goes through all of them."""
     reference = json.loads(data("reference", "smollm2-135m.json").read_text())[name]
     model = pretrained("smollm2-135m")
-    acts = dialoc.capture(model, dialoc.load_contrast(data("dia-loc", f"{name}.jsonl")), protocol="paper")
+    contrast = dialoc.load_contrast(data("dia-loc", f"{name}.jsonl"))
+    acts = dialoc.capture(
+        model, contrast, points=[f"blocks.{n}.hook_resid_post" for n in range(depth)], protocol="paper"
+    )
     for metric, curves in {"cosine": probes.cosine(acts), "cka": probes.cka(acts)}.items():
-        np.testing.assert_allclose(curves[metric], reference[metric], atol=2e-3, err_msg=metric)
+        np.testing.assert_allclose(curves[metric], reference[metric][:depth], atol=2e-3, err_msg=metric)
     # The lens and the paper's unscaled probes are slow, so a few layers stand for all.
-    layers = [2, 10, 29]
+    layers = [10, 29] if depth == 30 else [depth - 1]
     kept = [acts.index(layer) for layer in layers]
     points = tuple(acts.points[index] for index in kept)
     some = replace(acts, points=points, mean=acts.mean[:, :, kept], last=acts.last[:, :, kept])
