@@ -10,8 +10,7 @@ from common import describe, hooked_twin, stock_model, timed
 
 import dialoc
 from dialoc import patching
-from dialoc.behaviour.gaps import cued_table
-from dialoc.models.choices import CUES, cued_choices
+from dialoc.cues.choices import CUES, cued_choices, margins
 
 
 @dataclass
@@ -69,8 +68,8 @@ def main(settings: Settings) -> None:
         print(f"{name}: {seconds:.1f} s, against {slow:.0f} s: {slow / seconds:.1f}x; largest gap in m {gap:.0e}")
 
     print(f"{settings.model}, float32, {len(cases)} cases from {contrast.name}; {describe(stock)}")
-    seconds, table = timed(lambda: cued_table(model, cued_choices(model, contrast, CUES, 0)[0], contrast.name))
-    beside("The cued choice", seconds, table[["m_a", "m_b"]].to_numpy(), plain_passes, settings.sample)
+    seconds, m = timed(margins, model, [choice for case in cases for choice in (case.after_a, case.after_b)], "")
+    beside("The cued choice", seconds, m.reshape(-1, 2), plain_passes, settings.sample)
     seconds, sweep = timed(patching.cue_sweep, model, contrast)
     patched = np.hstack([sweep.points[["m_a", "m_b"]], sweep.m_patched])
     beside("The cue sweep", seconds, patched, rerun, settings.rerun_sample)

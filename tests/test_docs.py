@@ -93,10 +93,10 @@ def test_the_german_studys_tables_give_its_figures_and_the_manuals_numbers(tmp_p
     folder = ROOT / "figures/german"
     findings = list(decoupling.findings(Run(folder, json.loads((folder / "study.json").read_text()))))
     acts, gains = ([own for own in findings if own.claim == claim] for claim in ("penalty acts", "gains"))
-    assert [own.outcome for own in acts + gains] == ["not found", "found", "found", "not found", "not found"]
+    assert [own.outcome for own in acts + gains] == ["not found", "found", "untested", "not found", "not found"]
     # One of the chosen dose's three seeds has no drop in the probe's accuracy, and the other doses have one seed.
     assert "not clearly worse" in acts[1].sentence and "one seed" not in acts[1].sentence
-    assert "This is one seed" in acts[2].sentence
+    assert "in one seed alone" in acts[2].sentence
     manual = (ROOT / "docs/results.md").read_text(encoding="utf-8").replace("**", "")
     for digits, rows in ((2, acts), (1, gains)):
         for own in rows:

@@ -18,6 +18,7 @@ PACKAGES = [
     "sae",
     "probes",
     "patching",
+    "cues",
     "activations",
     "hooks",
     "models",
@@ -26,7 +27,7 @@ PACKAGES += ["results", "contrasts"]
 SMALL_PARTS = ["registry", "protocols", "work", "fast_paths", "pins", "seals", "memory", "ranks", "direction"]
 SMALL_PARTS += ["signature", "inference", "stats", "files", "lazy", "errors"]
 ORDER = ["experiments", "running", *PACKAGES, *SMALL_PARTS]
-PUBLIC = ["dialoc", *(f"dialoc.{name}" for name in PACKAGES)]
+PUBLIC = ["dialoc", *(f"dialoc.{name}" for name in PACKAGES if name != "cues")]
 
 
 def import_graph(root):

@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Callable, Iterable
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -41,6 +42,7 @@ from placebos.language import (
     untrained,
     varieties,
 )
+from placebos.real import gate_off
 
 _WITH_NULL = {"null": True, "reverse": False, "max_tokens": 99}
 _DEEP = 16  # layers, so that a commit layer can vary
@@ -62,6 +64,8 @@ class Trial:
         """Of the first finding of each claim. A claim that was not made is not found."""
         with torch.no_grad():
             found = list(self.run(np.random.default_rng([seed, planted]), planted))
+        for row in found:
+            assert row.outcome != "found" or not row.low <= row.control_value <= row.high, row.sentence
         return {claim: next((f.outcome for f in found if f.claim == claim), "not found") for claim in self.claims}
 
 
@@ -98,6 +102,11 @@ def _ending_apart(random, count, name="pairs"):
 @trial("gap", "costs more", "follows cue")
 def gap(random, planted):
     return _findings(behaviour.gap(trained(), _pairs(random, planted, 40), seed=_seed(random)))
+
+
+@trial("gap", "costs less", planted="the columns exchanged")
+def cheaper(random, planted):
+    return _findings(behaviour.gap(trained(), _pairs(random, planted, 40).swapped(), cues=1, seed=_seed(random)))
 
 
 def _questions(random, side_b):
@@ -339,7 +348,8 @@ def sae_features(random, planted):
 def steered(random, planted):
     train, test = _pairs(random, planted, 60), _pairs(random, planted, 30)
     options = {"layers": [1, 2], "strengths": [0.5, 1], "max_new_tokens": 10, "temperature": 1.0, "store": False}
-    return _findings(steering.sweep(trained(), train, test, seed=_seed(random), **options))
+    with nullcontext() if planted else gate_off():
+        return _findings(steering.sweep(trained(), train, test, seed=_seed(random), **options))
 
 
 def _judge(random):
@@ -388,13 +398,13 @@ def _penalty_measures(task, recipe):
 
 
 @trial("decoupling", "penalty acts", placebo="a share of 1e-5, and other batches", planted="a share of 1")
-def penalty(random, planted):
+def penalty(random, planted, seeds=3):
     """With three seeds, as the command has by default."""
     pairs = varieties(random, 130)
     task = Task.of(dialoc.Corpus("corpus", {"a": pairs.texts_a, "b": pairs.texts_b}), train_pairs=125, test_pairs=5)
     sizes = {"max_steps": 30, "batch_size": 4, "accumulate": 1, "probe_sentences": 40, "track_sentences": 0}
     recipe = Recipe(penalty_share=1 if planted else 1e-5, learning_rate=5e-3, **sizes)
-    measures = [_penalty_measures(task, replace(recipe, seed=_seed(random))) for _ in range(3)]
+    measures = [_penalty_measures(task, replace(recipe, seed=_seed(random))) for _ in range(seeds)]
     return [acting.penalty_acts("online", acting_table(task, *zip(*measures, strict=True)).assign(doses=1))]
 
 

@@ -1,6 +1,5 @@
 """What each side of a pair costs in bits, and which words make the difference."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from difflib import SequenceMatcher
@@ -9,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from dialoc.contrasts.text import Span, is_word, pieces
+from dialoc.contrasts.typos import with_typos
 from dialoc.contrasts.units import differs_only_in_length, units_of
 from dialoc.models import scoring
 from dialoc.models.hooked import HookedModel
@@ -57,19 +57,20 @@ def _costly_words(sides_a: list[_Scored], sides_b: list[_Scored]) -> pd.DataFram
     return words.sort_values("extra_bits", ascending=False, kind="stable").reset_index()
 
 
-def costs(model: HookedModel, pairs: TokenPairs) -> tuple[pd.DataFrame, pd.DataFrame]:
+def costs(model: HookedModel, pairs: TokenPairs, seed: int) -> tuple[pd.DataFrame, pd.DataFrame]:
     """A row for each pair; and one for each differing word, the costliest first."""
     contrast, count = pairs.contrast, len(pairs.contrast)
     texts = contrast.texts_a + contrast.texts_b
-    encoded = [model.encoder.scored(text) for text in texts]
-    sentences, queries = [ids for ids, _ in encoded], [scoring.every_token(*own) for own in encoded]
-    bits = [-nats / math.log(2) for nats in scoring.logprobs(model, sentences, queries, f"Scoring {contrast.name}")]
+    mistyped = [with_typos(pair.text_a, pair.text_b, seed) for pair in contrast]
+    by_text = scoring.token_bits(model, texts + mistyped, f"Scoring {contrast.name}")
+    bits = [by_text[text] for text in texts]
 
     measures = {"bits": list(map(np.sum, bits)), "tokens": list(map(len, bits))}
     measures["bytes"] = [len(text.encode()) for text in texts]
     table = pd.DataFrame({"pair_id": [pair.id for pair in contrast]})
     for name, values in measures.items():
         table[f"{name}_a"], table[f"{name}_b"] = values[:count], values[count:]
+    table["bits_typos"] = [by_text[text].sum() if text in by_text else np.nan for text in mistyped]
     table["unit"] = units_of(contrast)
     table["only_length"] = [differs_only_in_length(pair.text_a, pair.text_b) for pair in contrast]
 

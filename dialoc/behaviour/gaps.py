@@ -1,5 +1,6 @@
 """The gap between two varieties: what side b costs, and whether the model keeps to a variety that it has just read."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
@@ -10,7 +11,10 @@ from dialoc import inference
 from dialoc.behaviour.costs import costs
 from dialoc.contrasts.reading import Pairs, as_contrast
 from dialoc.contrasts.varieties import side_names
-from dialoc.models.choices import CUES, CuedChoice, case_table, cued_choices, margins
+from dialoc.cues.choices import CUES, CuedChoice, cued_choices
+from dialoc.cues.evening import evened
+from dialoc.cues.following import cue_table
+from dialoc.cues.whole_words import Asked, score_words
 from dialoc.models.hooked import HookedModel
 from dialoc.models.pairs import MAX_TOKENS, TokenPairs, tokenize_pairs
 from dialoc.models.tokens import leading_tokens
@@ -22,12 +26,15 @@ from dialoc.results.notebook import Result
 
 @dataclass(frozen=True)
 class Gap(Result):
-    """`m` is the logit of b's next token minus that of a's: `m_a` after the cue's side a, and `m_b` after its b."""
+    """`m` is the logit of b's next token minus that of a's: `m_a` after the cue's side a, and `m_b` after its b.
+
+    `whole_none`, `whole_a`, `whole_b` and `whole_noise` are the same for the whole words, after each kind of cue.
+    """
 
     contrast: str
     names: tuple[str, str]  # of the two sides
-    table: pd.DataFrame  # pair_id, bits_a, bits_b, tokens_a, tokens_b, bytes_a, bytes_b, unit, only_length
-    cues: pd.DataFrame  # pair_id, cue_id, unit, cue_unit, word_a, word_b, m_a, m_b
+    table: pd.DataFrame  # pair_id, bits_a, bits_b, tokens_a, tokens_b, bytes_a, bytes_b, bits_typos, unit, only_length
+    cues: pd.DataFrame  # pair_id, cue_id, unit, cue_unit, word_a, word_b, m_a, m_b, m_a_evened, m_b_evened, shares_edit
     words: pd.DataFrame  # word_a, word_b, times, extra_bits, each
     passed_over: dict[str, int]  # pairs that face no cued choice, by reason
     skipped: dict[str, str]
@@ -45,6 +52,9 @@ class Gap(Result):
         row = {"contrast": self.contrast, "name_a": self.names[0], "name_b": self.names[1], "pairs": len(table)}
         for name in ("bits", "tokens", "bytes"):
             row |= Estimate(*inference.ratio(table[f"{name}_b"], table[f"{name}_a"], units)).columns(f"{name}_ratio")
+        scored = table.dropna(subset="bits_typos")
+        typos = inference.ratio(scored["bits_typos"], scored["bits_a"], scored["unit"]) if len(scored) else ()
+        row |= Estimate(*typos).columns("typos_ratio")
         row |= Estimate(*inference.share(table["bits_b"] > table["bits_a"], units)).columns("share")
         row |= {"only_length": len(table) - len(tested), "units": inference.count_units(tested["unit"])}
         excess = tested["bits_b"] - tested["bits_a"]
@@ -54,23 +64,41 @@ class Gap(Result):
         return pd.DataFrame([row | paraphrases.columns("yardstick_ratio")])
 
     def preferences(self) -> pd.DataFrame:
-        """One row: the share of cued choices with `m_b > m_a`, the mean of that shift as `gap`, and its test."""
-        return cue_results.preferences(self.contrast, self.cues, self.seed)
+        """One row: the share of cued choices with `m_b > m_a`, the mean of that shift as `gap`, and the tests.
+
+        `evened` is the shift that remains after evened cues, on the cases that share no edit with their cue.
+        """
+        return cue_results.cue_test(self.contrast, self.cues, self.seed)
+
+    def rates(self) -> pd.DataFrame:
+        """How often b's whole word is the likelier: with no cue, after a, after b, and after a with typing errors."""
+        return cue_results.rates(self.contrast, self.cues)
 
     def _draw(self, axes: Axes) -> None:
         if len(self.cues):
-            cue_results.draw_shifts(axes, self.cues, self.names)
+            cue_results.draw_rates(axes, self.rates(), self.names)
         else:
             draw_bits(axes, self.table, self.names)
 
     def _findings(self) -> Iterable[Finding]:
-        return gap_findings(self.summary(), self.preferences(), {self.contrast: self.passed_over})
+        return gap_findings(self.summary(), self.preferences(), self.rates(), {self.contrast: self.passed_over})
 
 
-def cued_table(model: HookedModel, cases: Sequence[CuedChoice], name: str) -> pd.DataFrame:
-    choices = [case.after_a for case in cases] + [case.after_b for case in cases]
-    m = margins(model, choices, f"Cueing the choices of {name}")
-    return case_table(cases).assign(m_a=m[: len(cases)], m_b=m[len(cases) :])
+def _cued_table(
+    model: HookedModel, cases: Sequence[CuedChoice], evened_cases: Sequence[CuedChoice | None], name: str
+) -> pd.DataFrame:
+    by_cue: dict[str, list[Asked | None]] = {
+        "none": [(case.chooser, None) for case in cases],
+        "a": [(case.chooser, case.after_a) for case in cases],
+        "b": [(case.chooser, case.after_b) for case in cases],
+        "noise": [(case.chooser, case.after_a) if case else None for case in evened_cases],
+    }
+    asked = [key for keys in by_cue.values() for key in keys if key]
+    scores = score_words(model, asked, f"Cueing the words of {name}")
+    table = cue_table(model, cases, evened_cases, name, {choice: m for (_, choice), (m, _) in scores.items() if choice})
+    for cue, keys in by_cue.items():
+        table[f"whole_{cue}"] = pd.Series([scores[key].lead if key else math.nan for key in keys], dtype=float)
+    return table
 
 
 def _usable(model: HookedModel, contrast: Pairs, max_tokens: int) -> TokenPairs:
@@ -80,9 +108,9 @@ def _usable(model: HookedModel, contrast: Pairs, max_tokens: int) -> TokenPairs:
 
 
 def _costs_alone(model: HookedModel, pairs: TokenPairs, seed: int) -> Gap:
-    table, words = costs(model, pairs)
+    table, words = costs(model, pairs, seed)
     name, first = pairs.contrast.name, pairs.contrast[0]
-    no_cues = cued_table(model, [], name)
+    no_cues = _cued_table(model, [], [], name)
     return Gap(name, side_names(first.lang_a, first.lang_b), table, no_cues, words, {}, pairs.skipped, seed)
 
 
@@ -102,11 +130,14 @@ def gap(
         contrast: A `Contrast`, a list of pairs of strings, or a DataFrame.
         cues: How many other pairs to put before each choice. More give a steadier figure, and take longer.
         yardstick: Paraphrases within side a's variety. Side b must then cost more than a rewording does.
-        seed: Chooses the cues, and seeds the tests.
+        seed: Chooses the cues and the typing errors, and seeds the tests.
         max_tokens: Longer pairs are skipped and counted.
     """
     pairs = _usable(model, contrast, max_tokens)
     cases, passed_over = cued_choices(model, pairs.contrast, cues, seed)
     paraphrases = None if yardstick is None else _costs_alone(model, _usable(model, yardstick, max_tokens), seed)
     found = _costs_alone(model, pairs, seed)
-    return replace(found, cues=cued_table(model, cases, found.contrast), passed_over=passed_over, yardstick=paraphrases)
+    texts, sentence_bits = pairs.contrast.texts_a + pairs.contrast.texts_b, [*found.table.bits_a, *found.table.bits_b]
+    evened_cases = evened(model, cases, seed, found.contrast, dict(zip(texts, sentence_bits, strict=True)))
+    table = _cued_table(model, cases, evened_cases, found.contrast)
+    return replace(found, cues=table, passed_over=passed_over, yardstick=paraphrases)

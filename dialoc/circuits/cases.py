@@ -1,8 +1,7 @@
 """The cases that a circuit must explain, in two halves that share no unit: one to rank on, and one to test on."""
 
-from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pandas as pd
 
@@ -10,9 +9,9 @@ from dialoc import files
 from dialoc.contrasts import Contrast
 from dialoc.contrasts.templates import filled
 from dialoc.contrasts.units import differing_words, units_of
-from dialoc.models.choices import case_table, choosers_of, cued_choices
+from dialoc.cues.choices import case_table, choosers_of, cued_choices
 from dialoc.models.hooked import HookedModel
-from dialoc.models.pairs import report_skipped, tokenize_pairs
+from dialoc.models.pairs import report_skipped
 from dialoc.patching.answer_cases import answer_cases
 from dialoc.patching.margins import Rivals
 from dialoc.patching.packing import Sentence
@@ -28,6 +27,10 @@ class Half:
     def units(self) -> list[pd.Series]:
         return [self.table[name] for name in ("unit", "cue_unit") if name in self.table]
 
+    def reversed(self) -> "Half":
+        """As if the columns were exchanged. That leaves each shift as it is."""
+        return replace(self, rivals=[Rivals(own.source, own.target, own.answer_b, own.answer_a) for own in self.rivals])
+
     @property
     def contexts(self) -> list[Sentence]:
         """Both sides of each pair's first case."""
@@ -39,8 +42,6 @@ class Half:
 class Halves:
     ranking: Half
     held_out: Half
-    passed_over: dict[str, int]
-    skipped: dict[str, str]
 
 
 def _is_held_out(units: Sequence[str], seed: int) -> list[bool]:
@@ -55,16 +56,13 @@ def _difference(text_a: str, text_b: str) -> str:
     return " ".join(sorted(differing_words(text_a, text_b)))
 
 
-def at_cues(model: HookedModel, contrast: Contrast, cues: int, seed: int, max_tokens: int) -> Halves:
+def at_cues(model: HookedModel, pairs: Contrast, cues: int, seed: int) -> Halves:
     """A pair's cues come from its own half."""
-    pairs = tokenize_pairs(model, contrast, max_tokens)
-    choosers = choosers_of(model.encoder, pairs.contrast)
+    choosers, _ = choosers_of(model.encoder, pairs)
     held_out, halves = _is_held_out([own.unit for own in choosers], seed), []
-    passed_over = Counter({"the sides differ only in length": len(pairs.contrast) - len(choosers)})
     for wanted in (False, True):
         own = [chooser.pair for chooser, is_held in zip(choosers, held_out, strict=True) if is_held == wanted]
-        cases, without_cue = cued_choices(model, own, cues, seed)
-        passed_over.update(without_cue)
+        cases, _ = cued_choices(model, own, cues, seed)
         rivals = [
             Rivals(case.after_a.context, case.after_b.context, (case.after_a.token_a,), (case.after_a.token_b,))
             for case in cases
@@ -72,12 +70,13 @@ def at_cues(model: HookedModel, contrast: Contrast, cues: int, seed: int, max_to
         table = case_table(cases)
         table["difference"] = [_difference(case.chooser.word_a, case.chooser.word_b) for case in cases]
         halves.append(Half(table, rivals, [text for pair in own for text in (pair.text_a, pair.text_b)]))
-    return Halves(halves[0], halves[1], dict(+passed_over), pairs.skipped)
+    return Halves(*halves)
 
 
 def at_answers(
     model: HookedModel, contrast: Contrast, answers: Sequence[str] | None, template: str, seed: int, max_tokens: int
-) -> Halves:
+) -> tuple[Halves, dict[str, str]]:
+    """Also why each skipped pair is."""
     found = answer_cases(contrast, answers, template, model.encoder, model.max_positions, max_tokens)
     report_skipped(contrast.name, found.skipped, len(found.contrast))
     table = pd.DataFrame({"pair_id": [pair.id for pair in found.contrast], "unit": units_of(found.contrast)})
@@ -89,4 +88,4 @@ def at_answers(
         pairs = [found.contrast[row] for row in rows]
         texts = [filled(template, text) for pair in pairs for text in (pair.text_a, pair.text_b)]
         halves.append(Half(table.loc[rows].reset_index(drop=True), [found.rivals[row] for row in rows], texts))
-    return Halves(halves[0], halves[1], {}, found.skipped)
+    return Halves(*halves), found.skipped

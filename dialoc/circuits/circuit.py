@@ -30,11 +30,11 @@ _TABLES = ("components", "faithfulness", "shared", "cases", "preferences", "atte
 
 @dataclass(frozen=True, eq=False)
 class Circuit(Result):
-    """If the model showed no shift to explain, all tables but `cases` and `preferences` are empty."""
+    """If there is no clear effect to explain, all tables but `cases` and `preferences` are empty."""
 
     contrast: str
     components: pd.DataFrame  # component, layer, index, estimate, exact, direct: each kind in order of rank
-    faithfulness: pd.DataFrame  # component, size, recovered, low, high, random, ablated
+    faithfulness: pd.DataFrame  # component, size, recovered, low, high, random, ablated, reverse_recovered
     shared: pd.DataFrame  # ranked_on, and the same for that other contrast's sets
     cases: pd.DataFrame  # pair_id, unit, held_out, m_a, m_b, rescaled
     preferences: pd.DataFrame  # one row: the shift and its test
@@ -57,7 +57,9 @@ class Circuit(Result):
 
     def _ranked(self, component: str | None) -> pd.DataFrame:
         if self.components.empty:
-            raise DialocError(f"{self.contrast} has no circuit: the model showed no shift to explain.")
+            raise DialocError(
+                f"{self.contrast} has no circuit, as there is no clear effect to explain. See its findings."
+            )
         kinds = self.components["component"].unique().tolist()
         check_choice("component of this circuit", component or kinds[0], kinds)
         return self.components[self.components["component"] == (component or kinds[0])]

@@ -8,7 +8,7 @@ import pandas as pd
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
-from dialoc import inference
+from dialoc import files, inference
 from dialoc.circuits.cases import Half
 from dialoc.models.hooked import HookedModel
 from dialoc.patching.forks import fork_path
@@ -18,10 +18,10 @@ from dialoc.results.findings import Estimate
 
 Order = Int[np.ndarray, "rank two"]  # a layer and an index for each component, the best first
 Units = Sequence[pd.Series]
-_SHARED = ["size", "recovered", "low", "high", "random", "lead_p", "orders", "orders_beaten", "units"]
-_SHARED += ["own", "own_p", "left_out"]
+_TESTED = ["recovered", "low", "high", "random", "lead_p", "orders", "orders_beaten"]
+_SHARED = ["size", *_TESTED, "units", *(f"reverse_{name}" for name in _TESTED), "own", "own_p", "left_out"]
 _LARGEST_SET = {"head": 32, "neuron": 1024}
-# A test among random orders needs 20 of them. To keep that cheap, each is tried on one block of the cases.
+# Each way of patching meets 20 random orders. To keep that cheap, each is tried on one block of the cases.
 _BLOCKS, _ORDERS_A_BLOCK = 4, 5
 
 
@@ -50,6 +50,14 @@ class _Patcher:
         m, _ = sweep_margins(self._model, cases, distinct, label, fixed, self._path)
         return dict(zip(distinct, (m[:, 2:] - m[:, :1]).T, strict=True))
 
+    def lost(
+        self, cases: Sequence[Rivals], sets: Sequence[SiteSet], label: str, means: Mapping[str, Tensor]
+    ) -> dict[SiteSet, Float[np.ndarray, " case"]]:
+        """How much of the shift goes when each set takes its mean on both sides."""
+        both_sides = [replace(case, target=side, source=side) for case in cases for side in (case.target, case.source)]
+        by_side = self.moved(both_sides, sets, label, means)
+        return {members: values[0::2] - values[1::2] for members, values in by_side.items()}
+
 
 @dataclass(frozen=True)
 class Effects:
@@ -72,19 +80,21 @@ def patch_leaders(
     half: Half,
     orders: Mapping[str, Order],
     others: Mapping[str, Sequence[Order]],
-    means: Mapping[str, Tensor],
+    means: Mapping[str, Tensor] | None,
     top: int,
     seed: int,
     name: str,
 ) -> dict[str, Effects]:
-    """`orders` and `others` are by kind of component."""
+    """`orders` and `others` are by kind of component. Without `means`, nothing is ablated."""
     patcher, blocks = _Patcher(model), np.unique(half.table["unit"], return_inverse=True)[1] % _BLOCKS
     found: dict[str, list[list[np.ndarray]]] = {component: [] for component in orders}
     for block in np.unique(blocks).tolist():
         cases = [half.rivals[row] for row in np.flatnonzero(blocks == block)]
         singles, curves, same_start = {}, {}, {}
+        # The two ways of patching get other orders, and exchanging the columns exchanges those too.
+        of_targets = int(files.digest(sorted(case.target for case in cases)), 16)
         for component, order in orders.items():
-            generator, in_place = np.random.default_rng([seed, block]), order[np.lexsort(order.T[::-1])]
+            generator, in_place = np.random.default_rng([seed, of_targets]), order[np.lexsort(order.T[::-1])]
             random = [generator.permutation(in_place) for _ in range(_ORDERS_A_BLOCK)]
             singles[component] = [_set_of(component, member[None]) for member in order[:top]]
             curves[component] = [_growing(component, own) for own in (order, *random, *others[component])]
@@ -94,14 +104,15 @@ def patch_leaders(
         part = f"{name}, part {block + 1} of {blocks.max() + 1}"
         moved = patcher.moved(cases, sets, f"Patching {part}")
 
-        both_sides = [replace(case, target=own, source=own) for case in cases for own in (case.target, case.source)]
         ablating = [own for component in orders for listed in curves[component][:2] for own in listed]
-        by_side = patcher.moved(both_sides, ablating, f"Ablating {part}", means)
-        lost = {own: values[0::2] - values[1::2] for own, values in by_side.items()}
+        if means is None:
+            lost = dict.fromkeys(ablating, np.full(len(cases), np.nan))
+        else:
+            lost = patcher.lost(cases, ablating, f"Ablating {part}", means)
         for component in orders:
             by_curve = np.array([[moved[own] for own in listed] for listed in curves[component]])
             by_ablation = np.array([[lost[own] for own in listed] for listed in curves[component][:2]])
-            alone = np.array([moved[own] for own in singles[component]])
+            alone = np.array([moved[own] for own in singles[component]]).reshape(-1, len(cases))
             by_case = [np.moveaxis(values, -1, 0) for values in (alone, by_curve, by_ablation)]
             found[component].append([*by_case, np.array([same_start[component]] * len(cases))])
 
@@ -136,8 +147,15 @@ def _curve(ranking: int, effects: Effects, shifts: np.ndarray, units: Units, see
     return table.assign(orders=is_control.sum(), orders_beaten=beaten, units=inference.count_units(*units))
 
 
-def faithfulness_table(effects: Effects, shifts: np.ndarray, units: Units, seed: int) -> pd.DataFrame:
-    table = _curve(0, effects, shifts, units, seed)
+def _both_ways(
+    ranking: int, effects: Effects, reverse: Effects, shifts: np.ndarray, units: Units, seed: int
+) -> pd.DataFrame:
+    forward, backward = (_curve(ranking, way, shifts, units, seed) for way in (effects, reverse))
+    return forward.join(backward[_TESTED].add_prefix("reverse_"))
+
+
+def faithfulness_table(effects: Effects, reverse: Effects, shifts: np.ndarray, units: Units, seed: int) -> pd.DataFrame:
+    table = _both_ways(0, effects, reverse, shifts, units, seed)
     by_block = [effects.random[effects.blocks == block].mean(axis=0) for block in np.unique(effects.blocks)]
     by_order = np.concatenate(by_block) / shifts.mean()
     table["random_low"], table["random_high"] = by_order.min(axis=0), by_order.max(axis=0)
@@ -147,7 +165,13 @@ def faithfulness_table(effects: Effects, shifts: np.ndarray, units: Units, seed:
 
 
 def shared_table(
-    effects: Effects, other: int, is_new: Bool[np.ndarray, " case"], shifts: np.ndarray, units: Units, seed: int
+    effects: Effects,
+    reverse: Effects,
+    other: int,
+    is_new: Bool[np.ndarray, " case"],
+    shifts: np.ndarray,
+    units: Units,
+    seed: int,
 ) -> pd.DataFrame:
     """What another contrast's sets recover here, on the cases whose words had no part in choosing them."""
     if not is_new.any():
@@ -155,7 +179,7 @@ def shared_table(
         return pd.DataFrame({"size": sizes, "left_out": len(is_new), "units": 0}).reindex(columns=_SHARED)
     effects, shifts, units = effects[is_new], shifts[is_new], [own[is_new] for own in units]
     moved = effects.others[:, other]
-    table = _curve(1 + other, effects, shifts, units, seed)
+    table = _both_ways(1 + other, effects, reverse[is_new], shifts, units, seed)
     table["own"] = effects.sets.sum(axis=0) / shifts.sum()
     table["own_p"] = inference.lead_p(np.sign(shifts.sum()) * (effects.sets - moved), *units, seed=seed)
     return table.assign(left_out=(~is_new).sum())[_SHARED]

@@ -19,10 +19,11 @@ from dialoc.contrasts import Contrast
 from dialoc.contrasts.reading import Pairs, as_contrast
 from dialoc.contrasts.templates import TEXT
 from dialoc.contrasts.varieties import side_names
+from dialoc.cues.choices import CUES
+from dialoc.cues.following import measure_following
 from dialoc.errors import DialocError, check_choice, check_positive
-from dialoc.models.choices import CUES
 from dialoc.models.hooked import HookedModel
-from dialoc.models.pairs import MAX_TOKENS
+from dialoc.models.pairs import MAX_TOKENS, tokenize_pairs
 from dialoc.models.points import point
 from dialoc.results import cues as cue_results
 from dialoc.results.circuit_findings import premise
@@ -85,6 +86,18 @@ def _components(ranking: Attribution, held_out: Attribution) -> pd.DataFrame:
     return table.drop(columns="rank").reset_index(drop=True)
 
 
+def _attributed(
+    model: HookedModel, halves: cases.Halves, places: Sequence[Place], name: str
+) -> tuple[pd.DataFrame, dict[bool, Attribution]]:
+    """The table of cases; and each half's attribution, by whether it is held out."""
+    both = {False: halves.ranking, True: halves.held_out}
+    labels = {False: f"Ranking on {name}", True: f"Reading the held-out half of {name}"}
+    found = {held: attribute(model, half.rivals, places, labels[held]) for held, half in both.items()}
+    by_half = [both[held].table.assign(held_out=held, m_a=own.m[:, 0], m_b=own.m[:, 1]) for held, own in found.items()]
+    rescaled = np.concatenate([half.rescaled for half in found.values()])
+    return pd.concat(by_half, ignore_index=True).assign(rescaled=rescaled), found
+
+
 def rank(
     model: HookedModel,
     contrast: Contrast,
@@ -106,20 +119,18 @@ def rank(
     if model.remote:
         raise DialocError("A circuit needs gradients, which a remote model does not give.")
     places = _places(model, kinds)
+    about: dict[str, Any] = {"at": at, "names": side_names(contrast[0].lang_a, contrast[0].lang_b), "passed_over": {}}
     if at == "cue":
-        halves = cases.at_cues(model, contrast, cues, seed, max_tokens)
+        pairs = tokenize_pairs(model, contrast, max_tokens)
+        halves, about["skipped"] = cases.at_cues(model, pairs.contrast, cues, seed), pairs.skipped
+        preferences, about["passed_over"] = measure_following(model, pairs.contrast, cues, seed)
+        table, found = _attributed(model, halves, places, contrast.name)
     else:
-        halves = cases.at_answers(model, contrast, answers, template, seed, max_tokens)
-    both = {False: halves.ranking, True: halves.held_out}
-    labels = {False: f"Ranking on {contrast.name}", True: f"Reading the held-out half of {contrast.name}"}
-    found = {held: attribute(model, half.rivals, places, labels[held]) for held, half in both.items()}
-    by_half = [both[held].table.assign(held_out=held, m_a=own.m[:, 0], m_b=own.m[:, 1]) for held, own in found.items()]
-    table = pd.concat(by_half, ignore_index=True)
-    preferences = cue_results.preferences(contrast.name, table, seed)
-    about: dict[str, Any] = {"at": at, "names": side_names(contrast[0].lang_a, contrast[0].lang_b)}
-    about |= {"passed_over": halves.passed_over, "skipped": halves.skipped, "model": asdict(model.signature)}
+        halves, about["skipped"] = cases.at_answers(model, contrast, answers, template, seed, max_tokens)
+        table, found = _attributed(model, halves, places, contrast.name)
+        preferences = cue_results.preferences(contrast.name, table, seed)
+    about["model"] = asdict(model.signature)
     about["several_tokens"] = any(len(own.answer_a + own.answer_b) > 2 for own in halves.held_out.rivals)
-    table["rescaled"] = np.concatenate([own.rescaled for own in found.values()])
 
     shifts = premise(preferences.iloc[0], about).outcome == "found" and all(len(own.m) for own in found.values())
     components = _components(found[False], found[True]) if shifts else pd.DataFrame(columns=_COMPONENTS)
@@ -150,6 +161,10 @@ def _foreign_orders(
     return foreign
 
 
+def _in_common(first: Order, second: Order) -> int:
+    return len(set(map(tuple, first.tolist())) & set(map(tuple, second.tolist())))
+
+
 def _described(model: HookedModel, circuit: Circuit, half: cases.Half, top: int) -> Circuit:
     ranked = {kind: list(map(tuple, order.tolist()[:top])) for kind, order in _orders(circuit).items()}
     tables: dict[str, Any] = {}
@@ -170,6 +185,7 @@ def confirm(model: HookedModel, ranked: Ranked, others: Sequence[Circuit], top: 
     foreign = _foreign_orders(model, orders, others)
     listed = {kind: list(own.values()) for kind, own in foreign.items()}
     effects = patch_leaders(model, half, orders, listed, circuit.means, top, seed, circuit.contrast)
+    reverse = patch_leaders(model, half.reversed(), orders, listed, None, 0, seed, f"{circuit.contrast} in reverse")
     shifts = circuit.cases.query("held_out").eval("m_b - m_a").to_numpy()
     ranked_on = {other.contrast: other.cases.query("not held_out")["difference"] for other in others}
     is_new = {name: ~half.table["difference"].isin(seen).to_numpy() for name, seen in ranked_on.items()}
@@ -178,9 +194,10 @@ def confirm(model: HookedModel, ranked: Ranked, others: Sequence[Circuit], top: 
         rows = components.index[components["component"] == kind][:top]
         exact = [inference.mean(moved, *half.units) for moved in own.singles.T]
         components.loc[rows, ["exact", "exact_low", "exact_high"]] = np.array(exact)
-        curves.append(faithfulness_table(own, shifts, half.units, seed).assign(component=kind))
+        curves.append(faithfulness_table(own, reverse[kind], shifts, half.units, seed).assign(component=kind))
         for number, name in enumerate(foreign[kind]):
-            table = shared_table(own, number, is_new[name], shifts, half.units, seed)
+            table = shared_table(own, reverse[kind], number, is_new[name], shifts, half.units, seed)
+            table["in_common"] = [_in_common(orders[kind][:size], foreign[kind][name][:size]) for size in table["size"]]
             shared.append(table.assign(ranked_on=name, component=kind))
 
     def joined(tables: list[pd.DataFrame], empty: pd.DataFrame) -> pd.DataFrame:
@@ -207,7 +224,7 @@ def find(
     """Finds the heads and neurons that carry the shift between the sides into the last token's choice.
 
     All are ranked by attribution on half of the units. On the other half the leaders are patched exactly, singly and
-    as sets of 1, 2, 4 and so on, beside random sets.
+    as sets of 1, 2, 4 and so on, beside random sets. The sets must also work in reverse, from side a into side b.
 
     Args:
         model: The model, with any active hooks.

@@ -20,6 +20,7 @@ _PLAIN = _PLAIN_LETTERS | str.maketrans(dict.fromkeys('"“”„‟«»‹›',
 _SINGLE = "'‘’‚‛＇"
 _DOUBLE_QUOTE = regex.compile(rf"(?V1)[\p{{Quotation_Mark}}--[{_SINGLE}]]")
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
+_ENDS_UNSPACED = regex.compile(rf"[{_UNSPACED}]$")
 _LETTER = rf"[\w--[{_UNSPACED}]]"  # one that an apostrophe can follow
 _INSIDE = rf"(?:[^{_SINGLE}]|(?<={_LETTER})[{_SINGLE}](?={_LETTER}))+"
 # Two marks may be two apostrophes, as in "told 'em we was goin'". So a doubtful pair is no quotation.
@@ -88,6 +89,11 @@ def words(text: str) -> list[str]:
     """In lower case, and without typography."""
     found = (text[start:end] for start, end in pieces(text))
     return [unicodedata.normalize("NFC", word.translate(_PLAIN_LETTERS)).casefold() for word in found if is_word(word)]
+
+
+def shows_its_end(word: str) -> bool:
+    """Whether a space or a mark must follow it. In Chinese or Thai, the next word may."""
+    return not _ENDS_UNSPACED.search(word)
 
 
 def spaced(text: str) -> str:

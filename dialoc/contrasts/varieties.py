@@ -19,6 +19,11 @@ class Variety:
     code: str
     name: str
     codes: Mapping[str, str] = field(default_factory=dict)  # by source
+    place: str = ""
+
+    @property
+    def in_prompts(self) -> str:
+        return self.place or self.name
 
 
 @dataclass(frozen=True)
@@ -43,7 +48,8 @@ def _read(extra: str | None) -> tuple[dict[str, Variety], dict[str, Group]]:
             data: dict[str, Any] = tomllib.loads(files.read_text(path))
             files.check_format(path, data.get("format_version", 1), FORMAT_VERSION)
             for code, entry in data.get("varieties", {}).items():
-                varieties[code] = Variety(code, entry.pop("name"), entry)
+                name, place = entry.pop("name"), entry.pop("place", "")
+                varieties[code] = Variety(code, name, entry, place)
             groups |= {name: Group(**entry) for name, entry in data.get("groups", {}).items()}
         except (tomllib.TOMLDecodeError, KeyError, TypeError, AttributeError) as error:
             raise DialocError(
@@ -62,13 +68,13 @@ def known_codes(source: str) -> list[str]:
 
 
 def variety(code: str, source: str | None = None) -> Variety:
-    """By its code in `source`, its own code, its name, or a code elsewhere. An unknown one is its own name.
+    """By its code in `source`, its own code, its name or place, or a code elsewhere. An unknown one is its own name.
 
     The source comes first because sources disagree: `por` is European Portuguese in NTREX alone.
     """
     known = _tables()[0].values()
     matches = [each for each in known if source and each.codes.get(source) == code]
-    matches += [each for each in known if code.casefold() in (each.code.casefold(), each.name.casefold())]
+    matches += [each for each in known if code.casefold() in map(str.casefold, (each.code, each.name, each.in_prompts))]
     matches += [each for each in known if source is None and code in each.codes.values()]
     return matches[0] if matches else Variety(code, code)
 

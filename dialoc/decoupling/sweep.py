@@ -23,7 +23,7 @@ from dialoc.models import HookedModel
 from dialoc.models.naming import locate
 from dialoc.models.sources import ModelSource
 from dialoc.models.weights import load_weights
-from dialoc.results.acting import acts
+from dialoc.results.acting import falls
 
 log = logging.getLogger(__name__)
 
@@ -131,7 +131,7 @@ class Sweep:
         if len(acting):
             ratios = acting.set_index("measure")["value"]
             labels |= {"penalty_ratio": ratios["all"], "sentences_ratio": ratios.get("sentences", math.nan)}
-            labels["acts"] = {True: "yes", False: "no", None: ""}[acts(acting, doses)]
+            labels["acts"] = {True: "yes", False: "no", None: ""}[falls(acting, doses)]
         return pd.DataFrame(
             [labels | row for row in scores[["source", "target", "chrf", "low", "high"]].to_dict("records")]
         )

@@ -96,11 +96,11 @@ class Task:
         source, target = (self.train.variety(name) for name in route)
         group = self.train.group
         if group and group.prompt == "rewrite":
-            into = f"the dialect of {target.name}" if target.code in group.others else target.name
-            request = f"Rewrite the following {source.name} sentence to {into}:"
+            into = f"the dialect of {target.in_prompts}" if target.code in group.others else target.in_prompts
+            request = f"Rewrite the following {source.in_prompts} sentence to {into}:"
         else:
-            request = f"Translate the following sentence from {source.name} to {target.name}:"
-        return f"{request}\n{source.name}: {text.strip()}\n{target.name}:"
+            request = f"Translate the following sentence from {source.in_prompts} to {target.in_prompts}:"
+        return f"{request}\n{source.in_prompts}: {text.strip()}\n{target.in_prompts}:"
 
     def for_model(self, tokenizer: Any, generation_config: Any) -> Self:
         """With `chat` settled. A base model's template ends a turn with a token that the model does not stop at."""

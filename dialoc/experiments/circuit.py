@@ -82,7 +82,7 @@ ANALYSIS = Analysis(
     settings=Settings,
     prepare=prepare,
     view="dialoc.results.circuit",
-    method_version=2,
+    method_version=3,
 )
 main = partial(run_analysis, ANALYSIS)
 

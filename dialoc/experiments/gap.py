@@ -50,12 +50,12 @@ def _middle_case(contrast: Contrast, cases: "pd.DataFrame") -> dict[str, Any]:
 
     case = cases.iloc[(cases["m_b"] - cases["m_a"]).argsort().iloc[len(cases) // 2]]
     texts = {pair.id: [pair.text_a, pair.text_b] for pair in contrast}
-    chances = [float(expit(case[margin])) for margin in ("m_a", "m_b")]
+    chances = [float(expit(case[margin])) for margin in ("whole_a", "whole_b")]
     return {
         "cue": texts[case.cue_id],
         "choice": texts[case.pair_id],
         "words": [case.word_a, case.word_b],
-        "chances": chances,
+        "word_chances": chances,
     }
 
 
@@ -76,12 +76,14 @@ def prepare(settings: Settings) -> Experiment:
         gaps = {name: replace(own, yardstick=alone.get(yardsticks.get(name) or "")) for name, own in alone.items()}
         run.record["skipped"] = {name: own.skipped for name, own in gaps.items()}
         run.record["passed_over"] = {name: own.passed_over for name, own in gaps.items()}
-        cued = [contrast for contrast in contrasts if len(gaps[contrast.name].cues)]
-        run.record["cued_cases"] = {own.name: _middle_case(own, gaps[own.name].cues) for own in cued}
+        scored = {name: gap.cues.dropna(subset=["whole_a", "whole_b"]) for name, gap in gaps.items()}
+        cued = [contrast for contrast in contrasts if len(scored[contrast.name])]
+        run.record["cued_cases"] = {contrast.name: _middle_case(contrast, scored[contrast.name]) for contrast in cued}
         run.write_table("gap", *(own.to_frame() for own in gaps.values()))
         run.write_labelled("cues", "contrast", {name: own.cues for name, own in gaps.items()})
         run.write_labelled("words", "contrast", {name: own.words for name, own in gaps.items()})
         run.write_table("ratios", *(own.summary() for own in gaps.values()))
+        run.write_table("rates", *(own.rates() for own in gaps.values()))
         run.write_table("preferences", *(own.preferences() for own in gaps.values()))
 
     return Experiment(settings, contrasts, analyse, inputs={"yardstick": given} if given else {})
@@ -93,7 +95,7 @@ ANALYSIS = Analysis(
     settings=Settings,
     prepare=prepare,
     view="dialoc.results.gap",
-    method_version=2,
+    method_version=3,
 )
 main = partial(run_analysis, ANALYSIS)
 

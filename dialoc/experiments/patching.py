@@ -153,7 +153,7 @@ ANALYSIS = Analysis(
     settings=Settings,
     prepare=prepare,
     view=_view,
-    method_version=5,
+    method_version=6,
     changed_defaults=("null",),
 )
 main = partial(run_analysis, ANALYSIS)

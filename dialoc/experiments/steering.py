@@ -32,6 +32,8 @@ class Settings(ContrastSettings):
     """Generated after the first three words of each held-out sentence."""
     temperature: float = 0.7
     """0 is greedy."""
+    cues: int = 4
+    """How many other pairs to put before each choice, in the test of whether the model follows the cue."""
     no_store: Switch = False
     """Neither read nor write the activation store."""
 
@@ -39,7 +41,7 @@ class Settings(ContrastSettings):
 def prepare(settings: Settings) -> Experiment:
     from dialoc.contrasts.holdout import hold_out
 
-    check_positive(max_new_tokens=settings.max_new_tokens)
+    check_positive(max_new_tokens=settings.max_new_tokens, cues=settings.cues)
     contrasts = inputs.contrasts_for(settings)
     splits = hold_out(contrasts, settings.held_out, settings.seed, by_words=True)
     inputs.check_enough([part for split in splits for part in split], 5, "Each side of the --held-out split")
@@ -52,11 +54,13 @@ def prepare(settings: Settings) -> Experiment:
         from dialoc import steering
 
         names = ("layers", "strengths", "method", "protocol", "max_new_tokens", "temperature", "seed", "max_tokens")
-        options = settings.pick(*names, erase=not settings.no_erase, store=not settings.no_store)
+        options = settings.pick(*names, "cues", erase=not settings.no_erase, store=not settings.no_store)
         results = {train.name: steering.sweep(context.model(), train, test, **options) for train, test in splits}
         run = context.run
         run.record["skipped"] = {name: result.skipped for name, result in results.items()}
         run.record["reference_rates"] = {name: result.reference_rates for name, result in results.items()}
+        run.record["passed_over"] = {name: result.passed_over for name, result in results.items()}
+        run.write_table("preferences", *(result.preferences for result in results.values()))
         run.write_labelled("steering", "contrast", {name: result.table for name, result in results.items()})
         run.write_labelled("samples", "contrast", {name: result.samples for name, result in results.items()})
         for name, result in results.items():
@@ -72,7 +76,7 @@ ANALYSIS = Analysis(
     settings=Settings,
     prepare=prepare,
     view="dialoc.results.steering",
-    method_version=5,
+    method_version=6,
 )
 main = partial(run_analysis, ANALYSIS)
 

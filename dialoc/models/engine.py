@@ -331,6 +331,9 @@ class Engine:
         plan, call = self.plan(list(map(len, sentences)), with_gradients=with_gradients), object()
         return [(indices, padded([sentences[index] for index in indices], indices, call=call)) for indices in plan]
 
+    def can_hold(self, *sentences: Tokens) -> bool:
+        return not self.max_positions or all(len(ids) <= self.max_positions for ids in sentences)
+
     def check_lengths(self, sentences: Sequence[Tokens], room: Sequence[int] = ()) -> None:
         for number, (tokens, new_tokens) in enumerate(zip(sentences, room or [0] * len(sentences), strict=True), 1):
             if not tokens:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import groupby
@@ -17,8 +18,10 @@ from dialoc.fast_paths import FastPath
 from dialoc.models.beginnings import Beginning
 from dialoc.models.engine import Engine
 from dialoc.models.layout import Row, Tokens, forked, padded, plan_batches, shared_prefix, slot_paths
+from dialoc.models.tokens import word_enders
 
 Query = tuple[int, int]  # a position in the sentence, and a token that might follow it
+WORD_END = -1  # in the place of a query's token: any that ends the word
 _Filled = tuple[list[int], int]  # the sentences of a row, and its width
 _WORTH_SHARING = 0.9  # of the tokens, padding included
 _MOST_ANSWER_SLOTS = 256  # in a row; past this, attention costs more than running the prompt again
@@ -72,9 +75,13 @@ def _logprobs_at(model: Engine, hidden: Tensor, slots: Tensor, tokens: Tensor) -
     found = torch.empty(2, len(slots), device=hidden.device)  # each query's logit, and its softmax's sum
     for start in range(0, len(distinct), model.readout_rows):
         logits = model.readout(hidden[distinct[start : start + model.readout_rows]])
-        queries = ((which >= start) & (which < start + model.readout_rows)).nonzero()[:, 0]
+        is_here = (which >= start) & (which < start + model.readout_rows)
+        queries, ends = is_here.nonzero()[:, 0], (is_here & (tokens == WORD_END)).nonzero()[:, 0]
         rows = which[queries] - start
         found[:, queries] = torch.stack([logits[rows, tokens[queries]], logits.logsumexp(dim=-1)[rows]]).to(found)
+        if len(ends):
+            enders = torch.tensor([token for token in word_enders(model.tokenizer) if token < logits.shape[-1]])
+            found[0, ends] = logits[which[ends] - start][:, enders].logsumexp(dim=-1).to(found)
     logit, total = found.cpu().double()
     return logit - total
 
@@ -186,6 +193,15 @@ def logprobs(
     key = [sentences, queries, normalised, *([prompts] if prompts else [])]
     values = work.in_batches(label, scorer.plan, scorer, key=key)["values"]
     return [row[: len(own)] for row, own in zip(values, queries, strict=True)]
+
+
+def token_bits(model: Engine, texts: Iterable[str], label: str) -> dict[str, Float[np.ndarray, " token"]]:
+    """By text, what each of its tokens costs, the first included. A text that is too long for the model is left out."""
+    encoded = {text: model.encoder.scored(text) for text in texts}
+    fitting = {text: scored for text, scored in encoded.items() if model.can_hold(scored[0])}
+    sentences, queries = [ids for ids, _ in fitting.values()], [every_token(*scored) for scored in fitting.values()]
+    found = logprobs(model, sentences, queries, label)
+    return {text: -nats / math.log(2) for text, nats in zip(fitting, found, strict=True)}
 
 
 def answer_logprobs(model: Engine, answered: Sequence[tuple[Tokens, int]], label: str) -> Float[np.ndarray, " answer"]:

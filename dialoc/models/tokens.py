@@ -7,6 +7,8 @@ from functools import lru_cache
 from itertools import accumulate, pairwise
 from typing import Any
 
+import regex
+
 from dialoc.contrasts.templates import Prompt, joined, without_last_spaces
 from dialoc.contrasts.text import Span, characters, separator
 from dialoc.errors import DialocError
@@ -15,6 +17,7 @@ NO_OFFSETS = "This needs a tokenizer that gives offsets: one with a tokenizer.js
 Encoded = tuple[list[int], list[Span]]  # ids, and the characters that each covers, if the tokenizer says
 _DOCUMENT_START, _DOCUMENT_ENDS = "<|begin_of_text|>", ("<|endoftext|>", "<|end_of_text|>")
 _OF_A_TURN = re.compile(r"im_start|im_end|turn|eot|user|assistant|return|\|end\|", re.IGNORECASE)
+_GOES_ON = regex.compile(r"[\p{L}\p{M}\p{N}\ufffd]")
 _JOINS_NOTHING = "\ue000"  # a private character, with which no token begins or ends
 
 
@@ -122,6 +125,14 @@ def leading_tokens(tokenizer: Any) -> list[int]:
 
 def document_ends(tokenizer: Any) -> set[int]:
     return {token for name, token in special_tokens(tokenizer).items() if name in _DOCUMENT_ENDS}
+
+
+@lru_cache(maxsize=4)
+def word_enders(tokenizer: Any) -> list[int]:
+    """The tokens that end a word by following it. A part of a character is taken for a letter."""
+    lead = tokenizer("a", add_special_tokens=False)["input_ids"]
+    before, *texts = tokenizer.batch_decode([lead, *([*lead, token] for token in range(len(tokenizer)))])
+    return [token for token, text in enumerate(texts) if not _GOES_ON.match(text.removeprefix(before))]
 
 
 def start_tokens(tokenizer: Any) -> list[int]:

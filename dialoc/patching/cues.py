@@ -12,8 +12,10 @@ from dialoc import inference
 from dialoc.contrasts import Contrast
 from dialoc.contrasts.reading import Pairs, as_contrast
 from dialoc.contrasts.varieties import side_names
+from dialoc.cues.choices import CUES, CuedChoice, case_table, cued_choices
+from dialoc.cues.evening import evened
+from dialoc.cues.following import cue_table
 from dialoc.errors import DialocError
-from dialoc.models.choices import CUES, CuedChoice, case_table, cued_choices
 from dialoc.models.hooked import HookedModel
 from dialoc.models.pairs import MAX_TOKENS, tokenize_pairs
 from dialoc.patching import forks
@@ -29,9 +31,10 @@ from dialoc.results.site_findings import cue_findings
 
 @dataclass(frozen=True)
 class CueSweep(DecisionSweep):
-    """Its `points` are the cued choices, and also have `cue_id` and `cue_unit`."""
+    """Its `points` are the cued choices, with the columns of `Gap.cues` but those of the whole words."""
 
     names: tuple[str, str] = ("side a", "side b")
+    seed: int = 0
 
     def _groups(self, fewest: int) -> dict[str, np.ndarray]:
         """A single word pair is one unit, which gives no interval."""
@@ -46,12 +49,13 @@ class CueSweep(DecisionSweep):
         return weights[weights.any(axis=1)]  # with few units, a draw may hold no pair together with its cue
 
     def preferences(self, *, fewest: int = 5, seed: int = 0) -> pd.DataFrame:
-        """One row: the share of cases with `m_b > m_a`, the mean of that shift as `gap`, and its test."""
-        return cue_results.preferences(self.contrast, self.points, seed)
+        """One row: the share of cases with `m_b > m_a`, the mean of that shift as `gap`, and the tests."""
+        summarise = cue_results.preferences if self.measure else cue_results.cue_test
+        return summarise(self.contrast, self.points, seed)
 
     def _claims(self, commits: pd.DataFrame | None) -> Iterable[Finding]:
         about = {self.contrast: self.passed_over}, {self.contrast: self.names}
-        return cue_findings(self.curves(), self.preferences(), commits, *about)
+        return cue_findings(self.curves(), self.preferences(seed=self.seed), commits, *about)
 
 
 def _other_cues(cases: Sequence[CuedChoice]) -> dict[int, int]:
@@ -85,11 +89,21 @@ def _with_null(
     m, method = forks.sweep(model, contexts, sites, measure, f"Patching the cued choices of {contrast.name}")
     real, patched_by_null = m[: len(cases)], m[len(cases) :, 2:]
     table = case_table(cases).assign(m_a=real[:, 0], m_b=real[:, 1])
+    if metric is None:
+        known = {case.after_a: m_a for case, m_a in zip(cases, table["m_a"], strict=True)}
+        known |= {case.after_b: m_b for case, m_b in zip(cases, table["m_b"], strict=True)}
+        table = cue_table(model, cases, evened(model, cases, options["seed"], contrast.name), contrast.name, known)
     name_a, name_b = side_names(contrast[0].lang_a, contrast[0].lang_b)
     names = (name_b, name_a) if reverse else (name_a, name_b)
     parts = table, real[:, 2:], site_table(sites), passed_over, pairs.skipped, method, component
     sweep = CueSweep(
-        contrast.name, *parts, names=names, measure=described, reverse=reverse, languages=languages_of(contrast)
+        contrast.name,
+        *parts,
+        names=names,
+        seed=options["seed"],
+        measure=described,
+        reverse=reverse,
+        languages=languages_of(contrast),
     )
     if not others:
         return sweep

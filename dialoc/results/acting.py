@@ -3,8 +3,9 @@
 import math
 
 import pandas as pd
+from scipy.stats import t as student
 
-from dialoc.results.findings import Estimate, Finding, finding, too_few
+from dialoc.results.findings import SIGNIFICANT, Estimate, Finding, finding, too_few
 
 THRESHOLD = 0.8  # of the baseline's value
 PROBE = "probe_accuracy"
@@ -29,9 +30,22 @@ def _first_failure(rows: pd.DataFrame, doses: int) -> pd.Series | None:
     return None
 
 
-def acts(rows: pd.DataFrame, doses: int) -> bool | None:
-    """From one system's rows of `acting.csv`, corrected for the number of doses tried. None if there is no test."""
+def falls(rows: pd.DataFrame, doses: int) -> bool | None:
+    """Whether every measure lies below the threshold in the seeds at hand. None if there is no test.
+
+    `rows` are one system's in `acting.csv`, and `doses` is the number tried.
+    """
     return None if rows.empty or rows["low"].isna().any() else _first_failure(rows, doses) is None
+
+
+def _beyond_luck(rows: pd.DataFrame) -> bool:
+    """A one-sided t-test over the seeds, since the intervals cover only the pairs.
+
+    The standard error of a mean is never more than its distance from the highest value.
+    """
+    rows = rows[rows["measure"] != PROBE]
+    reach = student.isf(SIGNIFICANT, rows["seeds"] - 1) * (rows["worst_seed"] - rows["value"])
+    return bool((rows["value"] + reach < 1).all())
 
 
 def _about_the_probe(row: pd.Series) -> str:
@@ -55,10 +69,18 @@ def unmeasured(system: str, has_baseline: bool) -> Finding:
 def penalty_acts(system: str, rows: pd.DataFrame, first_share: float = math.nan) -> Finding:
     """`first_share` is the penalty's share of the gradient at the first step."""
     by_measure, doses = rows.set_index("measure"), int(rows["doses"].iloc[0])
-    found, share, failure = acts(rows, doses), Estimate.of(by_measure.loc["all"]), _first_failure(rows, doses)
+    found, share, failure = falls(rows, doses), Estimate.of(by_measure.loc["all"]), _first_failure(rows, doses)
     if found is None:
         reason = "it is 0 in the baseline too" if math.isnan(share.value) else "among the validation pairs, {too_few}"
         wording = f"whether the penalty of {{system}} acts is untested: {reason}."
+    elif found and rows["seeds"].iloc[0] == 1:
+        found, wording = None, "whether the penalty of {system} acts is untested: it falls, but in one seed alone, "
+        wording += "and two trainings can drift apart by chance."
+    elif found and not _beyond_luck(rows):
+        found, wording = (
+            False,
+            "the penalty of {system} is not shown to act: its seeds differ too much to rule out luck.",
+        )
     elif failure is None:
         wording = "the penalty of {system} acts."
     else:
@@ -69,8 +91,6 @@ def penalty_acts(system: str, rows: pd.DataFrame, first_share: float = math.nan)
     if failure is not None and failure["seeds"] > 1:
         wording += f" in every seed, and one has {failure['worst_seed']:.2f}"
     wording += ". Its gradient began at {first_share:.2g} times the language model's." if first_share > 0 else "."
-    if found and rows["seeds"].iloc[0] == 1:
-        wording += " This is one seed, and two trainings can also drift apart by chance."
     wording += _about_the_probe(by_measure.loc[PROBE]) if found else ""
     details = {"system": system, "threshold": THRESHOLD, "first_share": first_share}
     details["too_few"] = too_few(rows["units"].iloc[0])

@@ -8,9 +8,9 @@ import pandas as pd
 
 from dialoc.registry import analyses
 from dialoc.results.circuit_findings import MOST, circuit_row, names_of, rows_of
-from dialoc.results.cues import STRONG
+from dialoc.results.cues import STRONG, Verdict, verdict
 from dialoc.results.explanations import CLAIMS
-from dialoc.results.findings import SIGNIFICANT, Estimate
+from dialoc.results.findings import ONLY_APART, Estimate
 from dialoc.results.runs import Run
 from dialoc.results.sides import Sides, sides_in, titles_in, without_overrides
 from dialoc.results.views import topic_of
@@ -26,6 +26,7 @@ class Answer:
     evidence: str  # the numbers behind it, with their control
     exact: str  # the finding's own sentence
     is_retold: bool = False  # or else `short` and `evidence` are that sentence, in two parts
+    contrast: str = ""
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,10 @@ class _Case:
         return Estimate.of(self.finding)
 
     @property
+    def control(self) -> Estimate:
+        return Estimate(self.finding.control_value)
+
+    @property
     def layers(self) -> str:
         return f"of layers 0 to {self.run.record['model']['n_layers'] - 1}"
 
@@ -54,19 +59,46 @@ class _Case:
 Told = tuple[str, str] | None  # the short answer and its evidence; or None, to leave it to the finding's sentence
 
 
+def _rates_in_words(case: _Case) -> str:
+    if "rates" not in case.run.tables:
+        return ""
+    rate, (a, b, *_) = {row.cue: Estimate(row.rate) for row in case.rows("rates").itertuples()}, case.sides
+    return (
+        f"It picks the word of {b} in {rate['none']:.0%} of choices with no cue, in {rate['a']:.0%} after a sentence "
+        f"in {a}, and in {rate['b']:.0%} after one in {b}. After {a} with typing errors, it does so in "
+        f"{rate['noise']:.0%}. "
+    )
+
+
 def _follows_cue(case: _Case) -> Told:
     row, model, b = case.rows("preferences").iloc[0], case.run.model_name, case.sides.b
     if case.run.settings.get("reverse"):
         return None
-    weakly = ", though weakly" if row.share < STRONG else ""
-    return (
-        f"After a sentence in {b}, {model} leans further toward {b} in the next one{weakly}."
-        if case.found
-        else f"A sentence in {b} is not shown to make {model} lean toward {b} in the next one.",
-        f"The word of the {b} sentence is likelier after a cue in {b} than after one in {case.sides.a} in "
-        f"{Estimate.of(row, 'share'):.0%} of {row.points} cases, where chance is 50%. A case is one pair after one "
-        f"cue. The mean shift is {case.estimate:.2f} logits.",
+    weakly, leans = ", though weakly" if row.share < STRONG else "", f"After a sentence in {b}, {model} leans further"
+    short = {
+        Verdict.FOLLOWS: f"{leans} toward {b} in the next one{weakly}, and more than typing errors would make it.",
+        Verdict.NO_SHIFT: f"A sentence in {b} is not shown to make {model} lean toward {b} in the next one.",
+        Verdict.NOISE: f"{leans} toward {b}, but not clearly more than typing errors would make it.",
+        Verdict.COPYING: f"{leans} toward {b}, but it may only be copying letters.",
+    }[verdict(row)]
+    evidence = f"{_rates_in_words(case)}The cue shifts the choice by {Estimate.of(row, 'gap'):.2f} logits. "
+    if row.evened_points:
+        evidence += f"With surprise and copying ruled out, the shift is {case.estimate:.2f}."
+    return short, evidence.strip()
+
+
+def _cost_in_words(case: _Case) -> str:
+    row = case.rows("ratios").iloc[0]
+    tokens, typos = Estimate(row.tokens_ratio), Estimate(row.typos_ratio)
+    evidence = (
+        f"The same {row.pairs} sentences take {case.estimate:.3f} times the bits, and {tokens:.2f} times the tokens."
     )
+    return evidence + (f" As many typing errors take {typos:.3f} times the bits." if pd.notna(row.typos_ratio) else "")
+
+
+def _costs_less(case: _Case) -> Told:
+    short = f"{case.sides.b} is easier for {case.run.model_name} to predict than {case.sides.a}."
+    return short[0].upper() + short[1:], _cost_in_words(case)
 
 
 def _costs_more(case: _Case) -> Told:
@@ -75,15 +107,12 @@ def _costs_more(case: _Case) -> Told:
     if case.found:
         length = ", which its length may explain" if row.tokens_ratio >= case.estimate.low else ""
         short = f"{b} is harder for {model} to predict than {a}{length}."
-    elif row.p < SIGNIFICANT and row.tested_excess < 0:
-        short = f"{b} is not harder for {model} to predict than {a}: it is easier."
     else:
         short = (
             f"{b} is not clearly harder for {model} to predict than {f'a rewording of {a}' if has_yardstick else a}."
         )
-    evidence = f"The same {row.pairs} sentences take {case.estimate:.3f} times the bits, and {row.tokens_ratio:.2f} "
-    evidence += "times the tokens."
-    evidence += f" A mere rewording takes {case.finding.control_value:.3f} times the bits." if has_yardstick else ""
+    evidence = _cost_in_words(case)
+    evidence += f" A mere rewording takes {case.control:.3f} times the bits." if has_yardstick else ""
     return short[0].upper() + short[1:], evidence
 
 
@@ -93,13 +122,13 @@ def _beats_surface(case: _Case) -> Told:
         return None
     model = case.run.model_name
     return (
-        f"Reading the inside of {model} tells {a} from {b} better than the wording alone does."
+        f"Reading the inside of {model} tells {a} from {b} better than the wording alone does. {ONLY_APART}"
         if case.found
-        else f"Reading the inside of {model} tells {a} from {b} in {case.estimate.value:.0%} of sentences, which is "
-        f"not clearly better than without its layers ({case.finding.control_value:.0%}).",
+        else f"Reading the inside of {model} tells {a} from {b} in {Estimate(case.finding.value):.0%} of sentences, "
+        f"which is not clearly better than the best control, {case.finding.control} ({case.control:.0%}).",
         f"The best probe, at layer {accuracy['layer'][accuracy['value'].idxmax()]} {case.layers}, is right in "
         f"{case.estimate:.0%} of sentences. The best control ({case.finding.control}) is right in "
-        f"{case.finding.control_value:.0%}, and chance is 50%.",
+        f"{case.control:.0%}, and chance is 50%.",
     )
 
 
@@ -124,7 +153,7 @@ def _commits(case: _Case) -> Told:
         if case.found
         else f"No layer of {model} is shown to carry {effect}, beyond what an unrelated sentence does.",
         f"A patch at layer {row.layer:.0f} transfers {case.estimate:.0%} of the effect, and one from an unrelated "
-        f"sentence {case.finding.control_value:z.0%}.",
+        f"sentence {case.control:.0%}.",
     )
 
 
@@ -141,7 +170,7 @@ def _circuit(case: _Case) -> Told:
     else:
         short = f"In {model}, no set of {parts} is shown to carry more of {effect} than a random one."
     evidence = f"On the held-out half of the pairs, the leading {size:,} carry {case.estimate:.0%} of it. As many "
-    evidence += f"random ones carry {case.finding.control_value:z.0%} on average, and at most {row.random_high:z.0%}."
+    evidence += f"random ones carry {case.control:.0%} on average, and at most {Estimate(row.random_high):.0%}."
     if case.found and size <= _HEADS_NAMED:
         evidence += f" By layer and number: {', '.join(names_of(ranked[:size]))}."
     return short, evidence
@@ -153,7 +182,7 @@ def _steers(case: _Case) -> Told:
     return (
         f"Steering {moves} the choices of {case.run.model_name} between two forms of a word toward {case.sides.b}.",
         f"At layer {row.layer} and strength {row.strength:g}, held-out choices shift by {case.estimate:.2f} logits, "
-        f"and with a random direction by {case.finding.control_value:z.2f}.",
+        f"and with a random direction by {case.control:.2f}.",
     )
 
 
@@ -165,13 +194,14 @@ def _continues(case: _Case) -> Told:
         if case.found
         else f"In {len(texts)} short texts that it wrote, the steered model is not shown to use {b} more often.",
         f"Words or letters that mark it show in {case.estimate:.0%} of texts of up to {tokens} tokens, against "
-        f"{unsteered:.0%} without steering and {case.finding.control_value:.0%} with a random direction.",
+        f"{Estimate(unsteered):.0%} without steering and {case.control:.0%} with a random direction.",
     )
 
 
 _TELLERS: dict[str, Callable[[_Case], Told]] = {
     "follows cue": _follows_cue,
     "costs more": _costs_more,
+    "costs less": _costs_less,
     "beats surface": _beats_surface,
     "commits apart from null": _commits,
     "circuit recovers": _circuit,
@@ -204,7 +234,7 @@ def answers(run: Run) -> list[Answer]:
             told = told if not told or own.are_named else (f"{own.title}: {told[0]}", told[1])
         first, stop, rest = exact.partition(". ")
         short, evidence = told or (first + stop.strip(), rest)
-        found.append(Answer(finding.claim, finding.outcome, short, evidence, exact, is_retold=bool(told)))
+        found.append(Answer(finding.claim, finding.outcome, short, evidence, exact, bool(told), finding.contrast))
     return found
 
 
@@ -214,7 +244,12 @@ def is_own(run: Run, answer: Answer) -> bool:
 
 
 def leading(run: Run, every: list[Answer]) -> list[Answer]:
-    """Those that a reader needs: not the side checks, nor a premise that holds. A run with no others gives all."""
+    """Those that a reader needs: not the side checks, nor a premise that holds. A run with no others gives all.
+
+    A variety that costs less is not also said not to cost more.
+    """
+    cheaper = {(answer.contrast, "costs more") for answer in every if answer.claim == "costs less"}
+    every = [answer for answer in every if (answer.contrast, answer.claim) not in cheaper]
     telling = [own for own in every if is_own(run, own) or (own.claim in CLAIMS and own.outcome != "found")]
     flags = [own for own in every if own.claim == "conditions differ"]
     return flags + sorted(telling, key=lambda own: list(CLAIMS).index(own.claim)) if telling else every

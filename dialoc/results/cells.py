@@ -6,6 +6,8 @@ from collections.abc import Iterable
 
 import pandas as pd
 
+from dialoc.results.findings import formatted
+
 _LATEX = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "<": r"\textless{}"}
@@ -23,7 +25,7 @@ _LATEX = str.maketrans(
 
 def _cell(value: object) -> str:
     if isinstance(value, float):
-        return f"{value:z.3g}" if abs(value) < 999 else f"{value:,.0f}"
+        return formatted(value, "z.3g" if abs(value) < 999 else ",.0f")
     return str(value)
 
 

@@ -35,7 +35,7 @@ def _size_axis(axes: Axes, curves: pd.DataFrame) -> None:
 def draw_faithfulness(axes: Axes, curve: pd.DataFrame, shared: pd.DataFrame | None = None) -> None:
     """One contrast and one kind of component."""
     if curve.empty:
-        axes.text(0.5, 0.5, "No shift to explain, so no circuit", ha="center", transform=axes.transAxes)
+        axes.text(0.5, 0.5, "No clear effect to explain, so no circuit", ha="center", transform=axes.transAxes)
         return
     random = curve.assign(low=curve["random_low"], high=curve["random_high"])
     drawing.curve(
@@ -138,16 +138,15 @@ def _size_in_words(row: pd.Series) -> str:
 
 
 def summary(run: Run) -> pd.DataFrame:
-    """The first leaders of each kind, on the held-out half; or if there are none, the shifts."""
+    """The first leaders of each kind; or if there are none, the shifts. `estimate` is the figure's."""
     components, shifts = run.table("components"), run.table("preferences")
     if components.empty:
         return shifts[["contrast", "points"]].assign(**{"shift (95% interval)": with_intervals(shifts, "gap")})
     first = components.dropna(subset="exact").groupby(["contrast", "component"], sort=False).head(_LEADERS_LISTED)
     looks = run.table("attention").assign(component="head").astype({"layer": int, "index": int})
     first = first.merge(looks, how="left")
-    table = first[["contrast", "component"]].assign(
-        **{"layer.index": names_of(first)}, estimate=first["held_out_estimate"]
-    )
+    table = first[["contrast", "component"]].assign(**{"layer.index": names_of(first)}, estimate=first["estimate"])
+    table["the same, on held-out pairs"] = first["held_out_estimate"]
     several_tokens = any(about["several_tokens"] for about in run.record["circuits"].values())
     table["exact (95% interval)"] = with_intervals(first, "exact")
     table["direct, on the first token" if several_tokens else "direct"] = first["direct"]

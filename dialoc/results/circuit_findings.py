@@ -6,14 +6,14 @@ from typing import Any
 
 import pandas as pd
 
-from dialoc.results.cues import follows_cue
+from dialoc.results.cues import FOLLOWS, follows_cue
 from dialoc.results.findings import SIGNIFICANT, Estimate, Finding, finding, p_text, too_few
 from dialoc.results.site_findings import ANSWERS, shift_finding
 
 MOST = 0.7  # of the shift. A circuit is the smallest set that recovers as much
 RECOVERS, SHARED = "circuit recovers", "circuit shared"
 _NAMED, _WELL_PAST_ALL = 8, 1.1
-_ADVICE = ("That is the shift to explain.", "So there is nothing to explain.")
+_ADVICE = ("That is the shift to explain.", "So a circuit would not be the variety's.")
 
 
 def premise(row: pd.Series, about: Mapping[str, Any]) -> Finding:
@@ -44,10 +44,22 @@ def agreement(components: pd.DataFrame) -> float:
     return float(patched["exact"].corr(patched["held_out_estimate"])) if varies else math.nan
 
 
-def _beats_random(row: pd.Series) -> bool | None:
-    if math.isnan(row.lead_p):
+def _in_reverse(curve: pd.DataFrame) -> pd.DataFrame:
+    """The same curve, with the figures of patching from side a into side b."""
+    return curve.assign(**{name.removeprefix("reverse_"): curve[name] for name in curve.filter(like="reverse_")})
+
+
+def _beats_random(*rows: pd.Series) -> bool | None:
+    if any(math.isnan(row.lead_p) for row in rows):
         return None
-    return row.lead_p < SIGNIFICANT and row.low > 0 and row.orders_beaten == row.orders
+    return all(
+        row.lead_p < SIGNIFICANT and row.low > max(0, row.random) and row.orders_beaten == row.orders for row in rows
+    )
+
+
+def _test_details(row: pd.Series, reverse: pd.Series) -> dict[str, Any]:
+    beaten = f"{row.orders_beaten + reverse.orders_beaten:.0f} of {row.orders + reverse.orders:.0f} random orders"
+    return {"p": p_text(max(row.lead_p, reverse.lead_p)), "beaten": beaten}
 
 
 def _counted(row: pd.Series) -> str:
@@ -55,18 +67,18 @@ def _counted(row: pd.Series) -> str:
 
 
 def _recovers(curve: pd.DataFrame, components: pd.DataFrame) -> Finding:
-    row = circuit_row(curve)
-    found = _beats_random(row)
+    row, reverse = circuit_row(curve), circuit_row(_in_reverse(curve))
+    found = _beats_random(row, reverse)
     wording = {
         None: "whether a circuit of {row[component]}s recovers the shift is untested: in the held-out half, {too_few}.",
         True: "the leading {row[component]}s recover more of the shift than random ones ({p}, corrected for "
         "every size).",
         False: "the leading {row[component]}s do not clearly recover more of the shift than random ones ({p}; the "
-        "ranking beats {row[orders_beaten]} of {row[orders]} random orders).",
+        "ranking beats {beaten}).",
     }[found]
     wording += (
         " On units that did not choose them, patching the top {counted} of {total:,} recovers {estimate:.2f}, and as "
-        "many random ones {control_value:.2f}."
+        "many random ones {control_value:.2f}. In reverse, from side b back to a, the set recovers {reverse:.2f}."
     )
     wording += "" if row.recovered >= MOST else f" No set that was tried reaches {MOST}."
     if (curve["low"] > _WELL_PAST_ALL).any():
@@ -76,7 +88,8 @@ def _recovers(curve: pd.DataFrame, components: pd.DataFrame) -> Finding:
         wording += " As layer.index, the set is {names}." if row["size"] <= _NAMED else " It begins with {names}."
     if not math.isnan(r := agreement(components)):
         wording += " Among the {patched} that were patched singly, the estimate and the exact effect have r = {r:.2f}."
-    details = {"row": row, "p": p_text(row.lead_p), "too_few": too_few(row.units), "total": len(components), "r": r}
+    details = {"row": row, "too_few": too_few(row.units), "total": len(components), "r": r}
+    details |= _test_details(row, reverse) | {"reverse": Estimate.of(row, "reverse_recovered")}
     details |= {"counted": _counted(row), "names": ", ".join(names_of(components[: min(row["size"], _NAMED)]))}
     details |= {"ablated": Estimate.of(row, "ablated"), "patched": components["exact"].count()}
     control = (f"random {row.component}s", row.random)
@@ -88,13 +101,15 @@ def _recovers(curve: pd.DataFrame, components: pd.DataFrame) -> Finding:
 def _shared(curve: pd.DataFrame, size: int, own: Finding) -> Finding:
     """`curve` is of another contrast's sets. `own` is the finding on this one's circuit, which has `size` members."""
     row, largest = curve[curve["size"] == size].iloc[0], curve.iloc[-1]
-    found = _beats_random(row) if own.outcome == "found" else None
+    reverse = _in_reverse(curve).loc[row.name]
+    found = _beats_random(row, reverse) if own.outcome == "found" else None
     wording = {
         None: "whether it shares {row[component]}s with {row[ranked_on]} is untested, as {why}.",
-        True: "it shares some {row[component]}s with {row[ranked_on]} ({p}, corrected for every size).",
+        True: "the leading {row[component]}s of {row[ranked_on]} carry its shift too ({p}, corrected for every size).",
         False: "at the size of its circuit, it does not clearly share {row[component]}s with {row[ranked_on]} ({p}; "
-        "that ranking beats {row[orders_beaten]:.0f} of {row[orders]:.0f} random orders).",
+        "that ranking beats {beaten}).",
     }[found]
+    wording += " The two sets have {common} of their {row[component]}s in common."
     if row.units:
         wording += (
             " Patching the top {counted} of {row[ranked_on]} recovers {estimate:.2f} here, as many random ones "
@@ -106,7 +121,8 @@ def _shared(curve: pd.DataFrame, size: int, own: Finding) -> Finding:
     if row.left_out:
         wording += " Cases whose words also ranked that circuit are left out ({row[left_out]})."
     why = too_few(row.units) if own.outcome == "found" else "it has no circuit of its own"
-    details = {"row": row, "p": p_text(row.lead_p), "counted": _counted(row), "why": why, "largest": largest}
+    details = {"row": row, "counted": _counted(row), "why": why, "largest": largest} | _test_details(row, reverse)
+    details["common"] = {0: "none", size: "all"}.get(row.in_common, f"{row.in_common:,}")
     control, recovered = (f"random {row.component}s", row.random), Estimate.of(row, "recovered")
     return finding(row.contrast, SHARED, wording, recovered, found=found, control=control, **details)
 
@@ -116,9 +132,16 @@ def circuit_findings(table: Callable[[str], pd.DataFrame], about: Mapping[str, M
     for _, row in table("preferences").iterrows():
         yield (shifts := premise(row, about[row.contrast]))
         curves = faithfulness[faithfulness["contrast"] == row.contrast]
+        is_older = len(curves) > 0 and "reverse_recovered" not in curves
+        if is_older:
+            curves, why = curves[:0], "an older dialoc did not patch it in reverse"
+        elif shifts.outcome == "found":
+            why = "one half of the units has no case"
+        else:
+            why = "the model is not shown to follow the cue" if shifts.claim == FOLLOWS else "no shift was shown"
         if curves.empty:
-            why = "one half of the units has no case" if shifts.outcome == "found" else "no shift was shown"
-            wording = f"whether a circuit recovers the shift is untested, as {why}. No circuit is named."
+            wording = f"whether a circuit recovers the shift is untested, as {why}."
+            wording += "" if is_older else " No circuit is named."
             yield finding(row.contrast, RECOVERS, wording, Estimate())
         if curves.empty and len(about) > 1:
             wording = "whether it shares a circuit with another contrast is untested, as it has none."

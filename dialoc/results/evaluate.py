@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 
 from dialoc.results import drawing
 from dialoc.results.explanations import TOPICS
-from dialoc.results.findings import SIGNIFICANT, Estimate, Finding, finding, p_text, too_few
+from dialoc.results.findings import Estimate, Finding, finding, is_clear, p_text, too_few
 from dialoc.results.model_differences import by_intervals
 from dialoc.results.runs import Run
 from dialoc.results.views import View, stacked
@@ -64,7 +64,7 @@ def against_copying(direction: str, tests: pd.DataFrame, system: str, name: str)
     """One two-sided test decides both claims. The second is made only of a system that scores lower."""
     row = tests[(tests["system"] == system) & (tests["control"] == "copy")].iloc[0]
     lead = Estimate.of(row, "difference")
-    differs = None if row["units"] < FEWEST_UNITS else row["p_holm"] < SIGNIFICANT
+    differs = None if row["units"] < FEWEST_UNITS else is_clear(row["p_holm"], lead, 0)
     details: dict[str, Any] = {"name": name, "p": p_text(row["p_holm"]), "too_few": too_few(row["units"])}
     details["control"] = ("copying the source", 0)
     if differs is None:

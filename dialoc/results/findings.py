@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from statistics import NormalDist
+from string import Formatter
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -10,7 +11,18 @@ import pandas as pd
 from dialoc.stats import FEWEST_UNITS
 
 SIGNIFICANT = 0.05
+ONLY_APART = "That shows only that the sides can be told apart, as a text and its typing errors can."
 _OUTCOMES = {True: "found", False: "not found", None: "untested"}
+
+
+def formatted(value: float, spec: str) -> str:
+    """A half is rounded away from 0. Left to its binary form, 0.975 would be both 0.97 and 98%."""
+    return format(value * (1 + 1e-12), spec)
+
+
+class _Wording(Formatter):
+    def format_field(self, value: Any, format_spec: str) -> str:
+        return formatted(value, format_spec) if format_spec and isinstance(value, float) else format(value, format_spec)
 
 
 class Estimate(NamedTuple):
@@ -29,6 +41,9 @@ class Estimate(NamedTuple):
     def columns(self, name: str) -> dict[str, float]:
         return {name: self.value, f"{name}_low": self.low, f"{name}_high": self.high}
 
+    def holds(self, value: float) -> bool:
+        return bool(self.low <= value <= self.high)
+
     def exceeds(self, other: "Estimate", searched: int = 1) -> bool:
         """Whether the intervals lie apart, widened by Bonferroni's rule: a cautious test, however the two covary."""
         widening = NormalDist().inv_cdf(SIGNIFICANT / 2 / searched) / NormalDist().inv_cdf(SIGNIFICANT / 2)
@@ -39,9 +54,10 @@ class Estimate(NamedTuple):
         if spec == "layer":
             value, low, high = ("never" if math.isnan(part) else int(part) for part in self)
             return f"{value} ({low} to {high})"
-        if math.isnan(self.low):
-            return "none" if math.isnan(self.value) else f"{self.value:z{spec}}"
-        return f"{self.value:z{spec}} ({self.low:z{spec}} to {self.high:z{spec}})"
+        if math.isnan(self.value):
+            return "none"
+        value, low, high = (formatted(part, f"z{spec}") for part in self)
+        return value if math.isnan(self.low) else f"{value} ({low} to {high})"
 
 
 class Finding(NamedTuple):
@@ -58,6 +74,11 @@ class Finding(NamedTuple):
 
 def number(cell: Any) -> float:
     return math.nan if pd.isna(cell) else float(cell)
+
+
+def is_clear(p: float, estimate: Estimate, *nulls: float) -> bool:
+    """Whether a test passes, and the interval beside it agrees: it holds none of the values that mean no effect."""
+    return bool(p < SIGNIFICANT) and not any(map(estimate.holds, nulls))
 
 
 def p_text(p: float) -> str:
@@ -92,7 +113,8 @@ def finding(
         details: What else the sentence names, such as the layer.
     """
     control_name, control_value = control[0], number(control[1])
-    sentence = wording.format(estimate=estimate, value=estimate.value, control_value=control_value, **details)
+    fields = {"estimate": estimate, "value": estimate.value, "control_value": control_value}
+    sentence = _Wording().format(wording, **fields, **details)
     sentence = f"{contrast}: {sentence}" if contrast else sentence
     outcome = _OUTCOMES[None if found is None else bool(found)]
     return Finding(contrast, claim, outcome, *estimate, control_name, control_value, sentence)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 import pandas as pd
 
 from dialoc.results import acting, evaluate
-from dialoc.results.findings import SIGNIFICANT, Estimate, Finding, finding, too_few
+from dialoc.results.findings import SIGNIFICANT, Estimate, Finding, finding, is_clear, too_few
 from dialoc.stats import FEWEST_UNITS
 
 _NOT_TRAINED = ["copy", "untuned"]
@@ -23,7 +23,7 @@ def verdict(tests: pd.DataFrame, acted: bool | None) -> tuple[bool | None, str]:
         return None, f"is untested: among the test pairs, {too_few(baseline['units'])}"
     if not acted:
         return None, "is untested, since its penalty is not shown to act"
-    if baseline["p_holm"] >= SIGNIFICANT:
+    if not is_clear(baseline["p_holm"], Estimate.of(baseline, "difference"), 0):
         return False, "is within noise of the baseline"
     if baseline["seeds"] < 2:
         return None, "differs from the baseline, but one seed cannot show that this is more than training noise"
@@ -34,7 +34,7 @@ def verdict(tests: pd.DataFrame, acted: bool | None) -> tuple[bool | None, str]:
             None,
             "is above the baseline, but no gain is claimed without a finished run of its control, the random arm",
         )
-    if ((controls["p_holm"] < SIGNIFICANT) & (controls["difference"] > 0)).all():
+    if ((controls["p_holm"] < SIGNIFICANT) & (controls["low"] > 0)).all():
         return True, f"gains over both the baseline and {others[0]}"
     return False, f"is above the baseline but not above {others[0]}, so no gain is claimed"
 

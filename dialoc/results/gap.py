@@ -16,9 +16,11 @@ from dialoc.results.sides import sides_in
 from dialoc.results.views import View, stacked, with_intervals
 
 _WORDS_DRAWN, _WORDS_LISTED, _LONGEST_LABEL = 10, 3, 30
+_SWAPPED = ("sides swapped at random", 1.0)
+_RATES = {"none": "picks the second: no cue", "a": "after the first", "noise": "with errors", "b": "after the second"}
 _ADVICE = (
     "So `patching --at cue` and `steering` are worth running.",
-    "So the later analyses would mostly measure the words themselves. Try more pairs or a larger model first.",
+    "So the later analyses would not be about the variety. Try more pairs or a larger model first.",
 )
 
 
@@ -43,6 +45,7 @@ def _draw_words(axes: Axes, words: pd.DataFrame, names: tuple[str, str]) -> None
 def draw(run: Run) -> None:
     ratios, sides, model = run.table("ratios"), sides_in(run), run.model_name
     figures = {
+        "rates": ("rates", f"Which word {model} picks after each cue", cues.draw_rates),
         "cue": ("cues", f"How far a cue moves the choices of {model}", cues.draw_shifts),
         "gap": ("gap", f"What each sentence costs {model}", draw_bits),
         "words": ("words", f"The words that cost {model} most", _draw_words),
@@ -60,28 +63,30 @@ def draw(run: Run) -> None:
 def summary(run: Run) -> pd.DataFrame:
     ratios, preferences, words = (run.table(name) for name in ("ratios", "preferences", "words"))
     costly = words[words["extra_bits"] > 0]
-    return ratios[["contrast", "pairs"]].assign(
-        **{
-            "bits, second over first": with_intervals(ratios, "bits_ratio", ".3f"),
-            "tokens": ratios["tokens_ratio"],
-            "follows the cue in": with_intervals(preferences, "share"),
-            "by (logits)": with_intervals(preferences, "gap"),
-            "costliest words": [
-                ", ".join(_both_words(costly[costly["contrast"] == name].head(_WORDS_LISTED)))
-                for name in ratios["contrast"]
-            ],
-        }
-    )
+    table, has_controls = ratios[["contrast", "pairs"]].copy(), "rates" in run.tables  # older runs have none
+    for cue, heading in _RATES.items() if has_controls else ():
+        table[heading] = [f"{Estimate(rate):.0%}" for rate in run.table("rates").query(f"cue == '{cue}'")["rate"]]
+    table["shift, in logits"] = with_intervals(preferences, "gap")
+    if has_controls:
+        table["with evened cues"] = with_intervals(preferences, "evened")
+    table["bits, second over first"] = with_intervals(ratios, "bits_ratio", ".3f")
+    if has_controls:
+        table["as many typing errors"] = [f"{Estimate(ratio):.3f}" for ratio in ratios["typos_ratio"]]
+    table["tokens"] = ratios["tokens_ratio"]
+    by_contrast = (costly[costly["contrast"] == name].head(_WORDS_LISTED) for name in ratios["contrast"])
+    table["costliest words"] = [", ".join(_both_words(rows)) for rows in by_contrast]
+    return table
 
 
-def _costs_more(row: pd.Series) -> Finding:
+def _costs(row: pd.Series) -> Iterator[Finding]:
     ratio, paraphrases = Estimate.of(row, "bits_ratio"), Estimate.of(row, "yardstick_ratio")
     measured = (
         "It takes {estimate:.3f} times the bits and {tokens:.3f} times the tokens, and costs more in a share of "
         "{share:.2f} of {row[pairs]} pairs"
     )
     has_yardstick = not math.isnan(paraphrases.low)
-    above_a = row.p < SIGNIFICANT and row.tested_excess > 0 and ratio.value > 1
+    above_a = row.p < SIGNIFICANT and row.tested_excess > 0 and ratio.low > 1
+    below_a = row.p < SIGNIFICANT and row.tested_excess < 0 and ratio.high < 1
     found: bool | None = above_a and (not has_yardstick or ratio.exceeds(paraphrases))
     if math.isnan(row.p):
         found, wording = None, "whether {b} costs more than {a} is untested: {too_few}."
@@ -89,34 +94,40 @@ def _costs_more(row: pd.Series) -> Finding:
         wording = "{b} costs the model more than {a} ({p})."
     elif above_a:
         wording = "{b} does not clearly cost the model more than a rewording does, though more than {a} ({p})."
-    elif row.p < SIGNIFICANT and row.tested_excess < 0:
-        wording = "{b} costs the model less than {a} ({p})."
+    elif below_a:
+        wording = "{b} does not cost the model more than {a}."
     else:
         wording = "{b} does not clearly cost the model more than {a} ({p})."
+    if pd.notna(row.typos_ratio):
+        measured += ". As many typing errors as there are edits between the sides take {typos:.3f} times the bits"
     if row.only_length:
-        wording += " In {row[only_length]} pairs the sides differ only in length, and the test leaves those out."
+        measured += ". In {row[only_length]} pairs the sides differ only in length, and the test leaves those out"
     wording += f" {measured}."
     if has_yardstick:
         wording += " The paraphrases of {row[yardstick]} take {paraphrases:.3f} times the bits."
     elif row.yardstick:
         wording += " {row[yardstick]} has too few pairs to serve as a yardstick."
-    control = ("paraphrases", paraphrases.value) if has_yardstick else ("sides swapped at random", 1.0)
+    control = ("paraphrases", paraphrases.value) if has_yardstick else _SWAPPED
     details = {"a": row.name_a, "b": row.name_b, "row": row, "p": p_text(row.p), "paraphrases": paraphrases}
     details |= {"tokens": Estimate.of(row, "tokens_ratio"), "share": Estimate.of(row, "share")}
-    details["too_few"] = too_few(row.units)
-    return finding(row.contrast, "costs more", wording, ratio, found=found, control=control, **details)
+    details |= {"too_few": too_few(row.units), "typos": Estimate.of(row, "typos_ratio")}
+    yield finding(row.contrast, "costs more", wording, ratio, found=found, control=control, **details)
+    if below_a:
+        wording = f"{{b}} costs the model less than {{a}} ({{p}}). {measured}."
+        yield finding(row.contrast, "costs less", wording, ratio, found=True, control=_SWAPPED, **details)
 
 
 def gap_findings(
-    ratios: pd.DataFrame, preferences: pd.DataFrame, passed_over: Mapping[str, Mapping[str, int]]
+    ratios: pd.DataFrame, preferences: pd.DataFrame, rates: pd.DataFrame, passed_over: Mapping[str, Mapping[str, int]]
 ) -> Iterator[Finding]:
     for (_, costs), (_, cued) in zip(ratios.iterrows(), preferences.iterrows(), strict=True):
-        yield _costs_more(costs)
-        yield cues.follows_cue(cued, (costs.name_a, costs.name_b), passed_over[costs.contrast], _ADVICE)
+        by_cue = cues.rates_by_cue(rates[rates["contrast"] == costs.contrast])
+        yield from _costs(costs)
+        yield cues.follows_cue(cued, (costs.name_a, costs.name_b), passed_over[costs.contrast], _ADVICE, by_cue)
 
 
 def findings(run: Run) -> Iterator[Finding]:
-    return gap_findings(run.table("ratios"), run.table("preferences"), run.record["passed_over"])
+    return gap_findings(run.table("ratios"), run.table("preferences"), run.table("rates"), run.record["passed_over"])
 
 
 def compare(runs: Mapping[str, Run], out: Run) -> None:
@@ -124,10 +135,12 @@ def compare(runs: Mapping[str, Run], out: Run) -> None:
     cued = cued.rename(columns={"cue_low": "cue_share_low", "cue_high": "cue_share_high"})
     table = stacked(runs, "ratios").join(cued, on=["model", "contrast"])
     out.write_table("comparison", table)
-    shown = {"bits_ratio": ("Bits, second variety over first", 1), "cue_share": ("Share that follows the cue", 0.5)}
-    shown["cue_gap"] = ("Shift after the cue, in logits", 0)
+    shown = {"bits_ratio": ("Bits, second variety over first", 1), "cue_gap": ("Shift after the cue, in logits", 0)}
+    if "cue_evened" in table:  # older runs have none
+        shown["cue_evened"] = ("Shift after the evened cue", 0)
     colour, place = drawing.colours(table["contrast"]), {label: number for number, label in enumerate(runs)}
-    with drawing.panels(out, "comparison", "The gap across models, with 95% intervals", 3, sharey=True) as panels:
+    title = "The gap across models, with 95% intervals"
+    with drawing.panels(out, "comparison", title, len(shown), sharey=True) as panels:
         for axes, (column, (label, control)) in zip(panels, shown.items(), strict=True):
             for number, (contrast, rows) in enumerate(table.groupby("contrast", sort=False)):
                 y = rows["model"].map(place) + 0.6 * ((number + 0.5) / len(colour) - 0.5)
@@ -141,7 +154,7 @@ def compare(runs: Mapping[str, Run], out: Run) -> None:
         drawing.legend(panels[0], colour, {"sides swapped at random": ":"})
 
 
-_COMPARED = {"costs more": "the ratio of bits", "follows cue": "the shift after a cue"}
+_COMPARED = {"costs more": "the ratio of bits", "follows cue": "the shift after an evened cue"}
 VIEW = View(
     topic=TOPICS["gap"],
     findings=findings,

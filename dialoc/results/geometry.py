@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 
 from dialoc.results import drawing
 from dialoc.results.explanations import TOPICS
-from dialoc.results.findings import SIGNIFICANT, Estimate, Finding, finding, p_text, too_few
+from dialoc.results.findings import SIGNIFICANT, Estimate, Finding, finding, is_clear, p_text, too_few
 from dialoc.results.runs import Run
 from dialoc.results.views import View, measure_of, stacked, with_intervals
 from dialoc.stats import FEWEST_UNITS
@@ -138,14 +138,15 @@ def correlation_finding(correlations: pd.DataFrame) -> Finding:
     table = correlations.dropna()
     row = table.loc[table["r"].abs().idxmax()]
     p = min(1, row.p * len(table))
-    wording = "Distance predicts the scores. " if p < SIGNIFICANT else "Distance does not clearly predict the scores. "
+    r, control = Estimate.of(row, "r"), ("no correlation", 0)
+    found = is_clear(p, r, 0)
+    wording = "Distance predicts the scores. " if found else "Distance does not clearly predict the scores. "
     wording += (
         "The strongest of {count} correlations with the scores is r = {estimate:.2f}, for {measure} at layer "
         "{row[layer]} over {row[varieties]} varieties ({p} after Bonferroni's correction)."
     )
     details = {"count": len(table), "measure": MEASURES[row.measure], "row": row, "p": p_text(p)}
-    r, control = Estimate.of(row, "r"), ("no correlation", 0)
-    return finding("", "predicts score", wording, r, found=p < SIGNIFICANT, control=control, **details)
+    return finding("", "predicts score", wording, r, found=found, control=control, **details)
 
 
 def findings(run: Run) -> Iterator[Finding]:

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 
 from dialoc.results import drawing, published
 from dialoc.results.explanations import TOPICS
-from dialoc.results.findings import SIGNIFICANT, Estimate, Finding, finding, p_text, too_few
+from dialoc.results.findings import ONLY_APART, SIGNIFICANT, Estimate, Finding, finding, is_clear, p_text, too_few
 from dialoc.results.runs import Run
 from dialoc.results.views import View, stacked
 
@@ -62,7 +62,7 @@ def summary(run: Run) -> pd.DataFrame:
 
 
 def _heads_matter(row: pd.Series) -> Finding:
-    found = None
+    change, found = Estimate.of(row, "delta_margin"), None
     if pd.isna(row.margin_p):
         wording = "whether heads matter is untested: among the held-out pairs, {too_few}."
     elif row.margin_p >= SIGNIFICANT:
@@ -70,14 +70,15 @@ def _heads_matter(row: pd.Series) -> Finding:
             "whether heads matter is untested, as the probe does not tell the sides apart on held-out pairs ({p})."
         )
     else:
-        found = row.harmful > 0
+        found = row.harmful > 0 and change.high < 0
         wording = "of {row[tested]} heads ablated exactly, {row[harmful]} lower the probe's margin on held-out pairs, "
-        wording += "after correction for all of them. The probe may read no more than the words."
+        wording += "after correction for all of them."
+        wording += f" {ONLY_APART}" if found else " The clearest one's interval holds 0." if row.harmful else ""
     wording += (
         " On {row[pairs]} pairs, layer {row[layer]} head {row[head]} changes the margin by {estimate:.2f} from "
         "{row[margin]:.2f}, and accuracy by {row[delta_accuracy]:+.2f} from {row[accuracy]:.2f}."
     )
-    change, details = Estimate.of(row, "delta_margin"), {"p": p_text(row.margin_p), "too_few": too_few(row.units)}
+    details = {"p": p_text(row.margin_p), "too_few": too_few(row.units)}
     control = ("no ablation", 0)
     return finding(row.contrast, "heads matter", wording, change, found=found, control=control, row=row, **details)
 
@@ -91,7 +92,8 @@ def metric_finding(heads: pd.DataFrame, premise: Finding) -> Finding:
     if premise.outcome != "found":
         wording = "whether heads matter is untested, as the metric was not shown to differ between the sides."
         return finding(premise.contrast, "heads matter", wording, Estimate())
-    ranked = heads.assign(matters=heads["p"] < SIGNIFICANT, loss=-premise.value * heads["delta_shift"])
+    matters = [is_clear(row.p, Estimate.of(row, "delta_shift"), 0) for _, row in heads.iterrows()]
+    ranked = heads.assign(matters=matters, loss=-premise.value * heads["delta_shift"])
     row, count = ranked.sort_values(["matters", "loss"]).iloc[-1], int(ranked["matters"].sum())
     wording = (
         "of {tested} heads, ablating {count} lessens the shift between the sides, after correction for all of them. "

@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from dialoc.results import drawing, model_differences
-from dialoc.results.cues import EVERY_WORD
+from dialoc.results.cues import EVERY_WORD, verdict
 from dialoc.results.explanations import TOPICS
 from dialoc.results.findings import Finding
 from dialoc.results.patching import NULL, TRANSFER, VARIANTS, mark_thresholds, write_comparison
@@ -63,6 +63,9 @@ def draw_sites(
         return
     if preferences is not None and _readable(overall, preferences, either_way).empty:
         axes.set_title(f"{contrast}: no clear shift, so this is noise")
+    elif preferences is not None and "evened" in preferences:
+        follows = verdict(preferences[preferences["contrast"] == contrast].iloc[0]).found
+        axes.set_title(contrast if follows else f"{contrast}: a shift, but not shown to be the variety's")
     if "head" in curves:
         drawing.heat_map(axes, overall, "head", "layer", "value", TRANSFER)
         return

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from dialoc.protocols import protocol_of
 from dialoc.results import drawing, published
 from dialoc.results.explanations import TOPICS
-from dialoc.results.findings import Estimate, Finding, finding, too_few
+from dialoc.results.findings import ONLY_APART, Estimate, Finding, finding, too_few
 from dialoc.results.model_differences import by_intervals
 from dialoc.results.runs import Run
 from dialoc.results.views import View, stacked
@@ -114,18 +114,18 @@ def summary(run: Run) -> pd.DataFrame:
 def _beats_surface(contrast: str, layer: int, rows: pd.DataFrame, caveat: str) -> Finding:
     lead, units = Estimate.of(rows.loc["accuracy_over_surface"]), rows["units"].iloc[0]
     surface = rows["value"].filter(list(_ACCURACIES)).drop(["accuracy", "accuracy_swapped"])
-    found = None if units < FEWEST_UNITS else lead.low > 0
+    accuracy, control = Estimate.of(rows.loc["accuracy"]), (_ACCURACIES[surface.idxmax()], surface.max())
+    found = None if units < FEWEST_UNITS else lead.low > 0 and accuracy.low > surface.max()
     if found is None:
         wording = "whether the probe beats the surface of the text is untested: {too_few}."
     elif found:
-        wording = "the probe beats every surface control."
+        wording = f"the probe beats every surface control. {ONLY_APART}"
     else:
-        wording = "the probe does not beat the surface of the text at any layer."
+        wording = "the probe does not clearly beat the surface of the text."
     wording += (
         " At its best, layer {layer}, it scores {estimate:.2f}, against {control_value:.2f} for the strongest control "
         "({strongest}) and {swapped:.2f} with swapped labels. Its lead is {lead:.2f}.{caveat}"
     )
-    accuracy, control = Estimate.of(rows.loc["accuracy"]), (_ACCURACIES[surface.idxmax()], surface.max())
     details = {"layer": layer, "swapped": rows["value"]["accuracy_swapped"], "lead": lead, "strongest": control[0]}
     details |= {"caveat": caveat, "too_few": too_few(units)}
     return finding(contrast, "beats surface", wording, accuracy, found=found, control=control, **details)

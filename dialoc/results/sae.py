@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 
 from dialoc.results import drawing, published
 from dialoc.results.explanations import TOPICS
-from dialoc.results.findings import SIGNIFICANT, Estimate, Finding, finding, number, p_text, too_few
+from dialoc.results.findings import ONLY_APART, SIGNIFICANT, Estimate, Finding, finding, number, p_text, too_few
 from dialoc.results.model_differences import by_intervals
 from dialoc.results.runs import Run
 from dialoc.results.views import View, stacked
@@ -115,22 +115,22 @@ def quality_findings(quality: pd.DataFrame) -> Iterator[Finding]:
 
 
 def _features_differ(row: pd.Series, sound: bool) -> Finding:
-    found = None
+    difference, found = Estimate(*map(number, row[["held_out_difference", "held_out_low", "held_out_high"]])), None
     if not sound:
         wording = "whether features differ is untested, as the SAE is too poor."
     elif pd.isna(row.held_out_p):
         wording = "whether features differ is untested: among the held-out pairs, {too_few}."
     else:
-        found = row.confirmed > 0
+        found = row.confirmed > 0 and not difference.holds(0)
         wording = (
             "of {row[picked]} features picked on half of the pairs, {row[confirmed]} differ between the sides on the "
             "other half, after correction for all of them. There the clearest, feature {row[held_out_feature]:.0f}, "
             "differs by {estimate:.3g}."
         )
-        wording += " A feature may detect no more than a word or a letter." if found else ""
+        wording += f" {ONLY_APART} A feature may detect no more than a word or a letter." if found else ""
+        wording += " Its interval holds 0, so that is not clear." if row.confirmed and not found else ""
     wording += " On all pairs the largest difference is {row[max_difference]:.3g}, against {row[max_swapped]:.3g} "
     wording += "with swapped labels."
-    difference = Estimate(*map(number, row[["held_out_difference", "held_out_low", "held_out_high"]]))
     details = {"row": row, "too_few": too_few(row.units)}
     control = ("sides swapped at random", 0)
     return finding(row.contrast, "features differ", wording, difference, found=found, control=control, **details)

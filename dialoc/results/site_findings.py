@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import pandas as pd
 
-from dialoc.results.cues import EVERY_WORD, follows_cue
-from dialoc.results.findings import SIGNIFICANT, Estimate, Finding, finding, p_text, too_few
+from dialoc.results.cues import EVERY_WORD, FOLLOWS, follows_cue
+from dialoc.results.findings import SIGNIFICANT, Estimate, Finding, finding, is_clear, p_text, too_few
 
 PassedOver = Mapping[str, Mapping[str, int]]  # by contrast and reason
 ANSWERS = "the lead of side b's answer over side a's"
@@ -44,10 +44,12 @@ def _against_null(row: pd.Series, claim: str, opening: str, null: tuple[str, str
         if pd.isna(row.lead_p):
             wording = f"the lead over the null is untested: {{too_few}}. {measured}."
         else:
-            found = row.lead_p < SIGNIFICANT and transfer.low > 0
+            found = row.lead_p < SIGNIFICANT and transfer.low > max(0, row.null)
             verdict = "more" if row.lead_p < SIGNIFICANT else "not clearly more"
             wording = f"{measured}. That is {verdict} ({{p}}, corrected for every site)"
-            wording += "." if found or row.lead_p >= SIGNIFICANT else ", but it is not clearly above 0."
+            wording += (
+                "." if found or row.lead_p >= SIGNIFICANT else ", but its interval reaches down to 0 or to the null's."
+            )
             wording = wording[0].lower() + wording[1:]
     return finding(row.contrast, claim, wording, transfer, found=found, control=(null[0], row.get("null")), **details)
 
@@ -67,7 +69,8 @@ def _where(
     own = overall_of(valued(curves[curves["contrast"] == name]))
     if premise.outcome != "found":
         claim = "site transfers" if commits is None else "commits apart from null"
-        yield finding(name, claim, "where that shift is carried is untested, as none was shown.", Estimate())
+        why = "the model is not shown to follow the cue" if premise.claim == FOLLOWS else "none was shown"
+        yield finding(name, claim, f"where that shift is carried is untested, as {why}.", Estimate())
     elif commits is None:
         yield from site_findings(own, null)
     else:  # the last layer transfers everything by construction, so the strongest site would say nothing
@@ -133,7 +136,10 @@ def cue_findings(
     passed_over: PassedOver,
     names: Mapping[str, Sequence[str]],
 ) -> Iterator[Finding]:
-    advice = ("The curve gives the part of that shift that each patch restores.", "So do not read the curve.")
+    advice = (
+        "The curve gives the part of that shift that each patch restores.",
+        "So do not read the curve as the variety's.",
+    )
     for _, row in preferences.iterrows():
         follows = follows_cue(row, names[row.contrast], passed_over[row.contrast], advice)
         yield from [follows, *_where(follows, curves, commits)]
@@ -141,7 +147,7 @@ def cue_findings(
 
 def shift_finding(row: pd.Series, measure: str, reverse: bool = False) -> Finding:
     """Whether a measure that the user chose differs between the sides, either way."""
-    found = None if math.isnan(row.p) else row.p < SIGNIFICANT
+    found = None if math.isnan(row.p) else is_clear(row.p, Estimate.of(row, "gap"), 0)
     wording = {
         None: "whether {measure} differs between the sides is untested: {too_few}.",
         True: "{measure} is {way} after side {sides[1]} than after side {sides[0]} ({p}).",

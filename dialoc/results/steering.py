@@ -8,14 +8,17 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from dialoc.results import drawing
+from dialoc.results.cues import follows_cue
 from dialoc.results.explanations import TOPICS
-from dialoc.results.findings import SIGNIFICANT, Estimate, Finding, finding, p_text, too_few
+from dialoc.results.findings import Estimate, Finding, finding, is_clear, p_text, too_few
 from dialoc.results.model_differences import by_intervals
 from dialoc.results.runs import Run
 from dialoc.results.sides import sides_in
 from dialoc.results.views import View, measure_of, stacked, with_intervals
 
 _DASHES = {"variety": "-", "random": ":"}
+_ADVICE = ("So a direction between the sides may be the variety's.", "So a direction may only steer toward odd words.")
+_LEAST_SEEN = 0.5  # by how much more of b's real sentences than of a's must count for b, if a miss is to mean anything
 _MEASURES = {
     "choice_shift": "Shift of choices toward\n{b} (logits)",
     "target_rate": "Share of texts that show\n{b}",
@@ -70,11 +73,14 @@ def summary(run: Run) -> pd.DataFrame:
     return settings.assign(**shift).join(table.filter(list(rest)).rename(columns=rest))
 
 
-def _steers(contrast: str, b: str, chosen: pd.Series, twin: pd.Series, settings: int) -> Finding:
-    found = None if pd.isna(chosen.choice_p) else chosen.choice_p < SIGNIFICANT
-    if found is None:
+def _steers(follows: Finding, b: str, chosen: pd.Series, twin: pd.Series, settings: int) -> Finding:
+    shift, found = Estimate.of(chosen, "choice_shift"), None
+    if pd.isna(chosen.choice_p):
         wording = "whether the direction steers is untested: among the held-out pairs, {too_few}."
+    elif follows.outcome != "found":
+        wording = "whether the direction steers toward {b} is untested, as the model is not shown to follow the cue."
     else:
+        found = is_clear(chosen.choice_p, shift, 0, twin.choice_shift)
         wording = f"the direction {'steers' if found else 'does not clearly steer'} the model toward {{b}} ({{p}})."
     wording += " At layer {row[layer]} and strength {row[strength]:g},"
     wording += " chosen among {settings} settings on the training pairs," if settings > 1 else ""
@@ -84,21 +90,24 @@ def _steers(contrast: str, b: str, chosen: pd.Series, twin: pd.Series, settings:
     wording += " perplexity changes by a factor of {cost:.2f}."
     details = {"b": b, "row": chosen, "settings": settings, "cost": Estimate.of(chosen, "perplexity_ratio")}
     details |= {"p": p_text(chosen.choice_p), "too_few": too_few(chosen.choices, "choices")}
-    shift, control = Estimate.of(chosen, "choice_shift"), ("random direction", twin.choice_shift)
-    return finding(contrast, "steers", wording, shift, found=found, control=control, **details)
+    control = ("random direction", twin.choice_shift)
+    return finding(follows.contrast, "steers", wording, shift, found=found, control=control, **details)
 
 
 def _continues(
     steers: Finding, names: Sequence[str], rows: Mapping[str, pd.Series], reference_rates: Mapping[str, float]
 ) -> Finding:
     """Any direction promotes the words of its own training pairs, so this counts only once it has steered."""
-    chosen, found = rows["chosen"], None
+    chosen, rate, found = rows["chosen"], Estimate.of(rows["chosen"], "target_rate"), None
+    rises = is_clear(chosen.rate_p, rate, rows["plain"].target_rate, rows["twin"].target_rate)
     if steers.outcome != "found":
         wording = "whether the text goes on in {b} is untested, as steering was not shown."
     elif pd.isna(chosen.rate_p):
         wording = "whether the text goes on in {b} is untested: among the held-out pairs, {too_few}."
+    elif not rises and reference_rates["b"] - reference_rates["a"] < _LEAST_SEEN:
+        wording = "whether the text goes on in {b} is untested, as the measure misses most real text in it."
     else:
-        found = chosen.rate_p < SIGNIFICANT
+        found = rises
         wording = (
             f"with that setting, the text {'goes' if found else 'does not clearly go'} on in {{b}} more often ({{p}})."
         )
@@ -110,13 +119,14 @@ def _continues(
     )
     details = {**rows, "rates": reference_rates, "p": p_text(chosen.rate_p), "too_few": too_few(chosen.units)}
     details |= {"a": names[0], "b": names[1]}
-    rate, control = Estimate.of(chosen, "target_rate"), ("random direction", rows["twin"].target_rate)
+    control = ("random direction", rows["twin"].target_rate)
     return finding(steers.contrast, "continues in b", wording, rate, found=found, control=control, **details)
 
 
 def _erasure_costs(contrast: str, b: str, row: pd.Series, plain: pd.Series, layers: int) -> Finding:
     p = min(1, row.cost_p * layers) if pd.notna(row.cost_p) else math.nan
-    found = None if math.isnan(p) else p < SIGNIFICANT
+    cost, control = Estimate.of(row, "perplexity_ratio"), ("sides swapped at random", row.swapped_ratio)
+    found = None if math.isnan(p) else is_clear(p, cost, 1, row.swapped_ratio)
     if found is None:
         wording = "the cost of erasing at layer {row[layer]} is untested: among the held-out pairs, {too_few}."
     else:
@@ -128,29 +138,35 @@ def _erasure_costs(contrast: str, b: str, row: pd.Series, plain: pd.Series, laye
         "in {row[kept_rate]:.2f} of continuations, from {plain[kept_rate]:.2f}; these two are not part of the test."
     )
     details = {"b": b, "row": row, "plain": plain, "p": p_text(p), "too_few": too_few(row.units)}
-    cost, control = Estimate.of(row, "perplexity_ratio"), ("sides swapped at random", row.swapped_ratio)
     return finding(contrast, "erasure costs", wording, cost, found=found, control=control, **details)
 
 
 def steering_findings(
-    contrast: str, names: Sequence[str], rows: pd.DataFrame, reference_rates: Mapping[str, float]
+    cued: pd.Series,
+    passed_over: Mapping[str, int],
+    names: Sequence[str],
+    rows: pd.DataFrame,
+    reference_rates: Mapping[str, float],
 ) -> Iterator[Finding]:
+    """`cued` is the contrast's row of the cue's test."""
+    follows = follows_cue(cued, names, passed_over, _ADVICE)
     plain, chosen = rows.iloc[0], rows[rows["chosen"]].iloc[0]
     twins = rows[rows["direction"] == "random"].set_index(["layer", "strength"])
     twin = twins.loc[chosen.layer, chosen.strength]
-    steers = _steers(contrast, names[1], chosen, twin, len(twins))
-    yield steers
+    steers = _steers(follows, names[1], chosen, twin, len(twins))
+    yield from [follows, steers]
     yield _continues(steers, names, {"chosen": chosen, "twin": twin, "plain": plain}, reference_rates)
     erased = rows[rows["direction"] == "erased"]
     for _, row in erased.iterrows():
-        yield _erasure_costs(contrast, names[1], row, plain, len(erased))
+        yield _erasure_costs(cued.contrast, names[1], row, plain, len(erased))
 
 
 def findings(run: Run) -> Iterator[Finding]:
-    for contrast, rows in run.table("steering").groupby("contrast", sort=False):
-        yield from steering_findings(
-            contrast, sides_in(run)[contrast][:2], rows, run.record["reference_rates"][contrast]
-        )
+    table, sides = run.table("steering"), sides_in(run)
+    for _, cued in run.table("preferences").iterrows():
+        passed_over, reference_rates = (run.record[key][cued.contrast] for key in ("passed_over", "reference_rates"))
+        rows = table[table["contrast"] == cued.contrast]
+        yield from steering_findings(cued, passed_over, sides[cued.contrast][:2], rows, reference_rates)
 
 
 def samples(run: Run) -> pd.DataFrame:

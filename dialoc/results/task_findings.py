@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from dialoc.results.findings import SIGNIFICANT, Estimate, Finding, finding, p_text, too_few
+from dialoc.results.findings import SIGNIFICANT, Estimate, Finding, finding, is_clear, p_text, too_few
 
 EVERY_TEMPLATE = "all"
 SIDES = ("a", "b", "typos")
@@ -51,7 +51,7 @@ def _accuracy_differs(row: pd.Series, templates: int) -> Finding:
     elif not can_do:
         wording = f"whether the answers differ is untested. {cannot}"
     else:
-        found = row.difference_p < SIGNIFICANT
+        found = is_clear(row.difference_p, difference, 0)
         verdict = "not clearly better or worse" if not found else "worse" if difference.value < 0 else "better"
         wording = f"the model answers {verdict} in {{row[name_b]}} than in {{row[name_a]}} ({{p}})."
     wording += (
@@ -69,17 +69,16 @@ def _accuracy_differs(row: pd.Series, templates: int) -> Finding:
 
 def _beyond_typos(row: pd.Series, premise: Finding, measured: str) -> Finding:
     """`measured` gives the figures of the typing errors."""
-    found = None
+    estimate, found = Estimate.of(row, "from_typos"), None
     wording = "whether typing errors would do the same is untested, as no difference was shown."
     if premise.outcome == "found":
-        found = row.from_typos_p < SIGNIFICANT
+        found = is_clear(row.from_typos_p, estimate, 0)
         further = row.from_typos * premise.value > 0
         verdict = "not clearly more or less" if not found else "more" if further else "less"
         wording = f"{{row[name_b]}} moves the answers that way {verdict} than typing errors do ({{p}})."
     wording += " The errors are as many as the edits between the sides: {rate:.1f} for every 100 characters"
     wording += ", which leaves little to read, so this is a harsh control." if row.edit_rate > _GARBLING else "."
     details = {"row": row, "rate": 100 * row.edit_rate, "p": p_text(row.from_typos_p), "control": ("typing errors", 0)}
-    estimate = Estimate.of(row, "from_typos")
     return finding(row.contrast, _BEYOND_TYPOS, f"{wording} {measured}", estimate, found=found, **details)
 
 
@@ -106,7 +105,8 @@ def _across_templates(each: pd.Series, mean: float) -> str:
 def _guise_findings(table: pd.DataFrame) -> Iterator[Finding]:
     """About the choice that moves most, among those that pass the test if any do. Of two alike, the one that gains."""
     rows = overall(table)
-    ranked = rows.assign(passes=rows["relative_p"] < SIGNIFICANT, size=rows["relative"].abs().round(9))
+    passes = [is_clear(row.relative_p, Estimate.of(row, "relative"), 0) for _, row in rows.iterrows()]
+    ranked = rows.assign(passes=passes, size=rows["relative"].abs().round(9))
     row = ranked.sort_values(["passes", "size", "relative"]).iloc[-1]
     found = None if math.isnan(row.relative_p) else bool(row.passes)
     wording = {

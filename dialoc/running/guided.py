@@ -18,6 +18,7 @@ from dialoc.running.study_file import FORMAT_VERSION
 
 FILE = "study.toml"
 FOLLOWS = "follows cue"
+_CUES = 2  # in every step, and on the same pairs, so that all come to one verdict
 # Each step's time beside the gap's, on GPT-2 and NTREX. It serves only to say how long is left.
 EFFORTS = {"gap": 1.0, "task": 0.7, "probes": 0.6, "sae": 5.0, "patching": 1.0, "circuit": 2.5, "steering": 2.0}
 _TOKENS, _FEWEST_PAIRS, _MOST_PAIRS = 2000, 60, 200
@@ -97,16 +98,16 @@ def study_for(wishes: Wishes, contrasts: Sequence[Contrast]) -> dict[str, Any]:
         "longest": longest,
         "limit": wishes.limit,
         "chat": wishes.chat,
-        "gap": {"cues": 2},
+        "gap": {"cues": _CUES},
         "task": _tasks(wishes, contrasts),
         "probes": {},
         "sae": {} if wishes.sae else None,
         "patching": [
-            {"needs": FOLLOWS, "at": "cue", "cues": 2, "sample": min(sample, _FEWEST_PAIRS)},
+            {"needs": FOLLOWS, "at": "cue", "cues": _CUES},
             {"unless": FOLLOWS, "sample": min(sample, _FEWEST_PAIRS)},
         ],
-        "circuit": {"needs": FOLLOWS, "component": "head", "cues": 2, "top": 8},
-        "steering": {"needs": FOLLOWS, "strengths": [1.0, 2.0], "no_erase": True, "max_new_tokens": 12},
+        "circuit": {"needs": FOLLOWS, "component": "head", "cues": _CUES, "top": 8},
+        "steering": {"needs": FOLLOWS, "cues": _CUES, "strengths": [1.0, 2.0], "no_erase": True, "max_new_tokens": 12},
         "decoupling": [
             {"corpus": name, "penalty_share": [0.01, 0.1, 1.0]} for name in wishes.contrast if wishes.fine_tune
         ],

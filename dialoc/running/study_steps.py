@@ -49,7 +49,7 @@ def narrowed(step: Step, earlier: Sequence[Run], failed: Sequence[str]) -> tuple
         sides = {name: own for run in testing for name, own in sides_in(run).items()}
         if claim == "follows cue" and all(name in sides for name in left_out):
             varieties = " or ".join(sides[name].b if sides[name].are_named else sides[name].title for name in left_out)
-            reason = f"skipped, since these pairs showed no clear effect of a cue in {varieties} on {step.name}."
+            reason = f"skipped, since these pairs do not show that {step.name} follows a cue in {varieties}."
         else:
             reason = f'skipped, since "{claim}" was not found for {", ".join(left_out)} in {step.name}.'
     if unknown:

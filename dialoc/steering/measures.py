@@ -11,8 +11,8 @@ from dialoc.contrasts import Contrast
 from dialoc.contrasts.corpus import independent_groups
 from dialoc.contrasts.text import spaced
 from dialoc.contrasts.units import is_new, units_of
+from dialoc.cues.choices import after_side_a, choosers_of, margins
 from dialoc.models import HookedModel, generation
-from dialoc.models.choices import after_side_a, choosers_of, margins
 from dialoc.models.pairs import TokenPairs
 from dialoc.probes.folds import make_folds, out_of_fold, pair_accuracy, side_labels
 from dialoc.protocols import CONTROLLED
@@ -42,8 +42,8 @@ class HeldOutTest:
         self.is_new = np.array(is_new(pairs.contrast, train))
         new = list(compress(pairs.contrast, self.is_new))
         self.units = units_of(new) if new else []
-        leads = choosers_of(model.encoder, train)
-        choices = after_side_a(model, choosers_of(model.encoder, new), leads)
+        leads, _ = choosers_of(model.encoder, train)
+        choices = after_side_a(model, choosers_of(model.encoder, new)[0], leads)
         self._choices, self.choice_units = list(choices.values()), [chooser.unit for chooser in choices]
         self._training_choices = list(after_side_a(model, leads[:_CHOOSING_PAIRS], leads).values())
         self._training_b = model.encoder.whole(train.texts_b[: _CHOOSING_PAIRS // 2])

@@ -1,7 +1,7 @@
 """Sweeps a steering direction over layers and strengths, and erases the variety, each beside a random control."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import Any, Literal, cast
 
@@ -15,8 +15,10 @@ from dialoc.activations import Activations, capture
 from dialoc.contrasts import Contrast
 from dialoc.contrasts.reading import Pairs, as_contrast
 from dialoc.contrasts.sharing import linked_groups
+from dialoc.cues.choices import CUES
+from dialoc.cues.following import measure_following
 from dialoc.direction import Direction
-from dialoc.errors import DialocError, check_index
+from dialoc.errors import DialocError, check_index, check_positive
 from dialoc.models.hooked import Hook, HookedModel
 from dialoc.models.pairs import MAX_TOKENS, tokenize_pairs
 from dialoc.models.points import point
@@ -42,6 +44,8 @@ class Steering(Result):
     reference_rates: dict[str, float]  # by side: how often held-out sentences count for b
     skipped: dict[str, str]
     contrast: str = ""
+    preferences: pd.DataFrame = field(kw_only=True)  # one row: the test of whether the model follows the cue
+    passed_over: dict[str, int] = field(kw_only=True)  # pairs that face no cued choice, by reason
     languages: tuple[str, ...] = field(default=(), kw_only=True)
 
     def to_frame(self) -> pd.DataFrame:
@@ -51,9 +55,15 @@ class Steering(Result):
         draw_strengths(axes, self.table, Sides.of(self.contrast, self.languages).b)
 
     def _findings(self) -> Iterable[Finding]:
-        return steering_findings(
-            self.contrast, Sides.of(self.contrast, self.languages)[:2], self.table, self.reference_rates
-        )
+        names = Sides.of(self.contrast, self.languages)[:2]
+        return steering_findings(self.preferences.iloc[0], self.passed_over, names, self.table, self.reference_rates)
+
+
+def _together(train: Contrast, test: Contrast) -> Contrast:
+    """Pairs keep their ids where they can, so that the verdict on them is the one that `gap` gives."""
+    pairs = [*train, *test]
+    are_distinct = len({pair.id for pair in pairs}) == len(pairs)
+    return train.with_pairs(pairs if are_distinct else (replace(pair, id="") for pair in pairs))
 
 
 def _labels(kind: str, pairs: int, seed: Any) -> np.ndarray:
@@ -89,6 +99,7 @@ def sweep(
     protocol: ProtocolName = "controlled",
     max_new_tokens: int = 24,
     temperature: float = 0.7,
+    cues: int = CUES,
     seed: int = 0,
     store: bool = True,
     max_tokens: int = MAX_TOKENS,
@@ -96,7 +107,8 @@ def sweep(
     """Fits a direction from a to b at each layer, and measures its effect on other pairs.
 
     Each trial has a control: a random direction of the same norm, or an eraser fitted to random labels. The
-    findings are about one setting, which is chosen on the training pairs.
+    findings are about one setting, which is chosen on the training pairs. A direction toward typing errors steers
+    too, so `steers` is tested only if the model follows the cue.
 
     Args:
         model: The model, with any active hooks.
@@ -109,10 +121,12 @@ def sweep(
         protocol: "paper" makes the paper's choices, and "controlled" mends their weaknesses.
         max_new_tokens: Generated after the first three words of each test sentence.
         temperature: 0 is greedy.
+        cues: How many other pairs to put before each choice, in the test of whether the model follows the cue.
         seed: Seeds every random choice, resampling included.
         store: Whether to read and write the activation store.
         max_tokens: Longer pairs are skipped and counted.
     """
+    check_positive(cues=cues)
     train, test = as_contrast(train), as_contrast(test)
     layers = sorted(set(layers or [model.n_layers * quarters // 4 for quarters in (1, 2, 3)]))
     for layer in layers:
@@ -181,6 +195,6 @@ def sweep(
     references = {"a": held.texts_a, "b": held.texts_b}
     rates = {side: float(np.mean(evidence.verdicts(texts) == "b")) for side, texts in references.items()}
     skipped = acts.skipped | tested.skipped
-    return Steering(
-        tabulate(raws, evidence, tester), samples, directions, rates, skipped, train.name, languages=languages_of(train)
-    )
+    preferences, passed_over = measure_following(model, _together(cast(Contrast, acts.data), held), cues, seed)
+    parts = tabulate(raws, evidence, tester), samples, directions, rates, skipped, train.name
+    return Steering(*parts, preferences=preferences, passed_over=passed_over, languages=languages_of(train))

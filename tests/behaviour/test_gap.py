@@ -8,7 +8,7 @@ import torch
 import dialoc
 from dialoc import Contrast, Pair, behaviour, hooks
 from dialoc.contrasts.units import differing_words
-from dialoc.models.choices import cued_choices
+from dialoc.cues.choices import cued_choices
 from dialoc.results import load_run
 from tests.support import BACKENDS, command, plain_logits, pretrained, refused, tokenizer, torch_hook, twins
 

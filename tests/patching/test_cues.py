@@ -3,7 +3,7 @@ import pytest
 
 import dialoc
 from dialoc import DialocError, behaviour, patching
-from dialoc.models.choices import cued_choices
+from dialoc.cues.choices import cued_choices
 from dialoc.results import load_run
 from tests.support import BACKENDS, command, plain_patched, twins
 

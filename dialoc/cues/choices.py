@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from os.path import commonprefix
 
 import numpy as np
@@ -11,8 +11,9 @@ import regex
 
 from dialoc import files
 from dialoc.contrasts import Pair
+from dialoc.contrasts.edits import Edit, edits_between, first_differing_words
 from dialoc.contrasts.sharing import linked_groups
-from dialoc.contrasts.text import pieces, separator, words
+from dialoc.contrasts.text import separator, words
 from dialoc.contrasts.units import differing_words, differs_only_in_length, labelled
 from dialoc.errors import check_positive
 from dialoc.models import scoring
@@ -33,6 +34,7 @@ class Choice:
     context: tuple[int, ...]
     token_a: int
     token_b: int
+    lead: str = field(default="", compare=False)  # the text before the pair's own
 
     @property
     def tokens(self) -> tuple[int, int]:
@@ -49,7 +51,7 @@ def choices_after(encoder: Encoder, leads: Sequence[str], pair: Pair) -> list[Ch
         cut = len(commonprefix([a, b]))
         if not 0 < cut < min(len(a), len(b)):
             return None
-        found.append(Choice(tuple(a[:cut]), a[cut], b[cut]))
+        found.append(Choice(tuple(a[:cut]), a[cut], b[cut], lead + between))
     return found if len({choice.tokens for choice in found}) == 1 else None
 
 
@@ -58,12 +60,6 @@ def margins(model: Engine, choices: Sequence[Choice], label: str) -> np.ndarray:
     queries = [[(len(choice.context) - 1, token) for token in choice.tokens] for choice in choices]
     found = scoring.logprobs(model, [choice.context for choice in choices], queries, label, normalised=False)
     return np.array([of_b - of_a for of_a, of_b in found])
-
-
-def _first_difference(pair: Pair) -> tuple[str, str]:
-    a, b = ([text[start:end] for start, end in pieces(text)] for text in (pair.text_a, pair.text_b))
-    same = len(commonprefix([a, b]))
-    return "".join(a[same : same + 1]), "".join(b[same : same + 1])
 
 
 def _copyable(text_a: str, text_b: str) -> frozenset[str]:
@@ -87,6 +83,9 @@ class Chooser:
     unit: str  # pairs that face the same choice, or share a sentence
     chosen: frozenset[str]  # what could be copied to make the choice
     shown: frozenset[str]  # what the pair offers to copy, as a cue
+    start: str  # the text before the two words
+    chosen_edits: frozenset[Edit]
+    shown_edits: frozenset[Edit]
 
     def can_follow(self, cue: "Chooser") -> bool:
         if self.unit == cue.unit or (self.pair.document and self.pair.document == cue.pair.document):
@@ -97,21 +96,34 @@ class Chooser:
         return any(_is_same_word(ours, theirs) for ours in self.chosen for theirs in cue.shown)
 
 
-def choosers_of(encoder: Encoder, pairs: Sequence[Pair]) -> list[Chooser]:
-    facing = []
+def _chooser(pair: Pair, unit: str, start: str, both: tuple[str, str]) -> Chooser:
+    sides = pair.text_a, pair.text_b
+    chosen = _copyable(*both) | set(words(" ".join(both)))
+    return Chooser(pair, *both, unit, chosen, _copyable(*sides), start, edits_between(*both), edits_between(*sides))
+
+
+def choosers_of(encoder: Encoder, pairs: Sequence[Pair]) -> tuple[list[Chooser], Counter[str]]:
+    """The pairs that face a choice between two words; and how many do not, by reason."""
+    facing, passed_over = [], Counter[str]()
     for pair in pairs:
-        found = choices_after(encoder, [_ANY_SENTENCE], pair)
-        if found and not differs_only_in_length(pair.text_a, pair.text_b):
-            facing.append((pair, frozenset(found[0].tokens), _first_difference(pair)))
+        text_a, text_b = pair.text_a.lstrip(), pair.text_b.lstrip()
+        spans, found = first_differing_words(text_a, text_b), choices_after(encoder, [_ANY_SENTENCE], pair)
+        if differs_only_in_length(text_a, text_b):
+            passed_over["the sides differ only in length"] += 1
+        elif not spans:
+            passed_over["the sides first differ in a mark, a space or case, and not in a word"] += 1
+        elif not found:
+            passed_over["one side's tokens are the start of the other's"] += 1
+        else:
+            both = text_a[slice(*spans[0])], text_b[slice(*spans[1])]
+            facing.append((pair, frozenset(found[0].tokens), text_a[: spans[0][0]], both))
     if not facing:
-        return []
-    traits = [[tokens, frozenset(word.casefold() for word in both)] for _, tokens, both in facing]
-    groups = linked_groups([(pair.text_a, pair.text_b) for pair, _, _ in facing], traits=traits)
-    units = labelled(groups, [pair.id for pair, _, _ in facing])
-    return [
-        Chooser(pair, *both, unit, _copyable(*both) | set(words(" ".join(both))), _copyable(pair.text_a, pair.text_b))
-        for (pair, _, both), unit in zip(facing, units, strict=True)
-    ]
+        return [], passed_over
+    traits = [[tokens, frozenset(word.casefold() for word in both)] for _, tokens, _, both in facing]
+    groups = linked_groups([(pair.text_a, pair.text_b) for pair, *_ in facing], traits=traits)
+    units = labelled(groups, [pair.id for pair, *_ in facing])
+    choosers = [_chooser(pair, unit, start, both) for (pair, _, start, both), unit in zip(facing, units, strict=True)]
+    return choosers, passed_over
 
 
 @dataclass(frozen=True)
@@ -120,6 +132,11 @@ class CuedChoice:
     cue: Chooser
     after_a: Choice  # after the cue's side a
     after_b: Choice
+
+    @property
+    def shares_edit(self) -> bool:
+        """Whether the cue shows a change of letters that would turn one of the two words toward the other."""
+        return not self.chooser.chosen_edits.isdisjoint(self.cue.shown_edits)
 
 
 def _cues_for(model: Engine, ring: Sequence[Chooser], place: int, count: int) -> Iterator[CuedChoice]:
@@ -131,7 +148,7 @@ def _cues_for(model: Engine, ring: Sequence[Chooser], place: int, count: int) ->
         found = choices_after(model.encoder, [cue.pair.text_a, cue.pair.text_b], chooser.pair)
         if not found or found[0].context == found[1].context:
             continue
-        if model.max_positions and max(len(choice.context) for choice in found) > model.max_positions:
+        if not model.can_hold(*(choice.context for choice in found)):
             continue
         yield CuedChoice(chooser, cue, *found)
         units.add(cue.unit)
@@ -146,15 +163,11 @@ def cued_choices(model: Engine, pairs: Sequence[Pair], cues: int, seed: int) -> 
     often, and neither the order of the pairs nor that of their sides matters.
     """
     check_positive(cues=cues)
-    choosers = choosers_of(model.encoder, pairs)
+    choosers, passed_over = choosers_of(model.encoder, pairs)
     ring = sorted(choosers, key=lambda own: files.digest([seed, sorted([own.pair.text_a, own.pair.text_b])]))
     by_pair = {own.pair.id: list(_cues_for(model, ring, place, cues)) for place, own in enumerate(ring)}
-    passed_over = Counter(
-        {
-            "the sides differ only in length": len(pairs) - len(choosers),
-            "no pair of another document and with other words can be the cue": sum(not own for own in by_pair.values()),
-        }
-    )
+    without_cue = sum(not cases for cases in by_pair.values())
+    passed_over["no pair of another document and with other words can be the cue"] = without_cue
     return [case for own in choosers for case in by_pair[own.pair.id]], dict(+passed_over)
 
 
@@ -165,7 +178,7 @@ def after_side_a(model: Engine, choosers: Sequence[Chooser], leads: Sequence[Cho
         in_turn = (leads[(place + step) % len(leads)] for step in range(min(len(leads), _FARTHEST_CUE)))
         lead = next((own.pair.text_a for own in in_turn if not chooser.could_copy(own)), _ANY_SENTENCE)
         for choice in choices_after(model.encoder, [lead], chooser.pair) or ():
-            if len(choice.context) <= (model.max_positions or len(choice.context)):
+            if model.can_hold(choice.context):
                 found[chooser] = choice
     return found
 

@@ -1,0 +1,70 @@
+"""Which of a choice's two words the model prefers. Each is scored whole, so that `de` gains nothing from `dei`."""
+
+import math
+from collections.abc import Sequence
+from os.path import commonprefix
+from typing import NamedTuple
+
+import numpy as np
+
+from dialoc.contrasts.text import shows_its_end
+from dialoc.cues.choices import Choice, Chooser
+from dialoc.models import scoring
+from dialoc.models.engine import Engine
+from dialoc.models.layout import Tokens
+
+Asked = tuple[Chooser, Choice | None]  # None: with no cue
+
+
+class Scores(NamedTuple):
+    m: float  # at the first token in which the sides part
+    lead: float  # the log-probability of b's word less that of a's. NaN if a word outgrows the model's context
+
+
+class _Text(NamedTuple):
+    ids: Tokens
+    queries: list[scoring.Query]
+    prompt: int
+
+
+def _forms(model: Engine, chooser: Chooser, choice: Choice | None) -> list[_Text]:
+    """The text up to the end of each word, scored from where the two part."""
+    both = chooser.word_a, chooser.word_b
+    if choice:
+        sentences = model.encoder.unfinished([choice.lead + chooser.start + word for word in both])
+    else:
+        sentences = [model.encoder.scored(chooser.start + word)[0] for word in both]
+    cut = len(commonprefix(sentences))
+    if not cut or not model.can_hold(*sentences):
+        return []
+    ends = [[(len(ids) - 1, scoring.WORD_END)] * shows_its_end(word) for ids, word in zip(sentences, both, strict=True)]
+    return [_Text(ids, scoring.every_token(ids, cut) + end, cut) for ids, end in zip(sentences, ends, strict=True)]
+
+
+def _lead(of_a: np.ndarray, of_b: np.ndarray) -> float:
+    """A word with nothing to score begins the other, in a script without spaces. It has what that one leaves."""
+    total_a, total_b = (
+        word.sum() if len(word) else np.log(max(-np.expm1(other.sum()), 1e-30))
+        for word, other in ((of_a, of_b), (of_b, of_a))
+    )
+    return float(total_b - total_a)
+
+
+def score_words(model: Engine, asked: Sequence[Asked], label: str) -> dict[Asked, Scores]:
+    """The words and the first tokens are read in one pass, in which they share the cue and the start."""
+    texts: dict[tuple[Asked, str], _Text] = {}
+    for chooser, choice in dict.fromkeys(asked):
+        parts = dict(zip("ab", _forms(model, chooser, choice), strict=False))
+        if choice:
+            length = len(choice.context)
+            parts["m"] = _Text(choice.context, [(length - 1, token) for token in choice.tokens], length)
+        texts |= {((chooser, choice), part): text for part, text in parts.items()}
+    sentences, queries, prompts = zip(*texts.values(), strict=True) if texts else ((), (), ())
+    values = dict(zip(texts, scoring.logprobs(model, sentences, queries, label, prompts), strict=True))
+    return {
+        key: Scores(
+            float(np.diff(values[key, "m"])[0]) if (key, "m") in values else math.nan,
+            _lead(values[key, "a"], values[key, "b"]) if (key, "a") in values else math.nan,
+        )
+        for key in asked
+    }
