@@ -22,5 +22,5 @@ task = Task.of(dialoc.load_corpus("d1"), train_pairs=120, test_pairs=20)
 recipe = Recipe(penalty_share=1, max_steps=steps, learning_rate=5e-4, batch_size=4, accumulate=1, track_sentences=0)
 
 # The baseline and a random direction at the same dose are trained too, each with every seed.
-result = compare_arms(name, task, [consistency], recipe, "runs/consistency", seeds=[0, 1])
+result = compare_arms(name, task, [consistency], recipe, "runs/consistency", seeds=[0, 1, 2])
 print(*result.findings()["sentence"], sep="\n")

@@ -38,7 +38,7 @@ def _growing(component: str, order: Order) -> list[SiteSet]:
     return [_set_of(component, order[:size]) for size in _sizes(component, len(order))]
 
 
-class _Patcher:
+class Patcher:
     def __init__(self, model: HookedModel) -> None:
         self._model, self._path = model, fork_path(model)  # a model that fails the forks' check is not tried again
 
@@ -76,7 +76,7 @@ class Effects:
 
 
 def patch_leaders(
-    model: HookedModel,
+    patcher: Patcher,
     half: Half,
     orders: Mapping[str, Order],
     others: Mapping[str, Sequence[Order]],
@@ -86,7 +86,7 @@ def patch_leaders(
     name: str,
 ) -> dict[str, Effects]:
     """`orders` and `others` are by kind of component. Without `means`, nothing is ablated."""
-    patcher, blocks = _Patcher(model), np.unique(half.table["unit"], return_inverse=True)[1] % _BLOCKS
+    blocks = np.unique(half.table["unit"], return_inverse=True)[1] % _BLOCKS
     found: dict[str, list[list[np.ndarray]]] = {component: [] for component in orders}
     for block in np.unique(blocks).tolist():
         cases = [half.rivals[row] for row in np.flatnonzero(blocks == block)]

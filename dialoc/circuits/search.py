@@ -14,7 +14,7 @@ from dialoc.circuits import cases, leaders
 from dialoc.circuits.attribution import Attribution, Place, attribute, mean_activations
 from dialoc.circuits.circuit import Circuit
 from dialoc.circuits.direct import DirectPaths
-from dialoc.circuits.faithfulness import Order, faithfulness_table, patch_leaders, shared_table
+from dialoc.circuits.faithfulness import Order, Patcher, faithfulness_table, patch_leaders, shared_table
 from dialoc.contrasts import Contrast
 from dialoc.contrasts.reading import Pairs, as_contrast
 from dialoc.contrasts.templates import TEXT
@@ -184,8 +184,9 @@ def confirm(model: HookedModel, ranked: Ranked, others: Sequence[Circuit], top: 
     orders = _orders(circuit)
     foreign = _foreign_orders(model, orders, others)
     listed = {kind: list(own.values()) for kind, own in foreign.items()}
-    effects = patch_leaders(model, half, orders, listed, circuit.means, top, seed, circuit.contrast)
-    reverse = patch_leaders(model, half.reversed(), orders, listed, None, 0, seed, f"{circuit.contrast} in reverse")
+    patcher = Patcher(model)
+    effects = patch_leaders(patcher, half, orders, listed, circuit.means, top, seed, circuit.contrast)
+    reverse = patch_leaders(patcher, half.reversed(), orders, listed, None, 0, seed, f"{circuit.contrast} in reverse")
     shifts = circuit.cases.query("held_out").eval("m_b - m_a").to_numpy()
     ranked_on = {other.contrast: other.cases.query("not held_out")["difference"] for other in others}
     is_new = {name: ~half.table["difference"].isin(seen).to_numpy() for name, seen in ranked_on.items()}

@@ -44,8 +44,9 @@ class Steering(Result):
     reference_rates: dict[str, float]  # by side: how often held-out sentences count for b
     skipped: dict[str, str]
     contrast: str = ""
-    preferences: pd.DataFrame = field(kw_only=True)  # one row: the test of whether the model follows the cue
-    passed_over: dict[str, int] = field(kw_only=True)  # pairs that face no cued choice, by reason
+    # The test of whether the model follows the cue: its one row, and by reason the pairs that face no cued choice.
+    preferences: pd.DataFrame = field(default_factory=pd.DataFrame, kw_only=True)
+    passed_over: dict[str, int] = field(default_factory=dict, kw_only=True)
     languages: tuple[str, ...] = field(default=(), kw_only=True)
 
     def to_frame(self) -> pd.DataFrame:

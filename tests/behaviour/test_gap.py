@@ -78,7 +78,8 @@ def test_the_summaries_are_ratios_of_sums_and_means_of_shifts(d1):
     shifts = np.diff(plain_margins(plain, pairs, gap.cues))
     expected = [shifts.mean(), np.mean(shifts > 0)]
     assert gap.preferences()[["gap", "share"]].iloc[0].tolist() == pytest.approx(expected, abs=1e-4)
-    assert gap.findings()["value"].tolist() == pytest.approx([of_b.sum() / of_a.sum(), shifts.mean()], abs=1e-4)
+    evened = gap.cues.query("not shares_edit").eval("m_b_evened - m_a_evened").mean()
+    assert gap.findings()["value"].tolist() == pytest.approx([of_b.sum() / of_a.sum(), evened], abs=1e-4)
 
 
 def test_the_costliest_words_carry_their_own_tokens_bits():
@@ -114,7 +115,8 @@ def test_a_variety_must_cost_more_than_its_yardstick(d1):
     assert outcomes(behaviour.gap(model, much, yardstick=a_little))["costs more"] == "found"
     row = behaviour.gap(model, a_little, yardstick=much).findings().iloc[0]
     assert row.outcome == "not found" and row.control == "paraphrases" and row.control_value > row.value > 1
-    assert "costs the model less" in behaviour.gap(model, Contrast("b", much).swapped()).findings()["sentence"][0]
+    cheaper = outcomes(behaviour.gap(model, Contrast("b", much).swapped()))
+    assert (cheaper["costs more"], cheaper["costs less"]) == ("not found", "found")
 
 
 def test_the_command_goes_on_past_what_it_cannot_test_and_compares_models(tiny, other_tiny, d1, capsys):

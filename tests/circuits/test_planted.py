@@ -121,6 +121,12 @@ def test_contrasts_share_heads_only_where_they_were_wired_to(run):
     assert claims["outcome"].tolist() == ["found", "not found", "found", "found"]  # second and apart, by kind
     shared = run.table("shared").query("contrast == 'first' and component == 'head' and size == 1")
     assert shared["recovered"].tolist() == pytest.approx([1, 0], abs=0.15)
+    assert "have all of their heads" in claims["sentence"].iloc[0] and "have none of" in claims["sentence"].iloc[1]
+
+
+def test_the_table_gives_the_estimate_that_the_figure_draws(run):
+    first = run.table("components").dropna(subset="exact")
+    assert run.headline["estimate"].tolist() == pytest.approx(first["estimate"].tolist(), abs=1e-6)
 
 
 def test_words_that_ranked_the_other_circuit_are_left_out_of_its_test():

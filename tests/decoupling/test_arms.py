@@ -69,7 +69,8 @@ def test_ones_own_arm_gets_controls_findings_and_resuming(tiny, d1, monkeypatch)
     assert list(result.models) == [("baseline", 0), ("consistency", 0), ("random", 0)]
     assert set(result.tables["tests"].query("system == 'consistency'")["control"]) >= {"baseline", "random"}
     findings = result.findings()
-    assert findings.iloc[0][["claim", "outcome"]].tolist() == ["penalty acts", "found"]
+    assert findings.iloc[0][["claim", "outcome"]].tolist() == ["penalty acts", "untested"]
+    assert "it falls, but in one seed alone" in findings["sentence"][0]
     assert findings.query("claim == 'gains'")["sentence"].str.contains("consistency .* against random").sum() == 2
     assert "chrF++" in result._repr_html_()
 

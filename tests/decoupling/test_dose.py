@@ -112,7 +112,7 @@ def test_the_cheap_ways_out_are_told_from_acting(edit, expected, larger):
         return Inspector(model, tokenizer(), larger, recipe).penalties(aim, baseline) | {PROBE: np.ones(15)}
 
     baseline = measured("nothing")
-    table = acting_table(larger, [measured(edit, baseline)], [baseline]).assign(doses=1)
+    table = acting_table(larger, [measured(edit, baseline)] * 2, [baseline] * 2).assign(doses=1)
     finding = acting.penalty_acts("online", table)
     assert expected in finding.sentence and (finding.outcome == "found") == (edit == "the direction")
     if edit == "the direction":

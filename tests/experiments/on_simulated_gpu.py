@@ -39,6 +39,9 @@ SWEEPS = {
 
 @pytest.mark.parametrize("name", SWEEPS)
 def test_copies_from_the_device_grow_with_passes_and_not_with_cases(name, d1, monkeypatch):
+    # With a single dose, evening takes one round. Otherwise the hardest cue decides how many there are.
+    monkeypatch.setattr("dialoc.cues.evening.ever_more_typos", lambda text, *_: [text, "xq" * 40 + text])
+
     def measured(pairs, batch_tokens):
         model, passes = on_device(batch_tokens=batch_tokens), []
         SWEEPS[name](model, d1[:6])  # what is checked once for each model

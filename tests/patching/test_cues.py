@@ -68,4 +68,7 @@ def test_a_null_alone_claims_nothing_and_reversing_turns_the_names_round(d1):
         (only,) = sweep(model, d1[:20], null=True).findings().itertuples()
         assert (only.claim, only.outcome) == ("null transfers", "untested")
     unnamed = [(pair.text_a, pair.text_b) for pair in d1[:4]]
-    assert "from side b into side a" in patching.cue_sweep(model, unnamed, reverse=True).findings()["sentence"][0]
+    assert (
+        "A cue in side a shifts the choice toward side a"
+        in patching.cue_sweep(model, unnamed, reverse=True).findings()["sentence"][0]
+    )

@@ -189,6 +189,13 @@ def test_a_circuit_a_pairs_columns_and_a_studys_template_keep_their_meaning():
     assert task.table("prompts")["prompt"].str.endswith("\\nSvar:").all()
 
 
+@pytest.mark.parametrize("version", ["v2"])
+def test_an_old_circuit_claims_nothing_that_it_had_no_control_for():
+    record = load_run("finished/circuit").record
+    findings = circuits.load("finished/circuit", next(iter(record["circuits"]))).findings()
+    assert findings.query("claim != 'answers differ'")["outcome"].unique().tolist() == ["untested"]
+
+
 def test_the_first_study_format_opens():
     command("study", "study.toml")
     assert sorted("null_curves" in load_run(path).tables for path in Path("study/tiny").iterdir()) == [False, True]

@@ -47,7 +47,7 @@ def test_the_page_is_offline_and_a_users_text_stays_text(tiny):
             "[...document.images].map(i => i.naturalWidth && i.parentNode.querySelector('figcaption').textContent)"
         )
         captions = page.evaluate(figures)
-        assert len(captions) == 6 and all(len(caption) > 80 for caption in captions)
+        assert len(captions) == 7 and all(len(caption) > 80 for caption in captions)
         targets = page.evaluate("[...document.querySelectorAll('a[href^=\"#\"]')].map(a => a.hash.slice(1))")
         assert "term-cue" in targets and all(page.locator(f"[id='{own}']").count() == 1 for own in set(targets))
         example = page.locator("#question-1 dd", has_text="alert").first

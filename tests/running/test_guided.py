@@ -74,7 +74,7 @@ def test_a_placebo_skips_what_is_pointless_and_a_failure_stops_nothing_else(know
     page = summary()
     assert "is not shown to make knowing lean toward Coastal" in page
     assert "probes on knowing</b> is left out. It failed" in page
-    assert page.count("in Coastal on knowing.") == 3
+    assert page.count("do not show that knowing follows a") == 3
 
 
 def test_slow_analyses_are_flags_and_long_sentences_get_a_smaller_sample():

@@ -77,7 +77,7 @@ def test_the_shift_at_held_out_choices_equals_plain_pytorch(d1):
     with torch_hook(plain, 1, "resid", lambda x: x.add_(2 * result.directions[1].vector)):
         steered = np.mean(list(map(m, test)))
     assert result.table["choice_shift"][1] == pytest.approx(steered - np.mean(list(map(m, test))), abs=1e-4)
-    assert result.findings()["outcome"].tolist() == ["untested"] * 2
+    assert result.findings()["outcome"].tolist() == ["untested"] * 3
 
 
 def test_the_command_saves_samples_and_directions(tiny, other_tiny, capsys):
