@@ -24,6 +24,8 @@ class Settings:
     """The trials were set up on lower seeds."""
     only: tuple[str, ...] = ()
     """Only the trials whose command begins with one of these."""
+    planted: bool = True
+    """Also run the sets with a planted effect."""
     model: tuple[str, ...] = ()
     """Real models, which get five kinds of noise as side b. By default the trials run on a small made-up language."""
 
@@ -53,14 +55,22 @@ def on_made_up_language(settings: Settings, seeds: range) -> list[str]:
     print(f"| Command | Claim | Placebo | Found, of {len(seeds)} | Untested | Planted | Found |\n" + "|---" * 7 + "|")
     for trial in [own for own in TRIALS if own.name.startswith(settings.only or "")]:
         placebo, planted = (
-            Counter(outcome for seed in seeds for outcome in trial.outcomes(seed, effect).items())
-            for effect in (False, True)
+            Counter(outcome for seed in drawn for outcome in trial.outcomes(seed, effect).items())
+            for effect, drawn in ((False, seeds), (True, seeds if settings.planted else []))
         )
         for claim in trial.claims:
             false, untested, true = placebo[claim, "found"], placebo[claim, "untested"], planted[claim, "found"]
-            cells = [f"`{trial.name}`", f"`{claim}`", trial.placebo, false, untested, trial.planted, true]
+            cells = [
+                f"`{trial.name}`",
+                f"`{claim}`",
+                trial.placebo,
+                false,
+                untested,
+                trial.planted,
+                true if settings.planted else "",
+            ]
             print("|", " | ".join(map(str, cells)), "|", flush=True)
-            if false > MOST_FALSE * len(seeds) or true < FEWEST_TRUE * len(seeds):
+            if false > MOST_FALSE * len(seeds) or (settings.planted and true < FEWEST_TRUE * len(seeds)):
                 missed.append(f"{claim} ({trial.name})")
     return missed
 

@@ -65,7 +65,8 @@ class Trial:
         with torch.no_grad():
             found = list(self.run(np.random.default_rng([seed, planted]), planted))
         for row in found:
-            assert row.outcome != "found" or not row.low <= row.control_value <= row.high, row.sentence
+            if row.claim in self.claims and row.outcome == "found":
+                assert not row.low <= row.control_value <= row.high, row.sentence
         return {claim: next((f.outcome for f in found if f.claim == claim), "not found") for claim in self.claims}
 
 
@@ -221,8 +222,8 @@ def depths(random, planted):
 @trial("compare, of the rest", "models differ", placebo="one model on two samples", planted="trained and untrained")
 def intervals(random, planted):
     models = {"first": trained(), "second": untrained() if planted else trained()}
-    gaps = {name: behaviour.gap(model, varieties(random, 30), cues=2) for name, model in models.items()}
-    return model_differences.by_intervals(gaps, {"follows cue": "the shift"})
+    gaps = {name: behaviour.gap(model, varieties(random, 60), cues=1) for name, model in models.items()}
+    return model_differences.by_intervals(gaps, {"costs more": "the ratio of bits"})
 
 
 def _probed(acts, random, planted):

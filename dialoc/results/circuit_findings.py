@@ -138,6 +138,7 @@ def circuit_findings(table: Callable[[str], pd.DataFrame], about: Mapping[str, M
         elif shifts.outcome == "found":
             why = "one half of the units has no case"
         else:
+            curves = curves[:0]
             why = "the model is not shown to follow the cue" if shifts.claim == FOLLOWS else "no shift was shown"
         if curves.empty:
             wording = f"whether a circuit recovers the shift is untested, as {why}."
