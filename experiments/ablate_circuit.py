@@ -18,7 +18,6 @@ ablations = {"nothing": [], "the top 4": found.top(4).ablate()}
 ablations |= {f"4 at random, seed {seed}": found.random(4, seed=seed).ablate() for seed in range(3)}
 for name, ablation in ablations.items():
     with model.hooks(*ablation):
-        cue = behaviour.gap(model, held_out, cues=2).preferences().iloc[0]
+        cue = behaviour.gap(model, held_out).preferences().iloc[0]
         bits = -sum(model.logprob(ordinary)) / math.log(2) / tokens
-    shifts = f"shift {cue.gap:.2f} ({cue.gap_low:.2f} to {cue.gap_high:.2f}), evened {cue.evened:.2f}"
-    print(f"Without {name}: {shifts}, {bits:.3f} bits a token")
+    print(f"Without {name}: shift {cue.gap:.2f} ({cue.gap_low:.2f} to {cue.gap_high:.2f}), {bits:.3f} bits a token")

@@ -19,8 +19,8 @@ from dialoc.running.study_file import FORMAT_VERSION
 FILE = "study.toml"
 FOLLOWS = "follows cue"
 _CUES = 2  # in every step, and on the same pairs, so that all come to one verdict
-# Each step's time beside the gap's, on GPT-2 and NTREX. It serves only to say how long is left.
-EFFORTS = {"gap": 1.0, "task": 0.7, "probes": 0.6, "sae": 5.0, "patching": 1.0, "circuit": 2.5, "steering": 2.0}
+# Roughly each step's time beside the gap's. It serves only to say how long is left.
+EFFORTS = {"gap": 1.0, "task": 0.3, "probes": 0.3, "sae": 2.3, "patching": 1.5, "circuit": 2.2, "steering": 1.7}
 _TOKENS, _FEWEST_PAIRS, _MOST_PAIRS = 2000, 60, 200
 _MOST_CHOICES = 10
 _HEADER = "# Written by dialoc study, with the checksum "
