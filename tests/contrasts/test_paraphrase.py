@@ -97,6 +97,8 @@ def test_a_silent_server_times_out(httpserver, monkeypatch):
     with pytest.raises(DialocError, match="no answer in 0.1 s"):
         build_paraphrases([SOURCE], ChatEndpoint(httpserver.url_for("/"), "m", timeout=0.1), language="nob")
     release.set()
+    # The server answers in turn. Without this, the late request could land in the next test's log.
+    requests.post(httpserver.url_for("/chat/completions"), timeout=30)
 
 
 @pytest.mark.slow
