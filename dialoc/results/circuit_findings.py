@@ -89,7 +89,7 @@ def _recovers(curve: pd.DataFrame, components: pd.DataFrame) -> Finding:
     if not math.isnan(r := agreement(components)):
         wording += " Among the {patched} that were patched singly, the estimate and the exact effect have r = {r:.2f}."
     details = {"row": row, "too_few": too_few(row.units), "total": len(components), "r": r}
-    details |= _test_details(row, reverse) | {"reverse": Estimate.of(row, "reverse_recovered")}
+    details |= _test_details(row, reverse) | {"reverse": Estimate.of(_in_reverse(curve).loc[row.name], "recovered")}
     details |= {"counted": _counted(row), "names": ", ".join(names_of(components[: min(row["size"], _NAMED)]))}
     details |= {"ablated": Estimate.of(row, "ablated"), "patched": components["exact"].count()}
     control = (f"random {row.component}s", row.random)

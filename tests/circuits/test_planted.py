@@ -8,6 +8,8 @@ from placebos import language
 import dialoc
 from dialoc import DialocError, behaviour, circuits, hooks
 from dialoc.results import load_run
+from dialoc.results.circuit_findings import circuit_row
+from dialoc.results.findings import Estimate
 from tests.circuits.wiring import ANSWERS, HEADS, NEURON, pairs, saved, wired
 from tests.support import command, refused, twins
 
@@ -114,6 +116,9 @@ def test_the_ranking_is_the_same_with_the_sides_exchanged(seed):
     assert both[0].top(4).members == both[1].top(4).members
     np.testing.assert_allclose(*(own.components["estimate"] for own in both), atol=1e-4)
     assert [outcomes(own, "circuit recovers") for own in both] == [["found"], ["found"]]
+    size = circuit_row(both[0].faithfulness)["size"]
+    exchanged = Estimate.of(both[1].faithfulness.query("size == @size").iloc[0], "recovered")
+    assert f"the set recovers {exchanged:.2f}." in both[0].findings()["sentence"][1]
 
 
 def test_contrasts_share_heads_only_where_they_were_wired_to(run):
