@@ -117,7 +117,7 @@ def test_the_ranking_is_the_same_with_the_sides_exchanged(seed):
     np.testing.assert_allclose(*(own.components["estimate"] for own in both), atol=1e-4)
     assert [outcomes(own, "circuit recovers") for own in both] == [["found"], ["found"]]
     size = circuit_row(both[0].faithfulness)["size"]
-    exchanged = Estimate.of(both[1].faithfulness.query("size == @size").iloc[0], "recovered")
+    exchanged = Estimate.of(both[1].faithfulness.set_index("size").loc[size], "recovered")
     assert f"the set recovers {exchanged:.2f}." in both[0].findings()["sentence"][1]
 
 
