@@ -7,6 +7,7 @@ from collections import Counter
 from functools import partial
 
 import torch
+from torch.library import Library
 from torch.utils._pytree import tree_flatten, tree_map
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
@@ -71,8 +72,8 @@ def _run(func, *args, **kwargs):
     return result if leaves else tree_map(lambda x: OnDevice(x) if isinstance(x, torch.Tensor) else x, result)
 
 
-_library = torch.library.Library("aten", "IMPL")
+_kernels = Library("aten", "IMPL")
 _FACTORIES = [aten.empty.memory_format, aten.empty_strided.default, aten.eye.default, aten.linspace.default]
 for _factory in [*_FACTORIES, aten.arange.default, aten.arange.start, aten.arange.start_step]:
-    _library.impl(_factory, partial(_run, _factory), "PrivateUse1")
-_library.impl("_copy_from", lambda source, target, _=False: _run(aten.copy_.default, target, source), "PrivateUse1")
+    _kernels.impl(_factory, partial(_run, _factory), "PrivateUse1")
+_kernels.impl("_copy_from", lambda source, target, _=False: _run(aten.copy_.default, target, source), "PrivateUse1")
