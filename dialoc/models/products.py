@@ -9,11 +9,12 @@ from typing import Any
 import torch
 from jaxtyping import Float
 from torch import Tensor, nn
+from transformers.activations import NewGELUActivation
 from transformers.pytorch_utils import Conv1D
 
 from dialoc import fast_paths
 
-_FEW_ROWS = 64
+_FEW_ROWS, _MANY_ROWS = 64, 200
 _SMALL_WEIGHT = 2**16  # elements; below this, calling oneDNN costs more than it saves
 _CACHED_KERNELS = 32
 _LOUD_BIAS = 50
@@ -61,6 +62,8 @@ def _suits_onednn(rows: Tensor, weight: Tensor) -> bool:
         return False
     if not (weight.is_contiguous() or weight.T.is_contiguous()):
         return False  # for a slice of a fused weight, oneDNN has only a kernel that is a hundred times slower
+    if len(rows) >= _MANY_ROWS and torch.backends.cpu.get_cpu_capability() == "AVX2":
+        return False  # MKL has no better kernel to hold back there, and is up to twice as fast on many rows
     needs_gradient = torch.is_grad_enabled() and (rows.requires_grad or weight.requires_grad)
     return uses_onednn() and not needs_gradient and not torch.is_autocast_enabled("cpu")
 
@@ -119,9 +122,15 @@ class _FastConv1D(Conv1D):
         return _affine(x, self.weight.T, self.bias)
 
 
-def _is_loud(layer: Any) -> bool:
+class _FusedGELU(NewGELUActivation):
+    def forward(self, input: Tensor) -> Tensor:
+        return nn.functional.gelu(input, approximate="tanh")  # the same formula, in one sweep over memory and not eight
+
+
+def _is_loud(layer: nn.Module) -> bool:
     """Sums with a huge bias, as in Qwen's first layer, keep few digits. Left alone, they round as in transformers."""
-    return layer.bias is not None and not layer.bias.is_meta and bool(layer.bias.abs().max() > _LOUD_BIAS)
+    bias = getattr(layer, "bias", None)
+    return bias is not None and not bias.is_meta and bool(bias.abs().max() > _LOUD_BIAS)
 
 
 def use_fast_products(model: nn.Module) -> None:
@@ -129,7 +138,7 @@ def use_fast_products(model: nn.Module) -> None:
     if next(model.parameters()).is_cpu:
         cause = "" if uses_onednn() else "it is the faster on this CPU, or this PyTorch has no other"
         fast_paths.note("products", "PyTorch's default" if cause else "oneDNN", cause)
-    faster: dict[type, type] = {nn.Linear: _FastLinear, Conv1D: _FastConv1D}
+    faster: dict[type, type] = {nn.Linear: _FastLinear, Conv1D: _FastConv1D, NewGELUActivation: _FusedGELU}
     for module in model.modules():
         if type(module) in faster and not _is_loud(module):
             module.__class__ = faster[type(module)]
