@@ -9,8 +9,8 @@ import tyro
 from common import describe, hooked_twin, peak_memory, stock_model, timed
 
 import dialoc
-from dialoc.circuits.attribution import attribute
-from dialoc.circuits.cases import at_cues
+from dialoc.causal.builders import at_cues
+from dialoc.circuits.attribution import attribute_all
 from dialoc.experiments.circuit import main as circuit_command
 from dialoc.models.layout import padded
 
@@ -45,15 +45,16 @@ def rerun_seconds(stock, cases, count: int) -> float:
 def main(settings: Settings) -> None:
     stock, tokenizer = stock_model(settings.model, settings.device)
     model, contrast = hooked_twin(stock, tokenizer), dialoc.load_contrast(settings.contrast)
-    halves = at_cues(model, contrast, settings.cues, 0, 512)
-    cases, some = halves.ranking.rivals + halves.held_out.rivals, halves.ranking.rivals[: settings.ranked]
+    cases = at_cues(model, contrast, cues=settings.cues).rows
+    some = cases[: settings.ranked]
     places = [(layer, kind) for layer in range(model.n_layers) for kind in ("head", "neuron")]
     print(f"{settings.model}, float32, {len(cases)} cases of {contrast.name}; {describe(stock)}")
 
-    attribute(model, some[:4], places, "")  # warm-up
+    attribute_all(model, some[:4], places, "")  # warm-up
     with peak_memory(private=True) as peak:
         turns = [
-            (timed(attribute, model, some, places, "")[0], timed(clean_passes, stock, model, some)[0]) for _ in "123"
+            (timed(attribute_all, model, some, places, "")[0], timed(clean_passes, stock, model, some)[0])
+            for _ in "123"
         ]
     ratios = sorted(ours / floor for ours, floor in turns)
     print(f"Ranking on {len(some)} cases: {np.median(turns, axis=0)[0]:.1f} s, in {peak.gib:.1f} GiB")

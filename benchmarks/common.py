@@ -12,9 +12,9 @@ import torch
 from transformers import AutoModelForCausalLM, Qwen2Config
 
 from dialoc import HookedModel
-from dialoc.models.loading import load_weights
 from dialoc.models.products import cpu_name
 from dialoc.models.sources import resolve
+from dialoc.models.weights import load_weights
 
 QWEN_SHAPE = "qwen2.5-1.5b-shape"
 

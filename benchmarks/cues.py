@@ -71,7 +71,7 @@ def main(settings: Settings) -> None:
     print(f"{settings.model}, float32, {len(cases)} cases from {contrast.name}; {describe(stock)}")
     seconds, m = timed(margins, model, [choice for case in cases for choice in (case.after_a, case.after_b)], "")
     beside("The cued choice", seconds, m.reshape(-1, 2), plain_passes, settings.sample)
-    with mock.patch("dialoc.patching.cues.evened", return_value=[None] * len(cases)):  # the rerun evens no cues
+    with mock.patch("dialoc.cues.following.evened", return_value=[None] * len(cases)):  # the rerun evens no cues
         seconds, sweep = timed(patching.cue_sweep, model, contrast)
     patched = np.hstack([sweep.points[["m_a", "m_b"]], sweep.m_patched])
     beside("The cue sweep", seconds, patched, rerun, settings.rerun_sample)

@@ -18,7 +18,7 @@ import dialoc
 from dialoc.decoupling import Recipe, Task, dose
 from dialoc.decoupling.arms import Aim
 from dialoc.decoupling.objective import Objective, probed_points
-from dialoc.decoupling.packing import Scorer, pack
+from dialoc.decoupling.packing import Scorer
 from dialoc.decoupling.probing import Prober
 from dialoc.decoupling.schedule import Schedule
 from dialoc.models.allocator import reuse_freed_memory
@@ -54,7 +54,7 @@ def time_steps(settings: Settings) -> None:
     optimizer = torch.optim.AdamW(model.requires_grad_().train().parameters(), recipe.learning_rate, fused=True)
 
     def plain(part):
-        return scorer.losses(model, pack(part.examples, share=scorer.share)).sum() / part.step_labels
+        return scorer.losses(model, scorer.pack(part.examples)).sum() / part.step_labels
 
     def decoupled(part):
         terms = objective.terms(model, part)

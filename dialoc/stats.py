@@ -1,14 +1,61 @@
-"""Intervals and tests. Every interval is 95% and seeded."""
+"""A value with its interval, and small statistics that need no units."""
 
-from collections import Counter, defaultdict
+import math
+from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from statistics import NormalDist
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 RESAMPLES = 2000
 FEWEST_UNITS = 10  # independent ones, for any test
-_Z = NormalDist().inv_cdf(0.975)
+SIGNIFICANT = 0.05
+
+
+def number(cell: Any) -> float:
+    return math.nan if pd.isna(cell) else float(cell)
+
+
+def formatted(value: float, spec: str) -> str:
+    """A half is rounded away from 0. Left to its binary form, 0.975 would be both 0.97 and 98%."""
+    return format(value * (1 + 1e-12), spec)
+
+
+class Estimate(NamedTuple):
+    """A value with its 95% interval. It formats as `0.5 (0.4 to 0.6)`."""
+
+    value: float = math.nan
+    low: float = math.nan
+    high: float = math.nan
+
+    @classmethod
+    def of(cls, row: Any, column: str = "value") -> "Estimate":
+        """From a table's row. The bounds are `COLUMN_low` and `COLUMN_high`, or else `low` and `high`."""
+        prefix = f"{column}_" if f"{column}_low" in row else ""
+        return cls(*(number(row[name]) for name in (column, f"{prefix}low", f"{prefix}high")))
+
+    def columns(self, name: str) -> dict[str, float]:
+        return {name: self.value, f"{name}_low": self.low, f"{name}_high": self.high}
+
+    def holds(self, value: float) -> bool:
+        return bool(self.low <= value <= self.high)
+
+    def exceeds(self, other: "Estimate", searched: int = 1) -> bool:
+        """Whether the intervals lie apart, widened by Bonferroni's rule: a cautious test, however the two covary."""
+        widening = NormalDist().inv_cdf(SIGNIFICANT / 2 / searched) / NormalDist().inv_cdf(SIGNIFICANT / 2)
+        return self.value - other.value > widening * (self.value - self.low + other.high - other.value)
+
+    def __format__(self, spec: str) -> str:
+        """`spec` is a float's, or `layer` for a layer that may never be reached."""
+        if spec == "layer":
+            value, low, high = ("never" if math.isnan(part) else int(part) for part in self)
+            return f"{value} ({low} to {high})"
+        if math.isnan(self.value):
+            return "none"
+        value, low, high = (formatted(part, f"z{spec}") for part in self)
+        return value if math.isnan(self.low) else f"{value} ({low} to {high})"
 
 
 def natural_order(ids: Sequence[str]) -> list[int]:
@@ -16,54 +63,9 @@ def natural_order(ids: Sequence[str]) -> list[int]:
     return sorted(range(len(ids)), key=lambda index: (len(ids[index]), ids[index]))
 
 
-def resample_weights(units: int | Sequence[Hashable], seed: int = 0) -> np.ndarray:
-    """Bootstrap counts, [resample, row]. Rows with the same label in `units` are drawn together."""
-    return joint_resample_weights([range(units) if isinstance(units, int) else units], seed)[0]
-
-
-def joint_resample_weights(sets: Sequence[Sequence[Hashable]], seed: int = 0) -> list[np.ndarray]:
-    """Bootstrap counts for sets that may share units: a unit has the same count wherever it stands.
-
-    Units are drawn within each pattern of membership, so that no set is ever left empty.
-    """
-    members: dict[Hashable, set[int]] = defaultdict(set)
-    for index, units in enumerate(sets):
-        for unit in units:
-            members[unit].add(index)
-    column = {unit: index for index, unit in enumerate(members)}
-    strata: dict[frozenset[int], list[int]] = defaultdict(list)
-    for unit, pattern in members.items():
-        strata[frozenset(pattern)].append(column[unit])
-    random = np.random.default_rng(seed)
-    counts = np.empty((RESAMPLES, len(column)))
-    for stratum in strata.values():
-        size = len(stratum)
-        counts[:, stratum] = random.multinomial(size, np.full(size, 1 / size), RESAMPLES)
-    return [counts[:, [column[unit] for unit in units]] for units in sets]
-
-
 def interval(resampled: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Percentile bounds over the first axis. Both are values that occurred, so layers stay whole numbers."""
     return np.quantile(resampled, 0.025, axis=0, method="lower"), np.quantile(resampled, 0.975, axis=0, method="higher")
-
-
-def share_interval(share: np.ndarray, resampled: np.ndarray, trials: int) -> tuple[np.ndarray, np.ndarray]:
-    """Percentile bounds, widened to Wilson's: resampling alone shows no doubt where all trials agree."""
-    pull = _Z**2 / trials
-    centre = (share + pull / 2) / (1 + pull)
-    reach = np.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
-    low, high = interval(resampled)
-    return np.minimum(low, centre - reach).clip(0), np.maximum(high, centre + reach).clip(max=1)
-
-
-def weighted_mean(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """[row, column] values under [resample, row] counts -> [resample, column]."""
-    return weights @ values / weights.sum(axis=1).reshape(-1, *[1] * (values.ndim - 1))
-
-
-def mean_interval(values: np.ndarray, seed: int = 0) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The mean over the first axis, and its bootstrap bounds."""
-    return values.mean(axis=0), *interval(weighted_mean(values, resample_weights(len(values), seed)))
 
 
 def effective_count(units: Iterable[Hashable]) -> float:

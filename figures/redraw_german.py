@@ -6,7 +6,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from dialoc.results import Run, decoupling
+from dialoc.decoupling.view import VIEW
+from dialoc.results import Run
 
 FIGURES = Path(__file__).parent
 NAMES = ("doses", "training", "scores", "gains")
@@ -16,7 +17,7 @@ def redraw(out: Path) -> None:
     with tempfile.TemporaryDirectory() as folder:
         copy = shutil.copytree(FIGURES / "german", Path(folder, "run"))  # drawing writes into a run's folder
         record = json.loads((copy / "study.json").read_text(encoding="utf-8"))
-        decoupling.draw(Run(copy, record | {"files": [], "finished": False}))
+        VIEW.draw(Run(copy, record | {"files": [], "finished": False}))
         for name in NAMES:
             shutil.copy(copy / f"{name}.png", out / f"german-{name}.png")
 

@@ -10,8 +10,9 @@ import pytest
 import transformers
 
 import dialoc
+from dialoc.decoupling.view import VIEW
 from dialoc.models import naming
-from dialoc.results import Run, decoupling
+from dialoc.results import Run
 from dialoc.running.study_file import read_study
 from tests.support import CONFIGS, command, tokenizer
 
@@ -91,7 +92,7 @@ def test_the_german_studys_tables_give_its_figures_and_the_manuals_numbers(tmp_p
     runpy.run_path(str(ROOT / "figures/redraw_german.py"))["redraw"](tmp_path)
     assert {path.name for path in tmp_path.glob("*.png")} == {path.name for path in ROOT.glob("figures/german-*")}
     folder = ROOT / "figures/german"
-    findings = list(decoupling.findings(Run(folder, json.loads((folder / "study.json").read_text()))))
+    findings = list(VIEW.findings(Run(folder, json.loads((folder / "study.json").read_text()))))
     acts, gains = ([own for own in findings if own.claim == claim] for claim in ("penalty acts", "gains"))
     assert [own.outcome for own in acts + gains] == ["not found", "found", "untested", "not found", "not found"]
     # One of the chosen dose's three seeds has no drop in the probe's accuracy, and the other doses have one seed.

@@ -10,24 +10,12 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PACKAGES = [
-    "behaviour",
-    "circuits",
-    "decoupling",
-    "steering",
-    "sae",
-    "probes",
-    "patching",
-    "cues",
-    "activations",
-    "hooks",
-    "models",
-]
-PACKAGES += ["results", "contrasts"]
+ANALYSES = ["behaviour", "circuits", "decoupling", "steering", "sae", "probes", "patching"]
+PACKAGES = [*ANALYSES, "causal", "cues", "activations", "hooks", "models", "report", "results", "upgrades", "contrasts"]
 SMALL_PARTS = ["registry", "protocols", "work", "fast_paths", "pins", "seals", "memory", "ranks", "direction"]
-SMALL_PARTS += ["signature", "inference", "stats", "files", "lazy", "errors"]
+SMALL_PARTS += ["signature", "inference", "stats", "files", "errors"]
 ORDER = ["experiments", "running", *PACKAGES, *SMALL_PARTS]
-PUBLIC = ["dialoc", *(f"dialoc.{name}" for name in PACKAGES if name != "cues")]
+PUBLIC = ["dialoc", *(f"dialoc.{name}" for name in PACKAGES if name not in ("cues", "report", "upgrades"))]
 
 
 def import_graph(root):
@@ -36,7 +24,11 @@ def import_graph(root):
         ".".join(path.relative_to(root).with_suffix("").parts).removesuffix(".__init__"): path
         for path in root.glob("dialoc/**/*.py")
     }
-    graph = {name: set() for name in paths}
+    graph, homes = {name: set() for name in paths}, {}
+    for stub in root.glob("dialoc/*/__init__.pyi"):  # a package's public names load their module on first use
+        for node in ast.parse(stub.read_text()).body:
+            package = f"dialoc.{stub.parent.name}"
+            homes |= {f"{package}.{alias.name}": f"{package}.{node.module}" for alias in node.names}
     for name, path in paths.items():
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
             if isinstance(node, ast.Import):
@@ -44,7 +36,7 @@ def import_graph(root):
             elif isinstance(node, ast.ImportFrom):
                 assert not node.level, f"{name} has a relative import"
                 inner = [f"{node.module}.{alias.name}" for alias in node.names]
-                graph[name] |= {own if own in paths else node.module for own in inner}
+                graph[name] |= {homes.get(each) or (each if each in paths else node.module) for each in inner}
     return {name: imported & paths.keys() for name, imported in graph.items()}
 
 
@@ -73,15 +65,16 @@ def test_commands_do_not_import_each_other():
     assert all(hasattr(import_module(name), "main") for name in commands)
 
 
-def test_results_import_no_torch():
-    modules = [name for name in import_graph(ROOT) if name.startswith("dialoc.results")]
+def test_results_claims_and_views_import_no_torch():
+    is_light = re.compile(r"^dialoc\.(results|report)|(claims|view)$").search
+    modules = list(filter(is_light, import_graph(ROOT)))
     script = f"import sys, {', '.join(modules)}; sys.exit('torch' in sys.modules)"
-    assert len(modules) > 10 and subprocess.run([sys.executable, "-c", script]).returncode == 0
+    assert len(modules) > 40 and subprocess.run([sys.executable, "-c", script]).returncode == 0
 
 
 def test_no_analysis_tests_a_protocols_name():
     compares = re.compile(r"""[=!]= ["'](paper|controlled)["']""")
-    sources = [path for package in PACKAGES[:-2] + ["experiments"] for path in ROOT.glob(f"dialoc/{package}/*.py")]
+    sources = [path for package in PACKAGES[:-4] + ["experiments"] for path in ROOT.glob(f"dialoc/{package}/*.py")]
     assert sources and not [path.name for path in sources if compares.search(path.read_text(encoding="utf-8"))]
 
 

@@ -9,8 +9,8 @@ from unittest import mock
 import dialoc
 from dialoc import Contrast, HookedModel, circuits, probes, sae, steering
 from dialoc.cues.choices import CUES
-from dialoc.cues.following import measure_following
-from dialoc.results.cues import Verdict, verdict
+from dialoc.cues.claims import CueVerdict, cue_verdict
+from dialoc.cues.following import cued_cases
 from placebos.noise import KINDS
 
 PAIRS = 60
@@ -25,7 +25,7 @@ def _outcomes(result, *claims: str) -> Outcomes:
 
 def gate_off():
     """Behind `follows cue`, a claim's own test would seldom meet a placebo."""
-    return mock.patch("dialoc.results.cues.verdict", return_value=Verdict.FOLLOWS)
+    return mock.patch("dialoc.cues.claims.cue_verdict", return_value=CueVerdict.FOLLOWS)
 
 
 def _with_and_without_gate(claim: str, analyse: Callable) -> Outcomes:
@@ -36,9 +36,9 @@ def _with_and_without_gate(claim: str, analyse: Callable) -> Outcomes:
 
 
 def follows_cue(model: HookedModel, pairs: Contrast, seed: int) -> Outcomes:
-    row = measure_following(model, pairs, CUES, seed)[0].iloc[0]
-    outcome = {True: "found", False: "not found", None: "untested"}[verdict(row).found]
-    shift = "not found" if verdict(row) is Verdict.NO_SHIFT else "found"
+    row = cued_cases(model, pairs, CUES, seed).test().iloc[0]
+    outcome = {True: "found", False: "not found", None: "untested"}[cue_verdict(row).found]
+    shift = "not found" if cue_verdict(row) is CueVerdict.NO_SHIFT else "found"
     return {"`follows cue`": outcome, "a shift after the real cues alone": shift}
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cache
+from importlib import import_module
 from pathlib import Path
 from unittest import mock
 
@@ -19,16 +20,20 @@ from dialoc.circuits import search
 from dialoc.contrasts.typos import with_typos
 from dialoc.decoupling import Recipe, Task, training
 from dialoc.decoupling.acting import Inspector, acting_table
+from dialoc.decoupling.claims import penalty_acts
 from dialoc.decoupling.evaluation import Judge
-from dialoc.patching.answers import answer_sweeps
-from dialoc.patching.cues import cue_sweeps
-from dialoc.patching.decisions import decision_sweeps
+from dialoc.decoupling.score_claims import gains
+from dialoc.patching.depths import depth_finding
 from dialoc.patching.last_token import layer_sweeps
+from dialoc.patching.layer_claims import commits_in_order
 from dialoc.patching.order import commit_order
-from dialoc.results import acting, gains, geometry, heads, model_differences
-from dialoc.results import sae as sae_results
+from dialoc.patching.sweeps import sweep_at
+from dialoc.probes import head_claims
+from dialoc.probes.geometry_claims import predicts_score
+from dialoc.results import model_differences
+from dialoc.results.claims import CLAIMS
 from dialoc.results.findings import Finding
-from dialoc.results.patching import order_finding
+from dialoc.sae import claims as sae_claims
 from placebos.language import (
     COMMON,
     FORMS,
@@ -73,9 +78,15 @@ class Trial:
 TRIALS: list[Trial] = []
 
 
-def trial(name, *claims, placebo="sides swapped at random", planted="a model that knows the varieties"):
+for module in Path(dialoc.__file__).parent.glob("*/*claims.py"):  # so that all are declared
+    import_module(f"dialoc.{module.parent.name}.{module.stem}")
+
+
+def trial(name, *claims, placebo=None, planted="a model that knows the varieties"):
+    """Its placebo is the one that the first claim declares, unless it tries a further one."""
+
     def register(run):
-        TRIALS.append(Trial(name, claims, placebo, planted, run))
+        TRIALS.append(Trial(name, claims, placebo or CLAIMS[claims[0]].placebo, planted, run))
         return run
 
     return register
@@ -130,7 +141,7 @@ def accuracy(random, planted):
     return _asked(random, contrast if planted else swapped_at_random(random, contrast))
 
 
-@trial("task --answer", "differs from typos", placebo="typing errors as side b", planted="a side b that misleads")
+@trial("task --answer", "differs from typos", planted="a side b that misleads")
 def typos(random, planted):
     contrast = _questions(random, lambda own, other: other if planted else with_typos(own, other, -1))
     # The small model reads every misspelt word as "?", in side b as in the control. dialoc would skip such pairs.
@@ -147,7 +158,7 @@ def guise(random, planted):
 @trial("patching --at answer", "answers differ", "commits apart from null")
 def answers(random, planted):
     options = _WITH_NULL | {"answers": FORMS[0], "template": "{text}", "component": "resid", "seed": _seed(random)}
-    return _findings(answer_sweeps(trained(), [_pairs(random, planted, 30)], **options)["pairs"])
+    return _findings(sweep_at("answer", trained(), _pairs(random, planted, 30), **options))
 
 
 @trial("metric=", "metric differs", "heads matter")
@@ -159,10 +170,8 @@ def own_metric(random, planted):
 
 @trial("patching --at cue", "follows cue", "commits apart from null", "site transfers")
 def cues(random, planted):
-    contrasts, options = [_pairs(random, planted, 30)], _WITH_NULL | {"cues": 2, "seed": _seed(random)}
-    return _findings(
-        *(cue_sweeps(trained(), contrasts, component=own, **options)["pairs"] for own in ("resid", "head"))
-    )
+    contrast, options = _pairs(random, planted, 30), _WITH_NULL | {"cues": 2, "seed": _seed(random)}
+    return _findings(*(sweep_at("cue", trained(), contrast, component=part, **options) for part in ("resid", "head")))
 
 
 @trial("circuit", "circuit recovers")
@@ -183,17 +192,16 @@ def circuit_order(random, planted):
     return _findings(search.confirm(trained(), _ranked(random, planted, "pairs"), [], 1, _seed(random)))
 
 
-@trial("circuit", "circuit shared", placebo="a shuffled ranking of neurons", planted="one variety in two sets of pairs")
+@trial("circuit", "circuit shared", planted="one variety in two sets of pairs")
 def circuit_of_another(random, planted):
     own, other = _ranked(random, True, "first"), _ranked(random, planted, "second")
     return _findings(search.confirm(trained(), own, [other.circuit], 1, _seed(random)))
 
 
-@trial("patching --at decision", "fits context", "commits apart from null", placebo="an untrained model")
+@trial("patching --at decision", "fits context", "commits apart from null")
 def decisions(random, planted):
     model = trained() if planted else untrained()
-    sweeps = decision_sweeps(model, [varieties(random, 40)], component="resid", seed=_seed(random), **_WITH_NULL)
-    return _findings(sweeps["pairs"])
+    return _findings(sweep_at("decision", model, varieties(random, 40), seed=_seed(random), **_WITH_NULL))
 
 
 @trial(
@@ -209,17 +217,17 @@ def last_token(random, planted):
     model, options = untrained(_DEEP, idle=6), {"null": True, "seed": _seed(random)}
     sweeps = list(layer_sweeps(model, [contrast, unrelated(random, 30, "other")], **options).values())
     by_mlp = layer_sweeps(untrained(idle=1), [contrast], component="mlp", **options)[contrast.name]
-    return [*_findings(sweeps[0], by_mlp), order_finding(commit_order(sweeps, seed=options["seed"]))]
+    return [*_findings(sweeps[0], by_mlp), commits_in_order(commit_order(sweeps, seed=options["seed"]))]
 
 
-@trial("compare, of patching", "models differ", placebo="one model on two samples", planted="six idle layers")
+@trial("compare, of patching", "models differ", planted="six idle layers")
 def depths(random, planted):
     models = {"first": untrained(_DEEP), "second": untrained(_DEEP, idle=6) if planted else untrained(_DEEP)}
     tables = {name: patching.layer_sweep(model, unrelated(random, 30)).to_frame() for name, model in models.items()}
-    return [model_differences.depth_finding("pairs", tables, _seed(random))]
+    return [depth_finding("pairs", tables, _seed(random))]
 
 
-@trial("compare, of the rest", "models differ", placebo="one model on two samples", planted="trained and untrained")
+@trial("compare, of the rest", "models differ", planted="trained and untrained")
 def intervals(random, planted):
     models = {"first": trained(), "second": untrained() if planted else trained()}
     gaps = {name: behaviour.gap(model, varieties(random, 60), cues=1) for name, model in models.items()}
@@ -267,15 +275,13 @@ def likeness(random, planted):
     return _findings(lens, *(measure(acts, seed=seed) for measure in (probes.cosine, probes.cka, probes.geometry)))
 
 
-@trial("geometry", "predicts score", placebo="random scores", planted="scores that fall with the distance")
+@trial("geometry", "predicts score", planted="scores that fall with the distance")
 def scores(random, planted):
     texts, shares = varieties(random, 30).texts_a, np.linspace(0.05, 0.6, 7)
     corpus = dialoc.Corpus("corpus", {"anchor": texts} | {f"v{own:.2f}": garbled(random, texts, own) for own in shares})
     values = 0.03 * random.normal(size=len(shares)) - (shares if planted else 0)
     measured = probes.geometry(dialoc.capture(untrained(), corpus, store=False))
-    return [
-        geometry.correlation_finding(measured.correlations(dict(zip(list(corpus.columns)[1:], values, strict=True))))
-    ]
+    return [predicts_score(measured.correlations(dict(zip(list(corpus.columns)[1:], values, strict=True))))]
 
 
 @trial("geometry", "compresses")
@@ -290,7 +296,7 @@ def screened_heads(random, planted):
     effects = [probes.screen_heads(trained(), contrast, top=4, seed=_seed(random)) for contrast in contrasts]
     own = _findings(*effects)
     # Two of this model's twelve heads stand out. The ranks of the others are mostly noise.
-    return [*own, *heads.overlap_findings(probes.head_overlap(effects, top=2), own)]
+    return [*own, *head_claims.overlap_findings(probes.head_overlap(effects, top=2), own)]
 
 
 @trial("heads --method exact", "heads matter")
@@ -330,7 +336,7 @@ def _principal_components():
     return linear
 
 
-@trial("sae", "reconstructs", placebo="principal components as an SAE", planted="a trained SAE")
+@trial("sae", "reconstructs", planted="a trained SAE")
 def sae_quality(random, planted):
     held_out, chosen = varieties(random, 20), _sae_of_embeddings() if planted else _principal_components()
     texts, options = held_out.texts_a + held_out.texts_b, {"seed": _seed(random), "store": False}
@@ -342,7 +348,7 @@ def sae_features(random, planted):
     contrasts, seed = [_pairs(random, planted, 40, name) for name in ("first", "second")], _seed(random)
     results = [sae.differences(trained(), _trained_sae(), own, seed=seed, store=False) for own in contrasts]
     own = _findings(*results)
-    return [*own, *sae_results.overlap_findings(sae.feature_overlap(results, top=20), own)]
+    return [*own, *sae_claims.overlap_findings(sae.feature_overlap(results, top=20), own)]
 
 
 @trial("steering", "steers", "continues in b", "erasure costs")
@@ -375,12 +381,12 @@ def _against_copying(random, share):
     return [own for own in found if own.contrast == "source → target"]
 
 
-@trial("evaluate", "beats copying", placebo="as many errors as the source", planted="a third as many")
+@trial("evaluate", "beats copying", planted="a third as many")
 def above_copying(random, planted):
     return _against_copying(random, 0.1 if planted else 0.3)
 
 
-@trial("evaluate", "below copying", placebo="as many errors as the source", planted="twice as many")
+@trial("evaluate", "below copying", planted="twice as many")
 def below_copying(random, planted):
     return _against_copying(random, 0.6 if planted else 0.3)
 
@@ -398,7 +404,7 @@ def _penalty_measures(task, recipe):
     return ours.penalties(aim, plain) | ours.fresh_probe(), plain
 
 
-@trial("decoupling", "penalty acts", placebo="a share of 1e-5, and other batches", planted="a share of 1")
+@trial("decoupling", "penalty acts", planted="a share of 1")
 def penalty(random, planted, seeds=3):
     """With three seeds, as the command has by default."""
     pairs = varieties(random, 130)
@@ -406,10 +412,10 @@ def penalty(random, planted, seeds=3):
     sizes = {"max_steps": 30, "batch_size": 4, "accumulate": 1, "probe_sentences": 40, "track_sentences": 0}
     recipe = Recipe(penalty_share=1 if planted else 1e-5, learning_rate=5e-3, **sizes)
     measures = [_penalty_measures(task, replace(recipe, seed=_seed(random))) for _ in range(seeds)]
-    return [acting.penalty_acts("online", acting_table(task, *zip(*measures, strict=True)).assign(doses=1))]
+    return [penalty_acts("online", acting_table(task, *zip(*measures, strict=True)).assign(doses=1))]
 
 
-@trial("decoupling", "gains", placebo="arms alike, but for their seeds", planted="an arm with a quarter of the errors")
+@trial("decoupling", "gains", planted="an arm with a quarter of the errors")
 def arms(random, planted):
     judge, shares = _judge(random), {"baseline": 0.4, "random": 0.4, "online": 0.1 if planted else 0.4}
     outputs = pd.concat(
@@ -418,4 +424,4 @@ def arms(random, planted):
         for seed in range(4)
     )
     tests = judge.compare(outputs, [("online", "baseline"), ("online", "random")])
-    return [gains.gains("", "online", tests[tests["target"] == "target"], acted=True)]
+    return [gains("", "online", tests[tests["target"] == "target"], acted=True)]

@@ -20,8 +20,7 @@ from dialoc.models.hooked import HookedModel
 from dialoc.models.pairs import MAX_TOKENS, tokenize_corpus, tokenize_pairs
 from dialoc.models.points import point, residual_points
 from dialoc.protocols import Protocol, ProtocolName, protocol_of
-from dialoc.results.findings import Finding
-from dialoc.results.notebook import Result
+from dialoc.results import Finding, Result
 from dialoc.signature import Signature
 
 EMBEDDINGS = point(0, "resid_pre")

@@ -1,6 +1,5 @@
 """Does the model know the variety, and what does the variety cost its users?"""
 
-from dialoc.behaviour.gaps import Gap, gap
-from dialoc.behaviour.tasks import Answers, task
+import lazy_loader
 
-__all__ = ["Answers", "Gap", "gap", "task"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,27 +1,26 @@
 """The gap between two varieties: what side b costs, and whether the model keeps to a variety that it has just read."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 import pandas as pd
 from matplotlib.axes import Axes
 
-from dialoc import inference
 from dialoc.behaviour.costs import costs
+from dialoc.behaviour.gap_claims import gap_findings
+from dialoc.behaviour.gap_view import draw_bits, draw_rates
 from dialoc.contrasts.reading import Pairs, as_contrast
 from dialoc.contrasts.varieties import side_names
-from dialoc.cues.choices import CUES, CuedChoice, cued_choices
-from dialoc.cues.evening import evened
-from dialoc.cues.following import cue_table
+from dialoc.cues.choices import CUES
+from dialoc.cues.claims import cue_test
+from dialoc.cues.following import CuedCases, cued_cases
 from dialoc.cues.whole_words import Asked, score_words
+from dialoc.inference import Units
 from dialoc.models.hooked import HookedModel
 from dialoc.models.pairs import MAX_TOKENS, TokenPairs, tokenize_pairs
 from dialoc.models.tokens import leading_tokens
-from dialoc.results import cues as cue_results
-from dialoc.results.findings import Estimate, Finding
-from dialoc.results.gap import draw_bits, gap_findings
-from dialoc.results.notebook import Result
+from dialoc.results import Estimate, Finding, Result
 
 
 @dataclass(frozen=True)
@@ -46,19 +45,17 @@ class Gap(Result):
 
     def summary(self) -> pd.DataFrame:
         """One row: the ratios of b to a, the share of pairs in which b costs more, and the test of the bits."""
-        table, units = self.table, self.table["unit"]
-        # A longer text costs more in any variety.
-        tested = table[~table["only_length"]]
+        table, units = self.table, Units.of(self.table, self.seed)
         row = {"contrast": self.contrast, "name_a": self.names[0], "name_b": self.names[1], "pairs": len(table)}
         for name in ("bits", "tokens", "bytes"):
-            row |= Estimate(*inference.ratio(table[f"{name}_b"], table[f"{name}_a"], units)).columns(f"{name}_ratio")
+            row |= units.ratio(table[f"{name}_b"], table[f"{name}_a"]).columns(f"{name}_ratio")
         scored = table.dropna(subset="bits_typos")
-        typos = inference.ratio(scored["bits_typos"], scored["bits_a"], scored["unit"]) if len(scored) else ()
-        row |= Estimate(*typos).columns("typos_ratio")
-        row |= Estimate(*inference.share(table["bits_b"] > table["bits_a"], units)).columns("share")
-        row |= {"only_length": len(table) - len(tested), "units": inference.count_units(tested["unit"])}
-        excess = tested["bits_b"] - tested["bits_a"]
-        row |= {"tested_excess": excess.sum(), "p": float(inference.swap_p(excess, tested["unit"], seed=self.seed))}
+        row |= Units.of(scored).ratio(scored["bits_typos"], scored["bits_a"]).columns("typos_ratio")
+        row |= units.share(table["bits_b"] > table["bits_a"]).columns("share")
+        tested = table[~table["only_length"]]  # a longer text costs more in any variety
+        excess, units = tested["bits_b"] - tested["bits_a"], Units.of(tested, self.seed)
+        row |= {"only_length": len(table) - len(tested), "units": units.count}
+        row |= {"tested_excess": excess.sum(), "p": units.swap_p(excess)}
         row["yardstick"] = self.yardstick.contrast if self.yardstick else ""
         paraphrases = Estimate.of(self.yardstick.summary().iloc[0], "bits_ratio") if self.yardstick else Estimate()
         return pd.DataFrame([row | paraphrases.columns("yardstick_ratio")])
@@ -68,15 +65,20 @@ class Gap(Result):
 
         `evened` is the shift that remains after evened cues, on the cases that share no edit with their cue.
         """
-        return cue_results.cue_test(self.contrast, self.cues, self.seed)
+        return cue_test(self.contrast, self.cues, self.seed)
 
     def rates(self) -> pd.DataFrame:
         """How often b's whole word is the likelier: with no cue, after a, after b, and after a with typing errors."""
-        return cue_results.rates(self.contrast, self.cues)
+        rows = []
+        for cue in ("none", "a", "b", "noise"):
+            scored = self.cues.dropna(subset=f"whole_{cue}")
+            units = Units(scored["unit"]) if cue == "none" else Units.of(scored)
+            rows.append((self.contrast, cue, *units.share(scored[f"whole_{cue}"] > 0)))
+        return pd.DataFrame(rows, columns=["contrast", "cue", "rate", "low", "high"])
 
     def _draw(self, axes: Axes) -> None:
         if len(self.cues):
-            cue_results.draw_rates(axes, self.rates(), self.names)
+            draw_rates(axes, self.rates(), self.names)
         else:
             draw_bits(axes, self.table, self.names)
 
@@ -84,18 +86,17 @@ class Gap(Result):
         return gap_findings(self.summary(), self.preferences(), self.rates(), {self.contrast: self.passed_over})
 
 
-def _cued_table(
-    model: HookedModel, cases: Sequence[CuedChoice], evened_cases: Sequence[CuedChoice | None], name: str
-) -> pd.DataFrame:
+def _cued_table(cued: CuedCases, bits: Mapping[str, float]) -> pd.DataFrame:
+    cases = cued.cases
     by_cue: dict[str, list[Asked | None]] = {
         "none": [(case.chooser, None) for case in cases],
         "a": [(case.chooser, case.after_a) for case in cases],
         "b": [(case.chooser, case.after_b) for case in cases],
-        "noise": [(case.chooser, case.after_a) if case else None for case in evened_cases],
+        "noise": [(case.chooser, case.after_a) if case else None for case in cued.evened(bits)],
     }
     asked = [key for keys in by_cue.values() for key in keys if key]
-    scores = score_words(model, asked, f"Cueing the words of {name}")
-    table = cue_table(model, cases, evened_cases, name, {choice: m for (_, choice), (m, _) in scores.items() if choice})
+    scores = score_words(cued.model, asked, f"Cueing the words of {cued.name}")
+    table = cued.table({choice: m for (_, choice), (m, _) in scores.items() if choice})
     for cue, keys in by_cue.items():
         table[f"whole_{cue}"] = pd.Series([scores[key].lead if key else math.nan for key in keys], dtype=float)
     return table
@@ -110,7 +111,7 @@ def _usable(model: HookedModel, contrast: Pairs, max_tokens: int) -> TokenPairs:
 def _costs_alone(model: HookedModel, pairs: TokenPairs, seed: int) -> Gap:
     table, words = costs(model, pairs, seed)
     name, first = pairs.contrast.name, pairs.contrast[0]
-    no_cues = _cued_table(model, [], [], name)
+    no_cues = _cued_table(CuedCases(model, name, seed, [], {}), {})
     return Gap(name, side_names(first.lang_a, first.lang_b), table, no_cues, words, {}, pairs.skipped, seed)
 
 
@@ -134,10 +135,9 @@ def gap(
         max_tokens: Longer pairs are skipped and counted.
     """
     pairs = _usable(model, contrast, max_tokens)
-    cases, passed_over = cued_choices(model, pairs.contrast, cues, seed)
+    cued = cued_cases(model, pairs.contrast, cues, seed)
     paraphrases = None if yardstick is None else _costs_alone(model, _usable(model, yardstick, max_tokens), seed)
     found = _costs_alone(model, pairs, seed)
     texts, sentence_bits = pairs.contrast.texts_a + pairs.contrast.texts_b, [*found.table.bits_a, *found.table.bits_b]
-    evened_cases = evened(model, cases, seed, found.contrast, dict(zip(texts, sentence_bits, strict=True)))
-    table = _cued_table(model, cases, evened_cases, found.contrast)
-    return replace(found, cues=table, passed_over=passed_over, yardstick=paraphrases)
+    table = _cued_table(cued, dict(zip(texts, sentence_bits, strict=True)))
+    return replace(found, cues=table, passed_over=cued.passed_over, yardstick=paraphrases)

@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dialoc import inference
 from dialoc.behaviour.replies import comparable
-from dialoc.results.findings import Estimate
-from dialoc.results.task_findings import EVERY_TEMPLATE, SIDES
+from dialoc.behaviour.task_claims import EVERY_TEMPLATE, SIDES
+from dialoc.inference import Units, sign_p
 
 
 def _by_template(table: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
@@ -23,25 +22,25 @@ def _accuracy(prompts: pd.DataFrame, seed: int) -> dict[str, Any]:
     scores = correct.groupby("pair_id").mean()
     pairs = prompts.drop_duplicates(["pair_id", "side"])
     right = pairs.pivot(index="pair_id", columns="side", values="right").loc[scores.index]
-    units = pairs.groupby("pair_id")["unit"].first().loc[scores.index]
-    row: dict[str, Any] = {"pairs": len(scores), "units": inference.count_units(units)}
+    units = Units(pairs.groupby("pair_id")["unit"].first().loc[scores.index], seed=seed)
+    row: dict[str, Any] = {"pairs": len(scores), "units": units.count}
     for side in SIDES:
-        row |= Estimate(*inference.share(scores[side], units)).columns(f"accuracy_{side}")
+        row |= units.share(scores[side]).columns(f"accuracy_{side}")
 
     lost, gained = int((correct["a"] & ~correct["b"]).sum()), int((correct["b"] & ~correct["a"]).sum())
     # A pair's answers to several templates are not independent, as McNemar's test would need.
-    mcnemar = inference.sign_p(lost, gained) if len(correct) == len(scores) else np.nan
+    mcnemar = sign_p(lost, gained) if len(correct) == len(scores) else np.nan
     row |= {"lost": lost, "gained": gained, "mcnemar_p": mcnemar}
     for name, other in {"difference": "a", "from_typos": "typos"}.items():
         change = (scores["b"] - scores[other]).to_numpy()
-        row |= Estimate(*inference.mean(change, units)).columns(name)
-        row[f"{name}_p"] = inference.flip_p(change, units, seed=seed)
+        row |= units.mean(change).columns(name)
+        row[f"{name}_p"] = units.flip_p(change)
 
     alike = right.map(comparable) if "reply" in prompts else right
     by_guessing = alike[["a", "b"]].apply(lambda answers: answers == answers.mode()[0])
     leads = (scores[["a", "b"]] - by_guessing).to_numpy()
     row |= {"most_frequent": by_guessing.mean().max(), "most_frequent_answer": right["a"][by_guessing["a"]].iloc[0]}
-    row["beats_frequent_p"] = inference.lead_p(leads, units, seed=seed).min()
+    row["beats_frequent_p"] = units.lead_p(leads).min()
     for side in SIDES if "finished" in prompts else ():
         unmatched = prompts[(prompts["side"] == side) & (prompts["answer"] == "")]
         row |= {f"unmatched_{side}": len(unmatched), f"cut_off_{side}": int((~unmatched["finished"]).sum())}
@@ -55,16 +54,16 @@ def accuracy_table(prompts: pd.DataFrame, seed: int) -> pd.DataFrame:
 def _guise(answers: pd.DataFrame, unit_of: pd.Series, seed: int) -> Iterator[dict[str, Any]]:
     choices = list(dict.fromkeys(answers["choice"]))
     means = answers.pivot_table(index="pair_id", columns=["side", "choice"], values="logprob")
-    units = unit_of.loc[means.index]
+    units = Units(unit_of.loc[means.index], seed=seed)
     ratios, of_typos = ((means[side] - means["a"])[choices].to_numpy() for side in ("b", "typos"))
     # Every choice can be less likely after one side. That is no judgement of the speaker.
-    relative, typos = (own - own.mean(axis=1, keepdims=True) for own in (ratios, of_typos))
-    p, typos_p = (inference.swap_p(own, units, seed=seed) for own in (relative, relative - typos))
+    relative, typos = (changes - changes.mean(axis=1, keepdims=True) for changes in (ratios, of_typos))
+    p, typos_p = units.swap_p(relative), units.swap_p(relative - typos)
     for column, choice in enumerate(choices):
-        row = {"choice": choice, "pairs": len(means), "units": inference.count_units(units)}
+        row = {"choice": choice, "pairs": len(means), "units": units.count}
         measures = {"log_ratio": ratios, "relative": relative, "typos": typos, "from_typos": relative - typos}
         for name, values in measures.items():
-            row |= Estimate(*inference.mean(values[:, column], units)).columns(name)
+            row |= units.mean(values[:, column]).columns(name)
         yield row | {"relative_p": p[column], "from_typos_p": typos_p[column]}
 
 

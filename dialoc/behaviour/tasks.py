@@ -8,17 +8,16 @@ from matplotlib.axes import Axes
 
 from dialoc.behaviour import replies
 from dialoc.behaviour.prompts import prompts_for
+from dialoc.behaviour.task_claims import task_findings
 from dialoc.behaviour.task_scores import accuracy_table, guise_table
+from dialoc.behaviour.task_view import draw_task
 from dialoc.contrasts.questions import Question
 from dialoc.contrasts.reading import Pairs, as_contrast
 from dialoc.contrasts.templates import TEXT
 from dialoc.contrasts.varieties import side_names
 from dialoc.models.hooked import HookedModel
 from dialoc.models.pairs import MAX_TOKENS, report_skipped
-from dialoc.results.findings import Finding
-from dialoc.results.notebook import Result
-from dialoc.results.task import draw_task
-from dialoc.results.task_findings import task_findings
+from dialoc.results import Finding, Result
 
 
 @dataclass(frozen=True)

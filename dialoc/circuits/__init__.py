@@ -1,7 +1,5 @@
 """Which heads and neurons make the model keep to a variety?"""
 
-from dialoc.circuits.circuit import Circuit, load
-from dialoc.circuits.components import Components
-from dialoc.circuits.search import find
+import lazy_loader
 
-__all__ = ["Circuit", "Components", "find", "load"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -13,13 +13,11 @@ from safetensors.torch import save
 from torch import Tensor
 
 from dialoc import files
+from dialoc.circuits.claims import circuit_findings
 from dialoc.circuits.components import Components
+from dialoc.circuits.view import draw_faithfulness
 from dialoc.errors import DialocError, check_choice, check_positive
-from dialoc.results import Run, checksums, load_run
-from dialoc.results.circuit import draw_faithfulness
-from dialoc.results.circuit_findings import circuit_findings
-from dialoc.results.findings import Finding
-from dialoc.results.notebook import Result
+from dialoc.results import Finding, Result, Run, checksums, load_run
 from dialoc.results.runs import damaged
 from dialoc.signature import Signature
 
@@ -140,6 +138,5 @@ def load(path: str | Path, contrast: str | None = None) -> Circuit:
     name = contrast or names[0]
     check_choice("contrast", name, names)
     tables = {table: run.table(table) for table in _TABLES}
-    own = {key: rows[rows.pop("contrast") == name].reset_index(drop=True) for key, rows in tables.items()}
-    about = {"model": {"name": run.record["model"]["id"]}} | run.record["circuits"][name]  # format 2 has only that name
-    return Circuit(name, **own, about=about, means=_means(run, names.index(name)))
+    of_contrast = {key: rows[rows.pop("contrast") == name].reset_index(drop=True) for key, rows in tables.items()}
+    return Circuit(name, **of_contrast, about=run.record["circuits"][name], means=_means(run, names.index(name)))

@@ -3,30 +3,35 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from itertools import compress
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 import torch
 
-from dialoc import inference
-from dialoc.circuits import cases, leaders
-from dialoc.circuits.attribution import Attribution, Place, attribute, mean_activations
+from dialoc.causal.builders import after_cues, at_answers
+from dialoc.causal.cases import Cases
+from dialoc.causal.forks import Patcher
+from dialoc.circuits import leaders
+from dialoc.circuits.attribution import Attribution, Place, attribute_all, mean_activations
 from dialoc.circuits.circuit import Circuit
+from dialoc.circuits.claims import premise
 from dialoc.circuits.direct import DirectPaths
-from dialoc.circuits.faithfulness import Order, Patcher, faithfulness_table, patch_leaders, shared_table
+from dialoc.circuits.faithfulness import Order, faithfulness_table, patch_leaders, shared_table
 from dialoc.contrasts import Contrast
 from dialoc.contrasts.reading import Pairs, as_contrast
-from dialoc.contrasts.templates import TEXT
+from dialoc.contrasts.templates import TEXT, filled
+from dialoc.contrasts.units import differing_words
 from dialoc.contrasts.varieties import side_names
-from dialoc.cues.choices import CUES
-from dialoc.cues.following import measure_following
+from dialoc.cues.choices import CUES, choosers_of
+from dialoc.cues.claims import preferences
+from dialoc.cues.following import cued_cases
 from dialoc.errors import DialocError, check_choice, check_positive
+from dialoc.inference import Units
 from dialoc.models.hooked import HookedModel
 from dialoc.models.pairs import MAX_TOKENS, tokenize_pairs
 from dialoc.models.points import point
-from dialoc.results import cues as cue_results
-from dialoc.results.circuit_findings import premise
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +47,8 @@ class Ranked:
     """A circuit that has not been tested yet."""
 
     circuit: Circuit
-    halves: cases.Halves
+    held_out: Cases
+    texts: Sequence[str]  # both sides of the held-out pairs
 
 
 def _why_not(model: HookedModel, layer: int, kind: str) -> str:
@@ -76,9 +82,9 @@ def _components(ranking: Attribution, held_out: Attribution) -> pd.DataFrame:
     """In order of rank, which the held-out cases have no say in."""
     frames = []
     for (layer, kind), estimates in ranking.means["estimate"].items():
-        own = {name: by_place[layer, kind] for name, by_place in held_out.means.items()}
-        columns = {"estimate": estimates, "direct": own["direct"], "held_out_estimate": own["estimate"]}
-        frame = pd.DataFrame(columns | {"change": own["change"] if kind == "neuron" else np.nan}, dtype="float32")
+        held = {name: by_place[layer, kind] for name, by_place in held_out.means.items()}
+        columns = {"estimate": estimates, "direct": held["direct"], "held_out_estimate": held["estimate"]}
+        frame = pd.DataFrame(columns | {"change": held["change"] if kind == "neuron" else np.nan}, dtype="float32")
         frames.append(frame.reset_index().assign(component=kind, layer=layer))
     table = pd.concat(frames).reindex(columns=_COMPONENTS)
     toward = np.sign((ranking.m[:, 1] - ranking.m[:, 0]).sum())
@@ -86,16 +92,26 @@ def _components(ranking: Attribution, held_out: Attribution) -> pd.DataFrame:
     return table.drop(columns="rank").reset_index(drop=True)
 
 
-def _attributed(
-    model: HookedModel, halves: cases.Halves, places: Sequence[Place], name: str
-) -> tuple[pd.DataFrame, dict[bool, Attribution]]:
-    """The table of cases; and each half's attribution, by whether it is held out."""
-    both = {False: halves.ranking, True: halves.held_out}
-    labels = {False: f"Ranking on {name}", True: f"Reading the held-out half of {name}"}
-    found = {held: attribute(model, half.rivals, places, labels[held]) for held, half in both.items()}
-    by_half = [both[held].table.assign(held_out=held, m_a=own.m[:, 0], m_b=own.m[:, 1]) for held, own in found.items()]
-    rescaled = np.concatenate([half.rescaled for half in found.values()])
-    return pd.concat(by_half, ignore_index=True).assign(rescaled=rescaled), found
+def _difference(text_a: str, text_b: str) -> str:
+    """By this, a case is recognised in another contrast."""
+    return " ".join(sorted(differing_words(text_a, text_b)))
+
+
+def _halves_at_cues(model: HookedModel, pairs: Contrast, cues: int, seed: int) -> list[Cases]:
+    """The half to rank on, and the held-out one. A pair's cues come from its own half."""
+    facing, _ = choosers_of(model.encoder, pairs)
+    is_held_out, halves = Units([choice.unit for choice in facing], seed=seed).held_out_half(), []
+    for is_in_half in (~is_held_out, is_held_out):
+        some = pairs.with_pairs(choice.pair for choice in compress(facing, is_in_half))
+        halves.append(half := after_cues(cued_cases(model, some, cues, seed), {}))
+        half.table["difference"] = list(map(_difference, half.table["word_a"], half.table["word_b"]))
+    return halves
+
+
+def _halves_at_answers(cases: Cases, seed: int) -> list[Cases]:
+    cases.table["difference"] = [_difference(case.pair.text_a, case.pair.text_b) for case in cases.rows]
+    is_held_out = Units.of(cases.table, seed).held_out_half()
+    return [cases.take(np.flatnonzero(is_in_half)) for is_in_half in (~is_held_out, is_held_out)]
 
 
 def rank(
@@ -122,24 +138,34 @@ def rank(
     about: dict[str, Any] = {"at": at, "names": side_names(contrast[0].lang_a, contrast[0].lang_b), "passed_over": {}}
     if at == "cue":
         pairs = tokenize_pairs(model, contrast, max_tokens)
-        halves, about["skipped"] = cases.at_cues(model, pairs.contrast, cues, seed), pairs.skipped
-        preferences, about["passed_over"] = measure_following(model, pairs.contrast, cues, seed)
-        table, found = _attributed(model, halves, places, contrast.name)
+        cued, halves = cued_cases(model, pairs.contrast, cues, seed), _halves_at_cues(model, pairs.contrast, cues, seed)
+        about |= {"skipped": pairs.skipped, "passed_over": cued.passed_over}
     else:
-        halves, about["skipped"] = cases.at_answers(model, contrast, answers, template, seed, max_tokens)
-        table, found = _attributed(model, halves, places, contrast.name)
-        preferences = cue_results.preferences(contrast.name, table, seed)
+        cases = at_answers(model, contrast, answers=answers, template=template, seed=seed, max_tokens=max_tokens)
+        halves, about["skipped"] = _halves_at_answers(cases, seed), cases.skipped
+    labels = f"Ranking on {contrast.name}", f"Reading the held-out half of {contrast.name}"
+    found = [attribute_all(model, half.rows, places, label) for half, label in zip(halves, labels, strict=True)]
+    by_half = [
+        half.table.assign(held_out=held, m_a=measured.m[:, 0], m_b=measured.m[:, 1], rescaled=measured.rescaled)
+        for held, half, measured in zip((False, True), halves, found, strict=True)
+    ]
+    table, (ranking, held_out) = pd.concat(by_half, ignore_index=True), halves
+    tested = cued.test() if at == "cue" else preferences(contrast.name, table, seed)
     about["model"] = asdict(model.signature)
-    about["several_tokens"] = any(len(own.answer_a + own.answer_b) > 2 for own in halves.held_out.rivals)
+    about["several_tokens"] = any(len(case.answer_a + case.answer_b) > 2 for case in held_out.rows)
 
-    shifts = premise(preferences.iloc[0], about).outcome == "found" and all(len(own.m) for own in found.values())
-    components = _components(found[False], found[True]) if shifts else pd.DataFrame(columns=_COMPONENTS)
-    means = mean_activations(model, halves.ranking.contexts, places) if shifts else {}
+    shifts = premise(tested.iloc[0], about).outcome == "found" and all(half.rows for half in halves)
+    components = _components(*found) if shifts else pd.DataFrame(columns=_COMPONENTS)
+    first_cases = ranking.take(ranking.table.drop_duplicates("pair_id").index).rows
+    contexts = [context for case in first_cases for context in (case.target, case.source)]
+    means = mean_activations(model, contexts, places) if shifts else {}
     untried = {"faithfulness": _CURVE, "shared": ["ranked_on", *_CURVE], "attention": leaders.ATTENTION}
     untried |= {"examples": leaders.EXAMPLES, "neurons": leaders.TOKENS}
     tables = {name: pd.DataFrame(columns=columns) for name, columns in untried.items()}
-    tables |= {"components": components, "cases": table, "preferences": preferences.drop(columns="contrast")}
-    return Ranked(Circuit(contrast.name, **tables, about=about, means=means), halves)
+    tables |= {"components": components, "cases": table, "preferences": tested.drop(columns="contrast")}
+    held_pairs = dict.fromkeys(case.pair for case in held_out.rows)
+    texts = [filled(template, text) for pair in held_pairs for text in (pair.text_a, pair.text_b)]
+    return Ranked(Circuit(contrast.name, **tables, about=about, means=means), held_out, texts)
 
 
 def _orders(circuit: Circuit) -> dict[str, Order]:
@@ -147,16 +173,16 @@ def _orders(circuit: Circuit) -> dict[str, Order]:
 
 
 def _foreign_orders(
-    model: HookedModel, own: Mapping[str, Order], others: Sequence[Circuit]
+    model: HookedModel, orders: Mapping[str, Order], others: Sequence[Circuit]
 ) -> dict[str, dict[str, Order]]:
     """By kind of component, and then by the contrast that ranked them."""
-    foreign: dict[str, dict[str, Order]] = {kind: {} for kind in own}
+    foreign: dict[str, dict[str, Order]] = {kind: {} for kind in orders}
     for other in others:
         for kind, order in _orders(other).items():
-            is_alike = kind not in own or np.array_equal(np.unique(order, axis=0), np.unique(own[kind], axis=0))
+            is_alike = np.array_equal(np.unique(order, axis=0), np.unique(orders.get(kind, order), axis=0))
             if not (is_alike and other.origin.matches(model.signature)):
                 raise DialocError(f"The circuit of {other.contrast} is of another model.")
-            if kind in own:
+            if kind in orders:
                 foreign[kind][other.contrast] = order
     return foreign
 
@@ -165,39 +191,39 @@ def _in_common(first: Order, second: Order) -> int:
     return len(set(map(tuple, first.tolist())) & set(map(tuple, second.tolist())))
 
 
-def _described(model: HookedModel, circuit: Circuit, half: cases.Half, top: int) -> Circuit:
+def _described(model: HookedModel, circuit: Circuit, half: Cases, texts: Sequence[str], top: int) -> Circuit:
     ranked = {kind: list(map(tuple, order.tolist()[:top])) for kind, order in _orders(circuit).items()}
     tables: dict[str, Any] = {}
     if heads := ranked.get("head"):
         tables["attention"] = leaders.attention_table(model, half, heads, f"Reading attention on {circuit.contrast}")
         tables["examples"] = leaders.attention_examples(model, half, heads[:_HEADS_SHOWN])
     if neurons := ranked.get("neuron", [])[:_NEURONS_READ]:
-        tables["neurons"] = leaders.neuron_table(model, half, neurons)
+        tables["neurons"] = leaders.neuron_table(model, texts, neurons)
     return replace(circuit, **tables)
 
 
 @torch.no_grad()
 def confirm(model: HookedModel, ranked: Ranked, others: Sequence[Circuit], top: int, seed: int) -> Circuit:
-    circuit, half = ranked.circuit, ranked.halves.held_out
+    circuit, half = ranked.circuit, ranked.held_out
     if circuit.components.empty:
         return circuit
     orders = _orders(circuit)
     foreign = _foreign_orders(model, orders, others)
-    listed = {kind: list(own.values()) for kind, own in foreign.items()}
-    patcher = Patcher(model)
-    effects = patch_leaders(patcher, half, orders, listed, circuit.means, top, seed, circuit.contrast)
+    listed = {kind: list(by_contrast.values()) for kind, by_contrast in foreign.items()}
+    patcher, units = Patcher(model), Units.of(half.table, seed)
+    forward = patch_leaders(patcher, half, orders, listed, circuit.means, top, seed, circuit.contrast)
     reverse = patch_leaders(patcher, half.reversed(), orders, listed, None, 0, seed, f"{circuit.contrast} in reverse")
     shifts = circuit.cases.query("held_out").eval("m_b - m_a").to_numpy()
     ranked_on = {other.contrast: other.cases.query("not held_out")["difference"] for other in others}
     is_new = {name: ~half.table["difference"].isin(seen).to_numpy() for name, seen in ranked_on.items()}
     components, curves, shared = circuit.components.copy(), [], []
-    for kind, own in effects.items():
+    for kind, moves in forward.items():
         rows = components.index[components["component"] == kind][:top]
-        exact = [inference.mean(moved, *half.units) for moved in own.singles.T]
+        exact = [units.mean(moved) for moved in moves.singles.T]
         components.loc[rows, ["exact", "exact_low", "exact_high"]] = np.array(exact)
-        curves.append(faithfulness_table(own, reverse[kind], shifts, half.units, seed).assign(component=kind))
+        curves.append(faithfulness_table(moves, reverse[kind], shifts, units).assign(component=kind))
         for number, name in enumerate(foreign[kind]):
-            table = shared_table(own, reverse[kind], number, is_new[name], shifts, half.units, seed)
+            table = shared_table(moves, reverse[kind], number, is_new[name], shifts, units)
             table["in_common"] = [_in_common(orders[kind][:size], foreign[kind][name][:size]) for size in table["size"]]
             shared.append(table.assign(ranked_on=name, component=kind))
 
@@ -205,7 +231,7 @@ def confirm(model: HookedModel, ranked: Ranked, others: Sequence[Circuit], top: 
         return pd.concat(tables, ignore_index=True)[list(dict.fromkeys([*empty, *tables[0]]))] if tables else empty
 
     tables = {"faithfulness": joined(curves, circuit.faithfulness), "shared": joined(shared, circuit.shared)}
-    return _described(model, replace(circuit, components=components, **tables), half, top)
+    return _described(model, replace(circuit, components=components, **tables), half, ranked.texts, top)
 
 
 def find(

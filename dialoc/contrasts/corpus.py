@@ -1,6 +1,5 @@
 """A parallel corpus: a column of sentences for each variety."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self, cast
@@ -13,6 +12,7 @@ from dialoc.contrasts.sharing import linked_groups
 from dialoc.contrasts.units import FEWEST_DOCUMENTS, differences, is_spread
 from dialoc.contrasts.varieties import Group, Variety, groups, variety
 from dialoc.errors import DialocError, check_positive, unknown
+from dialoc.inference import Units
 from dialoc.stats import FEWEST_UNITS
 
 _PAPER_SPLIT = 1000
@@ -133,12 +133,8 @@ class Corpus:
         each, or to 5 to 3 of a smaller corpus. `most=None` keeps every other row for training.
         """
         check_positive(train=train, test=test)
-        linked = defaultdict(list)
-        rows = list(zip(*self.columns.values(), strict=True))
-        for row, group in enumerate(linked_groups(rows, self.documents) if rows else []):
-            linked[group].append(row)
-        random = np.random.default_rng(seed)
-        shuffled = [linked[group] for group in random.permutation(len(linked))]
+        rows, random = list(zip(*self.columns.values(), strict=True)), np.random.default_rng(seed)
+        shuffled = Units(linked_groups(rows, self.documents) if rows else []).shuffled(random.permutation).values()
         testing: list[int] = []
         training: list[int] = []
         if any(self.held_out) and not all(self.held_out):

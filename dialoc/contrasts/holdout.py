@@ -9,6 +9,7 @@ import numpy as np
 from dialoc.contrasts.sharing import linked_groups
 from dialoc.contrasts.units import differences, is_spread
 from dialoc.errors import DialocError
+from dialoc.inference import Units
 from dialoc.stats import FEWEST_UNITS
 
 Contrast = TypeVar("Contrast", bound=Any)  # not imported: a contrast splits itself through this module
@@ -34,11 +35,12 @@ def hold_out(
     random, held = np.random.default_rng(seed), dict[int, bool]()
     parts = []
     for contrast in contrasts:
-        own = [next(groups) for _ in contrast]
-        sizes, missing = np.bincount(own), round(share * len(own)) - sum(held.get(group, False) for group in own)
-        for group in random.permutation(sorted(set(own) - set(held))).tolist():
-            held[group] = bool(sizes[group] < 2 * missing)
-            missing -= sizes[group] * held[group]
-        kept, out = ([p for p, g in zip(contrast, own, strict=True) if held[g] == side] for side in (False, True))
+        of_pairs = [next(groups) for _ in contrast]
+        missing = round(share * len(contrast)) - sum(held.get(group, False) for group in of_pairs)
+        undecided = Units([group for group in of_pairs if group not in held])
+        for group, members in undecided.shuffled(random.permutation).items():
+            held[group] = len(members) < 2 * missing
+            missing -= len(members) * held[group]
+        kept, out = ([p for p, g in zip(contrast, of_pairs, strict=True) if held[g] == side] for side in (False, True))
         parts.append((contrast.with_pairs(kept), contrast.with_pairs(out)))
     return parts

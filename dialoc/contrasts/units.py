@@ -4,8 +4,6 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
-import numpy as np
-
 from dialoc import stats
 from dialoc.contrasts.sharing import linked_groups
 from dialoc.contrasts.text import pieces, words
@@ -66,13 +64,6 @@ def units_of(pairs: Pairs) -> list[str]:
     if not is_spread(groups, FEWEST_DOCUMENTS):
         groups = linked_groups(rows, traits=traits)
     return labelled(groups, [pair.id for pair in pairs])
-
-
-def in_first_half(pairs: Pairs, seed: int) -> np.ndarray:
-    """For each pair, whether it is in a seeded half of the units."""
-    units = units_of(pairs)
-    distinct = np.random.default_rng(seed).permutation(sorted(set(units)))
-    return np.isin(units, distinct[: len(distinct) // 2])
 
 
 def is_new(tested: Pairs, trained_on: Pairs) -> list[bool]:

@@ -164,11 +164,11 @@ def cued_choices(model: Engine, pairs: Sequence[Pair], cues: int, seed: int) -> 
     """
     check_positive(cues=cues)
     choosers, passed_over = choosers_of(model.encoder, pairs)
-    ring = sorted(choosers, key=lambda own: files.digest([seed, sorted([own.pair.text_a, own.pair.text_b])]))
-    by_pair = {own.pair.id: list(_cues_for(model, ring, place, cues)) for place, own in enumerate(ring)}
+    ring = sorted(choosers, key=lambda each: files.digest([seed, sorted([each.pair.text_a, each.pair.text_b])]))
+    by_pair = {each.pair.id: list(_cues_for(model, ring, place, cues)) for place, each in enumerate(ring)}
     without_cue = sum(not cases for cases in by_pair.values())
     passed_over["no pair of another document and with other words can be the cue"] = without_cue
-    return [case for own in choosers for case in by_pair[own.pair.id]], dict(+passed_over)
+    return [case for each in choosers for case in by_pair[each.pair.id]], dict(+passed_over)
 
 
 def after_side_a(model: Engine, choosers: Sequence[Chooser], leads: Sequence[Chooser]) -> dict[Chooser, Choice]:
@@ -176,7 +176,7 @@ def after_side_a(model: Engine, choosers: Sequence[Chooser], leads: Sequence[Cho
     found = {}
     for place, chooser in enumerate(choosers):
         in_turn = (leads[(place + step) % len(leads)] for step in range(min(len(leads), _FARTHEST_CUE)))
-        lead = next((own.pair.text_a for own in in_turn if not chooser.could_copy(own)), _ANY_SENTENCE)
+        lead = next((cue.pair.text_a for cue in in_turn if not chooser.could_copy(cue)), _ANY_SENTENCE)
         for choice in choices_after(model.encoder, [lead], chooser.pair) or ():
             if model.can_hold(choice.context):
                 found[chooser] = choice
@@ -184,8 +184,6 @@ def after_side_a(model: Engine, choosers: Sequence[Chooser], leads: Sequence[Cho
 
 
 def case_table(cases: Sequence[CuedChoice]) -> pd.DataFrame:
-    rows = [
-        (own.chooser.pair.id, own.cue.pair.id, own.chooser.unit, own.cue.unit, own.chooser.word_a, own.chooser.word_b)
-        for own in cases
-    ]
+    both = [(case.chooser, case.cue) for case in cases]
+    rows = [(at.pair.id, cue.pair.id, at.unit, cue.unit, at.word_a, at.word_b) for at, cue in both]
     return pd.DataFrame(rows, columns=["pair_id", "cue_id", "unit", "cue_unit", "word_a", "word_b"], dtype=str)

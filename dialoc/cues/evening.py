@@ -85,7 +85,6 @@ def _after(model: Engine, case: CuedChoice, sides: Sequence[str]) -> CuedChoice 
 def evened(
     model: Engine, cases: Sequence[CuedChoice], seed: int, name: str, bits: Mapping[str, float] | None = None
 ) -> list[CuedChoice | None]:
-    """Each case after its evened cue, or None if that cannot be made. `bits` has the sides' costs, if known."""
     cues, label = list({case.cue.pair.id: case.cue.pair for case in cases}.values()), f"Evening the cues of {name}"
     if bits is None:
         bits = _text_bits(model, (side for pair in cues for side in (pair.text_a, pair.text_b)), label)

@@ -8,16 +8,17 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from dialoc import inference, work
+from dialoc import work
 from dialoc.contrasts.units import units_of
 from dialoc.decoupling.arms import Aim
+from dialoc.decoupling.claims import PROBE
 from dialoc.decoupling.monitor import VALIDATION_BATCH
 from dialoc.decoupling.objective import Objective, probed_points
-from dialoc.decoupling.packing import Packed, Scorer, pack
+from dialoc.decoupling.packing import ExampleBatch, Scorer
 from dialoc.decoupling.probing import Prober
 from dialoc.decoupling.recipe import Recipe
 from dialoc.decoupling.tasks import Task
-from dialoc.results.acting import PROBE
+from dialoc.inference import Units
 
 MOST_PAIRS = 200
 
@@ -31,7 +32,7 @@ class Inspector:
         self._objective = Objective(model, Scorer(model, self._examples), recipe)
         self._prober = Prober(model, tokenizer, task, recipe, probed_points(model, recipe))
 
-    def _by_example(self, hidden: Mapping[str, Tensor], batch: Packed, marks: Tensor) -> Tensor:
+    def _by_example(self, hidden: Mapping[str, Tensor], batch: ExampleBatch, marks: Tensor) -> Tensor:
         values = self._objective.values(hidden, batch).float().cpu()
         return values if self._objective.arm.per == "example" else marks.float() @ values
 
@@ -45,7 +46,7 @@ class Inspector:
         objective.aim(aim)
         sums: dict[str, list[Tensor]] = {"all": [], "sentences": [], "same_norms": []}
         for start in range(0, len(self._examples), VALIDATION_BATCH):
-            batch = pack(self._examples[start : start + VALIDATION_BATCH], share=objective.scorer.share)
+            batch = objective.scorer.pack(self._examples[start : start + VALIDATION_BATCH])
             _, hidden = objective.run(self._model, batch)
             held = batch.holds.nonzero()[:, 1]
             norms = torch.stack([own.float().norm(dim=-1) for own in hidden.values()]).cpu()
@@ -69,17 +70,17 @@ class Inspector:
 
 
 def _rows(task: Task, own: Sequence[work.Step], baseline: Sequence[work.Step]) -> Iterator[dict[str, Any]]:
-    units = units_of(task.validation[:MOST_PAIRS].contrast(*task.routes[0]))
+    units = Units(units_of(task.validation[:MOST_PAIRS].contrast(*task.routes[0])))
     for measure in [name for name in ("all", "sentences", "same_norms", PROBE) if name in own[0]]:
         ours, theirs = (np.stack([step[measure] for step in steps]) for steps in (own, baseline))
         if measure == PROBE:
-            value, low, high = inference.mean((ours - theirs).mean(axis=0), units)
+            value, low, high = units.mean((ours - theirs).mean(axis=0))
             worst = (ours - theirs).mean(axis=1).max()
         else:
-            value, low, high = inference.ratio(ours.mean(axis=0), theirs.mean(axis=0), units)
+            value, low, high = units.ratio(ours.mean(axis=0), theirs.mean(axis=0))
             worst = (ours.sum(axis=1) / theirs.sum(axis=1)).max()
         row = {"measure": measure, "value": value, "low": low, "high": high, "worst_seed": worst}
-        yield row | {"own": ours.mean(), "baseline": theirs.mean(), "seeds": len(own), "units": len(set(units))}
+        yield row | {"own": ours.mean(), "baseline": theirs.mean(), "seeds": len(own), "units": units.count}
 
 
 def acting_table(task: Task, own: Sequence[work.Step], baseline: Sequence[work.Step]) -> pd.DataFrame:

@@ -13,6 +13,8 @@ from dialoc.decoupling.arms import BASELINE, Arm, arm_of, control_of
 from dialoc.decoupling.evaluation import Judge, stacked
 from dialoc.decoupling.precision import precision_for
 from dialoc.decoupling.recipe import Recipe
+from dialoc.decoupling.score_claims import arm_findings
+from dialoc.decoupling.score_view import draw_scores
 from dialoc.decoupling.sweep import Sweep
 from dialoc.decoupling.systems import comparisons, systems_of
 from dialoc.decoupling.tasks import Task
@@ -22,10 +24,7 @@ from dialoc.models import HookedModel
 from dialoc.models.loading import open_source
 from dialoc.models.pairs import MAX_TOKENS
 from dialoc.models.sources import ModelSource, resolve
-from dialoc.results import gains
-from dialoc.results.evaluate import draw_scores
-from dialoc.results.findings import Finding
-from dialoc.results.notebook import Result
+from dialoc.results import Finding, Result
 
 
 @dataclass(frozen=True)
@@ -40,7 +39,7 @@ class ArmComparison(Result):
         draw_scores(axes, self.tables["scores"])
 
     def _findings(self) -> Iterable[Finding]:
-        return gains.findings(self.tables)
+        return arm_findings(self.tables)
 
 
 class _OneModel:

@@ -13,12 +13,13 @@ from dialoc.contrasts.classifier import VarietyClassifier
 from dialoc.contrasts.corpus import independent_groups
 from dialoc.contrasts.units import units_of
 from dialoc.decoupling.chrf import corpus_chrf, sentence_statistics
+from dialoc.decoupling.score_claims import copying_findings, score_findings
+from dialoc.decoupling.score_view import draw_scores
 from dialoc.decoupling.significance import compare_systems
 from dialoc.decoupling.tasks import Route, Task
+from dialoc.inference import Units
 from dialoc.models import HookedModel, generation
-from dialoc.results.evaluate import copying_findings, draw_scores, score_findings
-from dialoc.results.findings import Finding
-from dialoc.results.notebook import Result
+from dialoc.results import Finding, Result
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class Judge:
 
     def __init__(self, task: Task, seed: int = 0) -> None:
         self.task = task
-        self.weights = stats.resample_weights(independent_groups(task.test), seed)
+        self.weights = Units(independent_groups(task.test), seed=seed).weights()
         self._seed = seed
 
     def compare(self, outputs: pd.DataFrame, pairs: Sequence[tuple[str, str]]) -> pd.DataFrame:

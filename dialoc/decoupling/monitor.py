@@ -17,7 +17,6 @@ from dialoc import files, ranks, seals
 from dialoc.decoupling import dose
 from dialoc.decoupling.arms import BASELINE, Aim
 from dialoc.decoupling.objective import Objective
-from dialoc.decoupling.packing import pack
 from dialoc.decoupling.probing import Prober
 from dialoc.decoupling.progress import STATE_FILE, Diverged, Progress, Unaimed
 from dialoc.decoupling.recipe import Recipe
@@ -157,7 +156,7 @@ class Monitor(TrainerCallback):
         scorer, starts = self.objective.scorer, range(0, len(self.validation), VALIDATION_BATCH)
         batches = [self.validation[start : start + VALIDATION_BATCH] for start in starts[ranks.own() :: ranks.count()]]
         with torch.no_grad():
-            total = sum(float(scorer.losses(model, pack(some, share=scorer.share)).sum()) for some in batches)
+            total = sum(float(scorer.losses(model, scorer.pack(some)).sum()) for some in batches)
         loss = sum(ranks.gathered(total)) / sum(len(example.answer) for example in self.validation)
         if not math.isfinite(loss):
             raise Diverged(self.progress, f"the validation loss is not finite at step {step}")

@@ -8,7 +8,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from dialoc.decoupling.arms import Aim, arm_of
-from dialoc.decoupling.packing import Packed, Scorer, pack
+from dialoc.decoupling.packing import ExampleBatch, Scorer
 from dialoc.decoupling.recipe import Recipe
 from dialoc.decoupling.schedule import Part
 from dialoc.decoupling.seen import Seen
@@ -46,13 +46,13 @@ class Objective:
         self._basis = orthonormal(torch.tensor(aim.subspace, dtype=torch.float32))
         self._mix = dict(zip(self._mixed, aim.mix.tolist(), strict=True))
 
-    def run(self, wrapped: Any, batch: Packed) -> tuple[Float[Tensor, " label"], dict[str, Tensor]]:
+    def run(self, wrapped: Any, batch: ExampleBatch) -> tuple[Float[Tensor, " label"], dict[str, Tensor]]:
         """The language-model losses, and the [token, d_model] activations at the watched points."""
         with watching(self._model, self._watched) as hidden:
             losses = self.scorer.losses(wrapped, batch)
         return losses, {point: own.flatten(0, 1) for point, own in hidden.items()}
 
-    def values(self, hidden: Mapping[str, Tensor], batch: Packed) -> Tensor:
+    def values(self, hidden: Mapping[str, Tensor], batch: ExampleBatch) -> Tensor:
         """The arm's loss, for each token or each example."""
         seen = Seen(hidden, batch.marks("source"), batch.marks("translation"), self._basis, self._mix, self._asked)
         with torch.autocast(self._model.device.type, enabled=False):
@@ -74,7 +74,7 @@ class Objective:
         return "projection" in self._asked
 
     def terms(self, wrapped: Any, part: Part, *, penalty_gradient: bool = True) -> Terms:
-        batch = pack(part.examples, share=self.scorer.share)
+        batch = self.scorer.pack(part.examples)
         losses, hidden = self.run(wrapped, batch)
         with torch.set_grad_enabled(penalty_gradient and torch.is_grad_enabled()):
             values = self.values(hidden, batch)

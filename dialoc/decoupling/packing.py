@@ -1,9 +1,7 @@
-"""A batch of examples without padding, in which a prompt's shared beginning is computed once."""
+"""The language-model loss of a batch of examples, in which a prompt's shared beginning is computed once."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from os.path import commonprefix
 from typing import Any
 
 import torch
@@ -14,76 +12,31 @@ from dialoc.decoupling.tasks import Example
 from dialoc.errors import DialocError
 from dialoc.fast_paths import FastPath
 from dialoc.models.architecture import Architecture
-from dialoc.models.layout import Tokens
+from dialoc.models.layout import Sight, Tokens, padded
+from dialoc.models.packing import Packer, Text
 from dialoc.models.points import point
 from dialoc.models.refusals import masked_inputs, refusal
 from dialoc.models.rounding import SelfCheck, nudge
 from dialoc.models.torch_hooks import watching
 
-_ROW_TOKENS = 768  # attention's cost grows with the square of a row
-
 
 @dataclass(frozen=True)
-class Packed:
+class ExampleBatch:
     """A slot that several examples share counts once for each of them."""
 
     examples: Sequence[Example]
     ids: Int[Tensor, "row slot"]
     positions: Int[Tensor, "row slot"]
-    is_shared: bool  # False: one example a row
+    sight: Sight | None  # None: one example a row
     holds: Bool[Tensor, "example token"]  # tokens are the slots of all rows, in one list
     scored: Int[Tensor, " label"]  # the tokens that predict an answer's token
     labels: Int[Tensor, " label"]
 
-    def visible(self, device: torch.device) -> Bool[Tensor, "row slot slot"]:
-        """A slot sees itself, and the earlier ones that an example holds together with it."""
-        holds = self.holds.to(device).unflatten(1, self.ids.shape).transpose(0, 1).float()
-        itself = torch.eye(self.ids.shape[1], dtype=torch.bool, device=device)
-        return (holds.mT @ holds > 0).tril() | itself
-
-    def marks(self, span: str) -> Bool[Tensor, "example token"]:
+    def marks(self, name: str) -> Bool[Tensor, "example token"]:
         """The tokens of each example's `Example.span`."""
-        spans = [example.span(span) for example in self.examples]
-        starts, stops = torch.tensor([[own.start, own.stop] for own in spans]).T[..., None]
+        spans = [example.span(name) for example in self.examples]
+        starts, stops = torch.tensor([[span.start, span.stop] for span in spans]).T[..., None]
         return self.holds & (starts <= self.positions.flatten()) & (self.positions.flatten() < stops)
-
-
-def _lay_out(examples: Sequence[Example], full: float) -> tuple[list[list[int]], dict[int, tuple[int, list[int]]]]:
-    """Rows of tokens, each closed once it holds `full`; and by an example's number, its row and its tokens' slots."""
-    rows: list[list[int]] = []
-    paths: dict[int, tuple[int, list[int]]] = {}
-    previous = 0
-    for number in sorted(range(len(examples)), key=lambda number: examples[number].prompt):
-        example = examples[number]
-        shared: list[int] = []
-        if rows and len(rows[-1]) < full:
-            shared = paths[previous][1][: len(commonprefix([examples[previous].prompt, example.prompt]))]
-        else:
-            rows.append([])
-        start = len(rows[-1])
-        rows[-1] += (example.prompt + example.answer)[len(shared) :]
-        paths[number] = len(rows) - 1, [*shared, *range(start, len(rows[-1]))]
-        previous = number
-    return rows, paths
-
-
-def pack(examples: Sequence[Example], *, share: bool) -> Packed:
-    rows, paths = _lay_out(examples, math.inf if share else 0)
-    if share and (total := len(rows[0])) > _ROW_TOKENS:
-        # Rows of equal length, since all are padded to the longest. The margin is for each row's own prefix.
-        margin = min(len(example.prompt) for example in examples)
-        rows, paths = _lay_out(examples, total / math.ceil(total / _ROW_TOKENS) + margin)
-    width = max(map(len, rows))
-    ids = torch.tensor([row + [0] * (width - len(row)) for row in rows])
-    positions, holds = torch.zeros_like(ids), torch.zeros(len(examples), ids.numel(), dtype=torch.bool)
-    scored, labels = [], []
-    for number, (row, path) in paths.items():
-        example, slots = examples[number], torch.tensor(path)
-        positions[row, slots] = torch.arange(len(path))
-        holds[number, row * width + slots] = True
-        scored += [row * width + slot for slot in path[len(example.prompt) - 1 : -1]]
-        labels += example.answer
-    return Packed(examples, ids, positions, share, holds, torch.tensor(scored), torch.tensor(labels))
 
 
 class Scorer:
@@ -100,12 +53,30 @@ class Scorer:
         with torch.no_grad():
             self.share: bool = path.run(lambda: self._packs_rightly(sample), lambda: False)
 
+    def pack(self, examples: Sequence[Example], share: bool | None = None) -> ExampleBatch:
+        texts = [Text((*example.prompt, *example.answer), len(example.prompt)) for example in examples]
+        if self.share if share is None else share:
+            packed = Packer(self._architecture.d_model).lay_out(texts)
+            batch, slots = packed.batch, packed.slots
+        else:
+            batch = padded([text.ids for text in texts])
+            width = batch.ids.shape[1]
+            slots = [list(range(row * width, row * width + len(text.ids))) for row, text in enumerate(texts)]
+        holds, scored = torch.zeros(len(examples), batch.ids.numel(), dtype=torch.bool), []
+        for number, (text, path) in enumerate(zip(texts, slots, strict=True)):
+            holds[number, path] = True
+            scored += path[text.prompt - 1 : -1]
+        labels = torch.tensor([token for example in examples for token in example.answer])
+        return ExampleBatch(
+            examples, batch.ids, batch.layout.positions, batch.sight, holds, torch.tensor(scored), labels
+        )
+
     def _refusal(self) -> str:
         inputs = masked_inputs(self._architecture, self._model.device, self._model.dtype)
         return refusal("4D mask with position ids", lambda: self._model(**inputs, use_cache=False))
 
-    def _finals(self, batch: Packed) -> Float[Tensor, "label d_model"]:
-        """The last block's output where an answer's token is predicted, in the order of the examples' prompts."""
+    def _finals(self, batch: ExampleBatch) -> Float[Tensor, "label d_model"]:
+        """The last block's output where an answer's token is predicted."""
         final = point(len(self._architecture.parts) - 1)
         with watching(self._model, [final]) as seen:
             self.losses(self._model, batch)
@@ -114,25 +85,24 @@ class Scorer:
     def _run_nudged(self, rows: list[Tokens]) -> Float[Tensor, "row d_model"]:
         examples = [Example(list(tokens), [tokens[-1]]) for tokens in rows]
         with self._model.get_input_embeddings().register_forward_hook(lambda _, __, embedded: nudge(embedded)):
-            return self._finals(pack(examples, share=False))
+            return self._finals(self.pack(examples, share=False))
 
     def _packs_rightly(self, sample: Sequence[Example]) -> bool:
         """Some architectures ignore position ids."""
-        in_order = sorted(sample, key=lambda example: example.prompt)
-        contexts = [each.prompt + each.answer[:done] for each in in_order for done in range(len(each.answer))]
-        packed, alone = (self._finals(pack(sample, share=share)) for share in (True, False))
+        contexts = [each.prompt + each.answer[:done] for each in sample for done in range(len(each.answer))]
+        packed, alone = (self._finals(self.pack(sample, share)) for share in (True, False))
         SelfCheck(self._model.dtype, self._run_nudged)(packed, alone, contexts)
         return True
 
-    def losses(self, wrapped: Any, batch: Packed) -> Float[Tensor, " label"]:
+    def losses(self, wrapped: Any, batch: ExampleBatch) -> Float[Tensor, " label"]:
         """`wrapped` is the model under any LoRA, mixed-precision and distributed wrappers."""
         device = self._model.device
         inputs: dict[str, Any] = {
             "input_ids": batch.ids.to(device),
             "attention_mask": batch.holds.any(dim=0).view_as(batch.ids).long().to(device),
         }
-        if batch.is_shared:
-            mask = self._architecture.attention_mask(batch.visible(device), batch.positions, self._model.dtype)
+        if batch.sight:
+            mask = self._architecture.attention_mask(batch.sight.visible(device), batch.positions, self._model.dtype)
             inputs |= {"position_ids": batch.positions.to(device), "attention_mask": mask}
         scored = batch.scored.to(device)
         with self._head.register_forward_pre_hook(lambda _, args: (args[0].flatten(0, 1)[scored][None],)):

@@ -23,7 +23,7 @@ from dialoc.models.tokens import encode
 from dialoc.models.torch_hooks import watching
 from dialoc.probes import VariationalProbe, fit_variational_probe, subspace_angles
 from dialoc.protocols import protocol_of
-from dialoc.results.findings import SIGNIFICANT
+from dialoc.stats import SIGNIFICANT
 
 log = logging.getLogger(__name__)
 

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
-from scipy.stats import norm, sem, wilcoxon
-from scipy.stats import t as student
+from scipy.stats import norm, sem, t as student, wilcoxon
 
 from dialoc import stats
 from dialoc.decoupling.chrf import corpus_chrf, sentence_statistics
+from dialoc.inference import Units
 
 
 def _one_sided_wilcoxon(differences: np.ndarray) -> float:
@@ -43,7 +43,7 @@ def compare_systems(
     for key, rows in outputs.groupby(["system", "source", "target"], sort=False):
         runs = [sentence_statistics(run["output"], run["reference"]) for _, run in rows.groupby("seed", dropna=False)]
         # Systems with equally many seeds get the same draws, as a seed fixes the data order of every arm.
-        draws = stats.resample_weights(len(runs), seed + 1)
+        draws = Units(range(len(runs)), seed=seed + 1).weights()
         resampled = (draws * np.stack([corpus_chrf(weights @ run) for run in runs], axis=1)).mean(axis=1)
         by_seed = np.array([corpus_chrf(run.sum(axis=0)) for run in runs])
         scored[key] = by_seed, resampled, np.mean([corpus_chrf(run) for run in runs], axis=0)

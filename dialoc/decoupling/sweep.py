@@ -13,6 +13,7 @@ import pandas as pd
 from dialoc import work
 from dialoc.decoupling.acting import Inspector, acting_table
 from dialoc.decoupling.arms import BASELINE, arm_of
+from dialoc.decoupling.claims import falls
 from dialoc.decoupling.evaluation import Evaluation, Judge
 from dialoc.decoupling.progress import Progress, Unaimed
 from dialoc.decoupling.systems import Systems, controls_of, families_of
@@ -23,7 +24,6 @@ from dialoc.models import HookedModel
 from dialoc.models.naming import locate
 from dialoc.models.sources import ModelSource
 from dialoc.models.weights import load_weights
-from dialoc.results.acting import falls
 
 log = logging.getLogger(__name__)
 

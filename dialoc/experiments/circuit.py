@@ -54,7 +54,7 @@ def prepare(settings: Settings) -> Experiment:
     answers = {"answers": [rival_answers(own, settings.answers) for own in contrasts]} if at_answers else {}
 
     def check(context: Context) -> None:
-        from dialoc.patching.answer_cases import answer_cases
+        from dialoc.causal.answers import answer_cases
 
         limits = context.source.max_positions, settings.max_tokens
         for contrast in contrasts if at_answers else ():
@@ -81,7 +81,7 @@ ANALYSIS = Analysis(
     purpose="find the heads and neurons that make a model keep to a variety",
     settings=Settings,
     prepare=prepare,
-    view="dialoc.results.circuit",
+    view="dialoc.circuits.view",
     method_version=3,
 )
 main = partial(run_analysis, ANALYSIS)

@@ -54,7 +54,7 @@ ANALYSIS = Analysis(
     purpose="score any model's translations between varieties",
     settings=Settings,
     prepare=prepare,
-    view="dialoc.results.evaluate",
+    view="dialoc.decoupling.score_view",
     method_version=5,
 )
 main = partial(run_analysis, ANALYSIS)

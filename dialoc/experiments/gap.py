@@ -94,7 +94,7 @@ ANALYSIS = Analysis(
     purpose="does the model know the variety, and what does the variety cost? Start here",
     settings=Settings,
     prepare=prepare,
-    view="dialoc.results.gap",
+    view="dialoc.behaviour.gap_view",
     method_version=3,
 )
 main = partial(run_analysis, ANALYSIS)

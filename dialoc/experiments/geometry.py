@@ -100,8 +100,8 @@ ANALYSIS = Analysis(
     purpose="distances, codelengths and angles in a many-way corpus",
     settings=Settings,
     prepare=prepare,
-    view="dialoc.results.geometry",
-    method_version=4,
+    view="dialoc.probes.geometry_view",
+    method_version=5,
 )
 main = partial(run_analysis, ANALYSIS)
 

@@ -85,8 +85,8 @@ ANALYSIS = Analysis(
     purpose="find the attention heads that carry a contrast",
     settings=Settings,
     prepare=prepare,
-    view="dialoc.results.heads",
-    method_version=5,
+    view="dialoc.probes.head_view",
+    method_version=6,
 )
 main = partial(run_analysis, ANALYSIS)
 

@@ -59,17 +59,18 @@ class Settings(ContrastSettings):
 
 
 def _sweeps(contrasts: list[Contrast], settings: Settings, context: Context) -> None:
-    from dialoc.patching.answers import answer_sweeps
-    from dialoc.patching.cues import cue_sweeps
-    from dialoc.patching.decisions import decision_sweeps
     from dialoc.patching.last_token import layer_sweeps
     from dialoc.patching.order import commit_order
+    from dialoc.patching.sweeps import sweep_at
 
-    run, seed = context.run, settings.seed
-    measures: Any = {"last": layer_sweeps, "cue": partial(cue_sweeps, cues=settings.cues), "decision": decision_sweeps}
-    measures["answer"] = partial(answer_sweeps, answers=settings.answers, template=settings.template or TEXT)
+    run, seed, model = context.run, settings.seed, context.model()
     options = settings.pick("component", "reverse", "null", "seed", "max_tokens")
-    sweeps = measures[settings.at](context.model(), contrasts, **options)
+    sweeps: dict[str, Any] = layer_sweeps(model, contrasts, **options) if settings.at == "last" else {}
+    options |= settings.pick("cues", "answers", template=settings.template or TEXT)
+    for contrast in contrasts if settings.at != "last" else ():
+        sweeps[contrast.name] = sweep = sweep_at(settings.at, model, contrast, **options)
+        if settings.null and sweep.null is None:
+            log.warning("%s has no null: %s.", contrast.name, sweep.no_null)
     nulls = {name: sweep.null for name, sweep in sweeps.items() if sweep.null}
     run.record["methods"] = {name: sweep.method for name, sweep in sweeps.items()}
     for prefix, found in {"": sweeps, "null_": nulls}.items():
@@ -110,7 +111,7 @@ def _one_pair(contrast: Contrast, pair_id: str | None) -> Contrast:
 
 
 def _check_answers(contrasts: list[Contrast], settings: Settings, context: Context) -> None:
-    from dialoc.patching.answer_cases import answer_cases
+    from dialoc.causal.answers import answer_cases
 
     limits = context.encoder(), context.source.max_positions, settings.max_tokens
     for contrast in contrasts:
@@ -142,9 +143,9 @@ def prepare(settings: Settings) -> Experiment:
 
 def _view(settings: Mapping[str, Any]) -> str:
     if settings["at"] == "positions" or settings.get("positions"):
-        return "dialoc.results.patching_map"
+        return "dialoc.patching.map_view"
     whole_layers = (settings["at"], settings["component"]) == ("last", "resid")
-    return "dialoc.results.patching" if whole_layers else "dialoc.results.patching_sites"
+    return "dialoc.patching.layer_view" if whole_layers else "dialoc.patching.site_view"
 
 
 ANALYSIS = Analysis(
@@ -153,7 +154,7 @@ ANALYSIS = Analysis(
     settings=Settings,
     prepare=prepare,
     view=_view,
-    method_version=6,
+    method_version=7,
     changed_defaults=("null",),
 )
 main = partial(run_analysis, ANALYSIS)

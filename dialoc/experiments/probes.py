@@ -65,8 +65,8 @@ ANALYSIS = Analysis(
     purpose="cosine, CKA, logit lens and linear probes, beside their controls",
     settings=Settings,
     prepare=prepare,
-    view="dialoc.results.probes",
-    method_version=5,
+    view="dialoc.probes.probe_view",
+    method_version=6,
 )
 main = partial(run_analysis, ANALYSIS)
 

@@ -24,8 +24,8 @@ class Settings:
 
 
 def run(settings: Settings) -> None:
+    from dialoc.report.page import write_report
     from dialoc.results.opening import find_runs
-    from dialoc.results.report import write_report
 
     if not settings.runs:
         raise DialocError("Name the run folders to report on.")

@@ -210,8 +210,8 @@ ANALYSIS = Analysis(
     purpose="train a sparse autoencoder, and read the features that mark a side",
     settings=Settings,
     prepare=prepare,
-    view="dialoc.results.sae",
-    method_version=5,
+    view="dialoc.sae.view",
+    method_version=6,
 )
 main = partial(run_analysis, ANALYSIS)
 

@@ -75,7 +75,7 @@ ANALYSIS = Analysis(
     purpose="steer toward a variety, or erase it, and measure the cost",
     settings=Settings,
     prepare=prepare,
-    view="dialoc.results.steering",
+    view="dialoc.steering.view",
     method_version=6,
 )
 main = partial(run_analysis, ANALYSIS)

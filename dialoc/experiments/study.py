@@ -63,9 +63,9 @@ def _from_file(settings: Settings, path: Path) -> "Study":
 
 def _guided(settings: Settings, out: Path) -> "Study":
     from dialoc import ranks
-    from dialoc.results.report import check_replaceable
+    from dialoc.report.page import check_replaceable
+    from dialoc.report.soundness import soundness
     from dialoc.results.sides import Sides
-    from dialoc.results.soundness import soundness
     from dialoc.running import guided, inputs
     from dialoc.running.study_file import parse_study
 

@@ -76,7 +76,7 @@ ANALYSIS = Analysis(
     purpose="ask the same questions in both varieties: does the model answer differently?",
     settings=Settings,
     prepare=prepare,
-    view="dialoc.results.task",
+    view="dialoc.behaviour.task_view",
     method_version=2,
 )
 main = partial(run_analysis, ANALYSIS)

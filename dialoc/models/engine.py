@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import inspect
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, Literal
@@ -21,6 +22,7 @@ from dialoc.models import devices, products, soundness
 from dialoc.models.allocator import reuse_freed_memory
 from dialoc.models.architecture import Architecture, walk
 from dialoc.models.encoders import Encoder
+from dialoc.models.kept import KeptInputs, Start
 from dialoc.models.layout import Batch, Layout, Tokens, padded, plan_batches
 from dialoc.models.parts import Parts
 from dialoc.models.passes import Backend, Narrowing, Pass, Tap, live_slots
@@ -97,6 +99,8 @@ class Engine:
         self._architecture = Architecture.of(model)
         self.parts = Parts(model, self._architecture)
         self._hooks: list[list[tuple[str, HookFunction]]] = []
+        self._kept: KeptInputs | None = None
+        self.memo: dict[Any, Any] | None = None  # a command's, whose weights never change: what its steps share
         self._unembedding = model.get_output_embeddings().weight
         self.name: str = model.name_or_path or type(model).__name__
         self.tokenizer = tokenizer
@@ -345,6 +349,15 @@ class Engine:
                     f"Text {number} needs {len(tokens) + new_tokens} positions; the model has {self.max_positions}."
                 )
 
+    @contextmanager
+    def keeping_inputs(self) -> Iterator[None]:
+        """Inside, a pass starts at the first block that it reads or edits, or that a hook entered since is on."""
+        outside, self._kept = self._kept, KeptInputs(len(self._hooks))
+        try:
+            yield
+        finally:
+            self._kept = outside
+
     def final_residual(self, batch: Batch, read: Tap = lambda hidden: hidden, **options: Any) -> Tensor:
         final = point(self.n_layers - 1)
         return self.run(batch, {final: read}, **options)[final]
@@ -355,38 +368,47 @@ class Engine:
         reads: Mapping[str, Callable[[Tensor], Any]],
         *,
         edits: Sequence[tuple[str, Tap]] = (),
-        start: tuple[int, Float[Tensor, "batch slot d_model"]] | None = None,
+        start: Start | None = None,
         inputs: Mapping[str, Any] | None = None,
     ) -> dict[str, Any]:
         """Runs a batch, and returns each of `reads` applied to the activation at its hook point.
 
-        At a hook point the user's hooks come first, then `edits`, then the read. `start` is a block and the
-        output of the block before it; earlier blocks, and the hooks on them, are not run.
+        At a hook point the user's hooks come first, then `edits`, then the read. The blocks before `start`, and
+        the hooks on them, are not run.
         """
-        first, residual = start or (0, None)
-        for name in [*reads, *(name for name, _ in edits)]:
+        used = [*reads, *(name for name, _ in edits)]
+        for name in used:
             self.check_point(name)
         layout = replace(batch.layout, opening=len(self.encoder.opening))
         taps = [(name, _bind(name, function, layout)) for group in self._hooks for name, function in group]
-        taps = [(name, tap) for name, tap in [*taps, *edits] if layer_of(name) >= first]
+        taps += edits
         arguments = self._inputs(batch) | dict(inputs or {})
 
-        def attempt(reads: Mapping[str, Tap]) -> dict[str, Tensor]:
-            stop = max(layer_of(name) for name in [*reads, *(name for name, _ in taps)])
+        def attempt(reads: Mapping[str, Tap], start: Start | None, stop: int | None = None) -> dict[str, Tensor]:
+            first, residual = start or (0, None)
+            stop = max(map(layer_of, [*reads, *(name for name, _ in taps)])) if stop is None else stop
+            active = [(name, tap) for name, tap in taps if first <= layer_of(name) <= stop]
             narrowing = None
             if batch.live and batch.parents is not None:
                 narrowing = Narrowing(batch.live, batch.ids.shape[1], batch.parents.to(self.device))
             entering = None if residual is None else residual.to(self.device, self.dtype, copy=True)
             with products.full_precision():
-                return self._backend.run(Pass(arguments, taps, reads, first, entering, stop, narrowing))
+                return self._backend.run(Pass(arguments, active, reads, first, entering, stop, narrowing))
 
-        found = attempt(reads)
+        if self._kept and not (start or inputs or self._backend.has_foreign_hooks()):
+            used += [name for group in self._hooks[self._kept.settled :] for name, _ in group]
+            below = min(map(layer_of, used)) - 1
+            start = self._kept.start(
+                batch, below + 1, lambda earlier: attempt({point(below): torch.clone}, earlier, below)[point(below)]
+            )
+        found = attempt(reads, start)
         if silent := [name for name in reads if name not in found]:
             raise DialocError(f"This model never computes {silent[0]}.")
         if broken := _not_finite(found, self.device):
             layer = min(map(layer_of, broken))
             if not inputs:  # a pass that fills a cache cannot be repeated
-                finite = attempt({point(n): lambda hidden: hidden.isfinite().all() for n in range(first, layer + 1)})
+                outputs = map(point, range(start[0] if start else 0, layer + 1))
+                finite = attempt(dict.fromkeys(outputs, lambda hidden: hidden.isfinite().all()), start)
                 layer = min((layer_of(name) for name, fine in finite.items() if not fine), default=layer)
             raise DialocError(
                 f"Layer {layer} gives non-finite activations. Check the weights and the active hooks"
@@ -401,5 +423,5 @@ class Engine:
             inputs["position_ids"] = layout.positions.to(self.device)
         if not batch.sight:
             return inputs | {"attention_mask": layout.real.to(self.device).long()}
-        visible = batch.sight.visible(inputs["position_ids"])
+        visible = batch.sight.visible(self.device)
         return inputs | {"attention_mask": self._architecture.attention_mask(visible, layout.positions, self.dtype)}

@@ -13,9 +13,9 @@ from torch.nn.functional import pad
 
 from dialoc import fast_paths, work
 from dialoc.errors import DialocError, check_positive
-from dialoc.fast_paths import FastPath
 from dialoc.models import sampling
 from dialoc.models.beginnings import Beginning
+from dialoc.models.checked import CheckedPath
 from dialoc.models.encoders import Encoder
 from dialoc.models.engine import Engine
 from dialoc.models.layout import Batch, Tokens, padded
@@ -67,8 +67,8 @@ class _Starter:
         self._model, self._prompts, self._room, self._call = model, prompts, room, object()
         self._uncached = "use_cache is off" * (not use_cache) or "the model is remote" * bool(model.remote)
         self._beginning = Beginning(model, [ids[:-1] for ids in prompts], max(map(len, prompts), default=0) + room)
-        self._path = FastPath("prompts", ("after their beginning", "each run whole"), model.refusals.of_caches)
-        self._is_checked = False
+        paths = "after their beginning", "each run whole"
+        self._path = CheckedPath(model, "prompts", paths, model.refusals.of_caches)
 
     def _batch(self, indices: list[int], skipped: int) -> Batch:
         batch = padded([self._prompts[index][skipped:] for index in indices], indices, call=self._call, pad_left=True)
@@ -79,11 +79,8 @@ class _Starter:
         batch = self._beginning.before(self._batch(indices, skipped))
         rows = _Rows(self._model, batch, self._beginning.cache(len(indices)), skipped)
         final = rows.final()
-        if not self._is_checked:  # padding now lies inside the shortest prompt, which some models cannot pass over
-            shortest = self._prompts[indices[-1]]
-            alone = self._model.final_residual(padded([shortest]), lambda x: x[0, -1].clone())
-            self._model.check_same(final[-1], alone, [shortest])
-            self._is_checked = not batch.layout.real.all()
+        shortest = self._prompts[indices[-1]]  # padding now lies inside it, which some models cannot pass over
+        self._path.check_alone(shortest, len(shortest), final[-1], kind=bool(batch.layout.real.all()))
         return rows, final
 
     def _why_uncached(self, length: int) -> str:

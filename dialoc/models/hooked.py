@@ -13,8 +13,7 @@ from dialoc.contrasts.templates import Prompt
 from dialoc.errors import DialocError, check_index
 from dialoc.models import generation, scoring
 from dialoc.models.encoders import ChatEncoder
-from dialoc.models.engine import BackendName as BackendName
-from dialoc.models.engine import Engine, HookFunction
+from dialoc.models.engine import BackendName as BackendName, Engine, HookFunction
 from dialoc.models.layout import padded
 from dialoc.models.points import point
 

@@ -128,8 +128,7 @@ def _in_folder(folder: Path) -> tuple[Checkpoint, Path]:
 
 
 def _config_on_hub(location: str, revision: str | None) -> Path:
-    from huggingface_hub import errors as hub_errors
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    from huggingface_hub import errors as hub_errors, hf_hub_download, try_to_load_from_cache
 
     with explaining(location):
         try:

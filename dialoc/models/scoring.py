@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
 from functools import partial
-from itertools import groupby
 
 import numpy as np
 import torch
@@ -14,56 +12,21 @@ from jaxtyping import Float
 from torch import Tensor
 
 from dialoc import work
-from dialoc.fast_paths import FastPath
 from dialoc.models.beginnings import Beginning
+from dialoc.models.checked import CheckedPath
 from dialoc.models.engine import Engine
-from dialoc.models.layout import Row, Tokens, forked, padded, plan_batches, shared_prefix, slot_paths
+from dialoc.models.layout import Tokens, padded
+from dialoc.models.packing import Packer, Text
 from dialoc.models.tokens import word_enders
 
 Query = tuple[int, int]  # a position in the sentence, and a token that might follow it
 WORD_END = -1  # in the place of a query's token: any that ends the word
-_Filled = tuple[list[int], int]  # the sentences of a row, and its width
-_WORTH_SHARING = 0.9  # of the tokens, padding included
-_MOST_ANSWER_SLOTS = 256  # in a row; past this, attention costs more than running the prompt again
+_USUAL_ROW = 128  # slots
 
 
 def every_token(sentence: Tokens, first: int = 1) -> list[Query]:
     """The queries that score a sentence's own tokens, from the one at `first` on."""
     return [(position - 1, sentence[position]) for position in range(first, len(sentence))]
-
-
-def _by_prompt(sentences: Sequence[Tokens], prompts: Sequence[int], indices: Sequence[int]) -> Iterator[_Filled]:
-    """The sentences that have one prompt. Sorting puts those that begin alike next to each other."""
-
-    def prompt_of(index: int) -> list[int]:
-        return list(sentences[index][: prompts[index]])
-
-    in_order = sorted(indices, key=lambda index: (prompt_of(index), list(sentences[index])))
-    for prompt, together in groupby(in_order, prompt_of):
-        first, *others = together
-        members, width = [first], len(sentences[first])
-        for index in others:
-            new = len(sentences[index]) - shared_prefix(sentences[index], sentences[members[-1]])
-            if width + new > len(prompt) + _MOST_ANSWER_SLOTS:
-                yield members, width
-                members, width, new = [], 0, len(sentences[index])
-            members.append(index)
-            width += new
-        yield members, width
-
-
-def _packed(sentences: Sequence[Tokens], groups: Iterator[_Filled], d_model: int) -> list[_Filled]:
-    """Several prompts to a row."""
-    usual = min(max(d_model // 4, 96), 256)  # attention costs more for each slot as a row widens
-    rows: list[_Filled] = []
-    for added, needed in groups:
-        members, width = rows[-1] if rows else ([], 0)
-        grown = width + needed - (shared_prefix(sentences[added[0]], sentences[members[-1]]) if members else 0)
-        if members and grown <= max(usual, len(sentences[members[0]]) + usual // 2):
-            rows[-1] = (members + added, grown)
-        else:
-            rows.append((added, needed))
-    return rows
 
 
 def _logits_at(model: Engine, hidden: Tensor, slots: Tensor, tokens: Tensor) -> Float[Tensor, " query"]:
@@ -100,62 +63,35 @@ class _Scorer:
         self._read = _logprobs_at if normalised else _logits_at
         self._model, self._sentences, self._queries, self._prompts = model, sentences, queries, prompts
         self._most_queries = max(map(len, queries))
-        self._call, self._longest_checked = object(), 0
-        lengths = [len(sentence) for sentence in sentences]
-        unasked = [ids[: min(own, default=(0, 0))[0]] for ids, own in zip(sentences, queries, strict=True)]
+        self._call, lengths = object(), list(map(len, sentences))
+        unasked = [ids[: min(asked, default=(0, 0))[0]] for ids, asked in zip(sentences, queries, strict=True)]
         self._beginning = Beginning(model, unasked, max(lengths))
-        self._rests = [sentence[len(self._beginning) :] for sentence in sentences]
-        self._rest_prompts = [prompt - len(self._beginning) for prompt in prompts]
-        rows = self._rows(range(len(sentences)))
+        cached = len(self._beginning)
+        self._texts = [Text(tuple(ids[cached:]), n - cached) for ids, n in zip(sentences, prompts, strict=True)]
         # A cached token takes less memory than one that is run, but each row has its own copy.
-        passes = plan_batches([width + len(self._beginning) // 4 for _, width in rows], model.batch_tokens)
-        slots = sum(len(own) * rows[own[0]][1] for own in passes)
+        self._packer = Packer(model.d_model, model.hooked, row_cost=cached // 4)
+        budget = model.batch_tokens * _USUAL_ROW // (_USUAL_ROW + self._packer.row_cost)
         cause = model.why_alone(max(lengths)) or "a recording is active" * model.is_recording
-        cause = cause or "the texts have too little in common" * (slots >= _WORTH_SHARING * sum(lengths))
-        refusal = model.refusals.of_masks_after_caches if self._beginning else model.refusals.of_masks
-        self._path = FastPath("scoring", ("shared rows", "a row for each text"), refusal, cause)
-        shared_plan = [[index for row in own for index in rows[row][0]] for own in passes]
-        self.plan = model.plan(lengths) if cause else shared_plan
-
-    def _rows(self, indices: Sequence[int]) -> list[_Filled]:
-        groups = _by_prompt(self._rests, self._rest_prompts, indices)
-        # A hook that counts from the end would treat a token differently in each prompt that shared it.
-        return list(groups) if self._model.hooked else _packed(self._rests, groups, self._model.d_model)
-
-    def _check_alone(self, index: int, final: Tensor) -> None:
-        """A canary cannot show that the mask itself is wrong. Only a long sentence shows a misplaced window."""
-        sentence = self._sentences[index]
-        if not self._longest_checked or self._longest_checked <= self._model.attention_reach < len(sentence):
-            batch = padded([sentence], prompts=[self._prompts[index]])
-            self._model.check_same(final, self._model.final_residual(batch, lambda x: x[0, -1].clone()), [sentence])
-            self._longest_checked = len(sentence)
+        cause = cause or "there is one text" * (len(sentences) == 1)
+        refusal = model.refusals.of_masks_after_caches if cached else model.refusals.of_masks
+        self._path = CheckedPath(model, "scoring", ("shared rows", "a row for each text"), refusal, cause)
+        self.plan = model.plan(lengths) if cause else self._packer.passes([[text] for text in self._texts], budget)
 
     def _in_shared_rows(self, indices: list[int]) -> tuple[Tensor, dict[int, list[int]]]:
-        members = [own for own, _ in self._rows(indices)]
-        rows = [Row([self._rests[n] for n in own], [], [self._rest_prompts[n] for n in own]) for own in members]
-        batch, inputs = replace(forked(rows, [], self._model.n_layers, share=True), live=None), {}
-        if self._beginning:
-            batch = self._beginning.before(batch)
-            inputs = {"past_key_values": self._beginning.cache(len(rows)), "use_cache": True}
-        hidden = self._model.final_residual(batch, inputs=inputs)
-        self._model.check_same(hidden[:, -1], batch.at_ends(hidden)[:, 0], [self._sentences[own[0]] for own in members])
-        places, cached = {}, [-1] * len(self._beginning)
-        for number, (own, row) in enumerate(zip(members, rows, strict=True)):
-            for index, path in zip(own, slot_paths(row.sentences, share=True), strict=True):
-                places[index] = cached + [number * hidden.shape[1] + slot for slot in path]
-        hidden, longest = hidden.flatten(0, 1), max(indices, key=lambda index: len(self._sentences[index]))
-        self._check_alone(longest, hidden[places[longest][-1]])
-        return hidden, places
+        packed = self._packer.lay_out([self._texts[index] for index in indices])
+        hidden = self._path.run_packed(packed, torch.arange(packed.batch.ids.numel()), beginning=self._beginning)
+        cached = [-1] * len(self._beginning)
+        return hidden, {index: cached + slots for index, slots in zip(indices, packed.slots, strict=True)}
 
     def _in_own_rows(self, indices: list[int]) -> tuple[Tensor, dict[int, list[int]]]:
         finals: list[Tensor] = []
         places: dict[int, list[int]] = {}
         for rows in self._model.plan([len(self._sentences[index]) for index in indices]):
-            own = [indices[row] for row in rows]
-            prompts = [self._prompts[index] for index in own]
-            batch = padded([self._sentences[index] for index in own], own, call=self._call, prompts=prompts)
+            numbers = [indices[row] for row in rows]
+            prompts = [self._prompts[index] for index in numbers]
+            batch = padded([self._sentences[index] for index in numbers], numbers, call=self._call, prompts=prompts)
             slots = sum(map(len, finals)) + torch.arange(batch.ids.numel()).view_as(batch.ids)
-            places |= dict(zip(own, slots.tolist(), strict=True))
+            places |= dict(zip(numbers, slots.tolist(), strict=True))
             finals.append(self._model.final_residual(batch).flatten(0, 1))
         return torch.cat(finals), places
 

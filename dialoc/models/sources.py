@@ -17,8 +17,7 @@ from transformers.utils import cached_file
 
 from dialoc.errors import DialocError, check_choice
 from dialoc.models import devices
-from dialoc.models.naming import ALIASES as ALIASES
-from dialoc.models.naming import Checkpoint, arithmetic_of, explaining, locate
+from dialoc.models.naming import ALIASES as ALIASES, Checkpoint, arithmetic_of, explaining, locate
 
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 Remote = bool | Literal["local"]

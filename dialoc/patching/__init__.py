@@ -1,20 +1,5 @@
 """Activation patching: where does a model commit to one side of a contrast?"""
 
-from dialoc.patching.answers import MetricSweep, answer_sweep
-from dialoc.patching.cues import CueSweep, cue_sweep
-from dialoc.patching.decisions import DecisionSweep, decision_sweep
-from dialoc.patching.last_token import LayerSweep, layer_sweep
-from dialoc.patching.positions import PositionMap, position_map
+import lazy_loader
 
-__all__ = [
-    "CueSweep",
-    "DecisionSweep",
-    "LayerSweep",
-    "MetricSweep",
-    "PositionMap",
-    "answer_sweep",
-    "cue_sweep",
-    "decision_sweep",
-    "layer_sweep",
-    "position_map",
-]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,8 +1,7 @@
 """The last-token layer sweep of DIA-LOC, section 4.6."""
 
 import logging
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, overload
@@ -12,33 +11,32 @@ import pandas as pd
 from jaxtyping import Float
 from matplotlib.axes import Axes
 
-from dialoc import files, inference, stats
+from dialoc import stats
+from dialoc.causal.builders import at_last_token
+from dialoc.causal.cases import Cases
+from dialoc.causal.effects import Effects, patch, patch_all
+from dialoc.causal.metrics import Metric
+from dialoc.causal.sites import sites_of
 from dialoc.contrasts.pairs import Contrast
 from dialoc.contrasts.reading import Pairs, as_contrast
-from dialoc.contrasts.text import words
-from dialoc.contrasts.units import shares_most_words, units_of
+from dialoc.contrasts.units import units_of
 from dialoc.errors import DialocError
+from dialoc.inference import Units
 from dialoc.models.hooked import HookedModel
-from dialoc.models.pairs import MAX_TOKENS, TokenPairs, report_skipped, tokenize_pairs
-from dialoc.patching import forks
-from dialoc.patching.answers import MetricSweep, asked_for, metric_sweep
-from dialoc.patching.curves import THRESHOLDS, check_null, commit_table, lead_columns
-from dialoc.patching.measures import kl_to_source
-from dialoc.patching.metrics import Metric
-from dialoc.patching.packing import Case, Sentence
-from dialoc.patching.sites import check_whole_layers, site_table, sites_of
+from dialoc.models.pairs import MAX_TOKENS, report_skipped
+from dialoc.patching.claims import site_findings
+from dialoc.patching.layer_claims import commit_findings, null_findings
+from dialoc.patching.layer_view import NULL, draw_transfer, mark_thresholds
+from dialoc.patching.results import THRESHOLDS, MetricSweep, layers_and_heads
+from dialoc.patching.site_view import draw_sites
+from dialoc.patching.sweeps import sweep_or_null
+from dialoc.results import Estimate, Finding, Result
 from dialoc.results.drawing import GREY
-from dialoc.results.findings import Estimate, Finding
-from dialoc.results.notebook import Result
-from dialoc.results.patching import NULL, commit_findings, draw_transfer, mark_thresholds, null_findings
-from dialoc.results.patching_sites import draw_sites
 from dialoc.results.sides import languages_of
-from dialoc.results.site_findings import site_findings
 from dialoc.stats import first_reaching
 
 log = logging.getLogger(__name__)
-
-MIN_BASELINE_KL = 1e-8
+_NO_PARTNER = "with a final token that no unrelated sentence has"
 
 
 @dataclass(frozen=True)
@@ -57,73 +55,59 @@ class LayerSweep(Result):
 
     def against(self, null: "LayerSweep") -> "LayerSweep":
         """With its null beside it, so that its curves, commit layers and findings are tested."""
-        check_null(self, null)
-        if self._unit_of.keys().isdisjoint(pair.id for pair in null.contrast):
-            raise DialocError(f"{self.contrast.name} has no pair in common with its null.")
+        if not isinstance(null, LayerSweep):
+            raise DialocError("`against` takes the same kind of sweep, made with null=True.")
+        self._effects.against(null._effects)
         return replace(self, null=null)
-
-    @cached_property
-    def _unit_of(self) -> dict[str, str]:
-        return dict(zip((pair.id for pair in self.contrast), units_of(self.contrast), strict=True))
 
     @property
     def transfer(self) -> Float[np.ndarray, "pair site"]:
         """`1 - KL(patched || b) / KL(a || b)`."""
         return 1 - self.kl_patched / self.kl_baseline[:, None]
 
-    @property
-    def _by_id(self) -> list[int]:
-        """The pairs in an order of their own, so that resampling draws the same ones however the file is sorted."""
-        return stats.natural_order([pair.id for pair in self.contrast])
+    @cached_property
+    def _effects(self) -> MetricSweep:
+        """With each pair's transfer as `m`."""
+        points = pd.DataFrame({"pair_id": [pair.id for pair in self.contrast], "unit": units_of(self.contrast)})
+        parts = points.assign(m_a=0.0, m_b=1.0), self.transfer, self.sites, dict[str, int](), self.skipped, self.method
+        null = self.null._effects if self.null else None
+        return MetricSweep(self.contrast.name, *parts, component=self.component, is_null=self.is_null, null=null)
 
     def to_frame(self) -> pd.DataFrame:
-        pairs = pd.DataFrame({"contrast": self.contrast.name, "pair_id": [pair.id for pair in self.contrast]})
-        return pairs.merge(self.sites, how="cross").assign(
-            kl_baseline=np.repeat(self.kl_baseline, len(self.sites)),
-            kl_patched=self.kl_patched.ravel(),
-            transfer=self.transfer.ravel(),
-            unit=lambda table: table["pair_id"].map(self._unit_of),
+        table = self._effects.to_frame().rename(columns={"m_patched": "transfer"})
+        table = table.assign(
+            kl_baseline=np.repeat(self.kl_baseline, len(self.sites)), kl_patched=self.kl_patched.ravel()
         )
+        return table[["contrast", "pair_id", *self.sites, "kl_baseline", "kl_patched", "transfer", "unit"]]
+
+    @property
+    def _other_curves(self) -> dict[str, np.ndarray]:
+        pooled = 1 - self.kl_patched.sum(axis=0) / self.kl_baseline.sum()
+        return {"median": np.median(self.transfer, axis=0), "pooled": pooled}
 
     def curves(self, *, seed: int = 0) -> pd.DataFrame:
         """By site: the mean transfer with its interval, the median, and the pooled ratio."""
-        mean, low, high = stats.mean_interval(self.transfer[self._by_id], seed)
-        pooled = 1 - self.kl_patched.sum(axis=0) / self.kl_baseline.sum()
-        table = self.sites.assign(mean=mean, low=low, high=high, median=np.median(self.transfer, axis=0), pooled=pooled)
-        if self.null:
-            ours, theirs, units = self._beside(self.null)
-            table = table.assign(**lead_columns(ours - theirs, self.null.transfer.mean(axis=0), [units], seed))
-        return table.assign(contrast=self.contrast.name)[["contrast", *table]]
-
-    def _beside(self, null: "LayerSweep") -> tuple[np.ndarray, np.ndarray, list[str]]:
-        """Both transfers, and the units, of the pairs that have both. Those with a partner may be unlike the rest."""
-        ours, theirs = (pd.DataFrame(own.transfer, [pair.id for pair in own.contrast]) for own in (self, null))
-        both = ours.index.intersection(theirs.index)
-        return ours.loc[both].to_numpy(), theirs.loc[both].to_numpy(), [self._unit_of[own] for own in both]
+        table = self._effects.curves(seed=seed).drop(columns="words")
+        return table.rename(columns={"transfer": "mean"}).assign(**self._other_curves)
 
     def _from_null(self, null: "LayerSweep", thresholds: Sequence[float], seed: int) -> pd.DataFrame:
-        """The null's layers, and the difference from them. Both sweeps are resampled together, by unit."""
-        own = null.commit_layers(thresholds, seed=seed)
-        table = own[["layer", "low", "high", "kl_baseline", "kl_baseline_median"]].add_prefix("null_")
-        *transfers, units = self._beside(null)
-        counts = np.vstack([np.ones(len(units)), inference.unit_weights(units, seed=seed)])
-        curves = [stats.weighted_mean(each, counts) for each in transfers]
-        rows = []
+        """The null's layers, and the difference from them. Both sweeps are resampled together."""
+        of_null = null.commit_layers(thresholds, seed=seed)
+        table = of_null[["layer", "low", "high", "kl_baseline", "kl_baseline_median"]].add_prefix("null_")
+        real, control = self._effects.beside(null._effects)
+        units, rows = Units.of(real.points, seed), []
+        curves = [units.resampled_ratios(side.m_patched) for side in (real, control)]
         for threshold in thresholds:
             ours, theirs = (np.minimum(first_reaching(each, threshold), len(self.sites)) for each in curves)
             later = ours - theirs
             rows.append(Estimate(later[0], *map(float, stats.interval(later[1:]))).columns("difference"))
-        return table.join(pd.DataFrame(rows)).assign(difference_pairs=len(units), units=inference.count_units(units))
+        return table.join(pd.DataFrame(rows)).assign(difference_pairs=len(real.points), units=units.count)
 
     def commit_layers(self, thresholds: Sequence[float] = THRESHOLDS, *, seed: int = 0) -> pd.DataFrame:
         """The first layer at which the mean reaches each threshold, with the same for the other curves."""
-        check_whole_layers(self.sites)
-        resampled = stats.weighted_mean(self.transfer[self._by_id], stats.resample_weights(len(self.contrast), seed))
-        curves = self.curves(seed=seed)
-        table = commit_table(curves["mean"].to_numpy(), resampled, thresholds)
-        table.insert(0, "contrast", self.contrast.name)
-        for name in ("median", "pooled"):
-            layers = pd.Series([float(first_reaching(curves[name].to_numpy(), each)) for each in thresholds])
+        table = self._effects.commit_layers(thresholds, seed=seed)
+        for name, curve in self._other_curves.items():
+            layers = pd.Series([float(first_reaching(curve, threshold)) for threshold in thresholds])
             table[f"{name}_layer"] = layers.replace(np.inf, np.nan).astype("Int64")
         table = table.assign(kl_baseline=self.kl_baseline.mean(), pairs=len(self.contrast))
         table["kl_baseline_median"] = np.median(self.kl_baseline)
@@ -153,63 +137,14 @@ class LayerSweep(Result):
         return null_findings(self.commit_layers()) if self.is_null else commit_findings(self.commit_layers())
 
 
-def null_partners(texts: Mapping[Sentence, str], seed: int, closing: int = 0) -> dict[Sentence, Sentence]:
-    """For each sentence that has one, another with the same final token that does not share most of its words.
-
-    Each takes the next such in a ring that is ordered by a seeded hash, so the order of the pairs does not matter.
-    The `closing` tokens of a chat template are not the sentence's.
-    """
-    by_ending = defaultdict(list)
-    for sentence in sorted(texts, key=lambda sentence: files.digest([seed, sentence])):
-        by_ending[sentence[-1 - closing]].append(sentence)
-    vocabulary, partners = {sentence: set(words(text)) for sentence, text in texts.items()}, {}
-    for ring in by_ending.values():
-        for place, sentence in enumerate(ring):
-            others = (ring[(place + step) % len(ring)] for step in range(1, len(ring)))
-            unrelated = (other for other in others if not shares_most_words(vocabulary[sentence], vocabulary[other]))
-            if partner := next(unrelated, None):
-                partners[sentence] = partner
-    return partners
-
-
-@dataclass(frozen=True)
-class _Request:
-    """The cases of one sweep, by pair id."""
-
-    name: str
-    pairs: TokenPairs
-    cases: dict[str, Case]
-    is_null: bool = False
-
-    def result(self, kl: dict[Case, np.ndarray], sites: pd.DataFrame, method: str, component: str) -> LayerSweep:
-        ids = [pair.id for pair in self.pairs.contrast]
-        skipped = {own: "with a final token that no unrelated sentence has" for own in ids if own not in self.cases}
-        skipped |= {own: "with no baseline KL" for own, case in self.cases.items() if kl[case][0] < MIN_BASELINE_KL}
-        kept = self.pairs.contrast.with_pairs(pair for pair in self.pairs.contrast if pair.id not in skipped)
-        report_skipped(self.name, skipped, len(kept))
-        values = np.stack([kl[self.cases[pair.id]] for pair in kept])
-        return LayerSweep(
-            kept, values[:, 0], values[:, 2:], sites, self.pairs.skipped | skipped, method, component, self.is_null
-        )
-
-
-def _request(pairs: TokenPairs, null: bool, seed: int, closing: int = 0) -> _Request:
-    targets = {pair.id: tuple(tokens) for pair, tokens in zip(pairs.contrast, pairs.a, strict=True)}
-    if not null:
-        cases = {own: (target, tuple(b)) for (own, target), b in zip(targets.items(), pairs.b, strict=True)}
-        return _Request(pairs.contrast.name, pairs, cases)
-    partners = null_partners(dict(zip(targets.values(), pairs.contrast.texts_a, strict=True)), seed, closing)
-    cases = {own: (target, partners[target]) for own, target in targets.items() if target in partners}
-    return _Request(f"{pairs.contrast.name} (null)", pairs, cases, is_null=True)
-
-
-def _measure(model: HookedModel, requests: Sequence[_Request], component: str) -> Callable[[_Request], LayerSweep]:
-    """Runs the distinct cases of all requests together."""
-    sites = sites_of(model, component)
-    cases = sorted({case for request in requests for case in request.cases.values()})
-    kl, method = forks.sweep(model, cases, sites, kl_to_source, "Patching")
-    by_case: dict[Case, Any] = dict(zip(cases, kl, strict=True))
-    return lambda request: request.result(by_case, site_table(sites), method, component)
+def _from_effects(contrast: Contrast, cases: Cases, effects: Effects, component: str, is_null: bool) -> LayerSweep:
+    measured, baseline = set(effects.points["pair_id"]), effects.points.get("kl_baseline", pd.Series()).to_numpy()
+    lost = [case.pair.id for case in cases.rows if case.pair.id not in measured]
+    skipped = {pair_id: effects.skipped.get(pair_id, _NO_PARTNER) for pair_id in lost}
+    report_skipped(f"{contrast.name} (null)" if is_null else contrast.name, skipped, len(measured))
+    kept = contrast.with_pairs(case.pair for case in cases.rows if case.pair.id in measured)
+    parts = baseline[:, None] * (1 - effects.m_patched), layers_and_heads(effects.sites), cases.skipped | skipped
+    return LayerSweep(kept, baseline, *parts, effects.method, component, is_null)
 
 
 @overload
@@ -240,12 +175,15 @@ def layer_sweep(  # type: ignore[misc]
         seed: Chooses that other pair.
         max_tokens: Longer pairs are skipped and counted.
     """
-    contrast = as_contrast(contrast)
-    pairs = tokenize_pairs(model, contrast.swapped() if reverse else contrast, max_tokens)
+    options: dict[str, Any] = {"seed": seed, "max_tokens": max_tokens}
     if metric is not None:
-        return asked_for(metric_sweep(model, pairs, metric, component, reverse, null, seed), null)
-    request = _request(pairs, null, seed, len(model.encoder.closing))
-    return _measure(model, [request], component)(request)
+        return sweep_or_null(
+            "last", model, contrast, null, component=component, metric=metric, reverse=reverse, **options
+        )
+    contrast = as_contrast(contrast)
+    cases = at_last_token(model, contrast.swapped() if reverse else contrast, **options)
+    effects = patch(model, cases.null() if null else cases, sites_of(model, component), null=False)
+    return _from_effects(contrast, cases, effects, component, null)
 
 
 def layer_sweeps(
@@ -255,18 +193,17 @@ def layer_sweeps(
     component: str = "resid",
     reverse: bool = False,
     null: bool = False,
-    seed: int = 0,
-    max_tokens: int = MAX_TOKENS,
+    **options: Any,
 ) -> dict[str, LayerSweep]:
     """Several contrasts by name, sharing their work. With `null`, each that has one is set against it."""
-    tokenized = [tokenize_pairs(model, each.swapped() if reverse else each, max_tokens) for each in contrasts]
-    real = [_request(pairs, False, seed) for pairs in tokenized]
-    controls = [_request(pairs, True, seed, len(model.encoder.closing)) for pairs in tokenized if null]
-    result_of = _measure(model, real + controls, component)
-    sweeps = {request.name: result_of(request) for request in real}
-    for name, request in zip(sweeps, controls, strict=False):
+    sets = [at_last_token(model, contrast.swapped() if reverse else contrast, **options) for contrast in contrasts]
+    found, sweeps = patch_all(model, sets, sites_of(model, component), None, null), {}
+    for contrast, cases, effects in zip(contrasts, sets, found, strict=True):
+        sweep = _from_effects(contrast, cases, effects, component, is_null=False)
         try:
-            sweeps[name] = sweeps[name].against(result_of(request))
+            control = effects.null or effects.take([])
+            sweep = sweep.against(_from_effects(contrast, cases, control, component, is_null=True)) if null else sweep
         except DialocError as error:
             log.warning("%s The run goes on without that null.", error)
+        sweeps[contrast.name] = sweep
     return sweeps

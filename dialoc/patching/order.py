@@ -5,11 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from dialoc import inference, stats
+from dialoc import stats
 from dialoc.contrasts.corpus import independent_groups
 from dialoc.contrasts.units import units_of
-from dialoc.patching.curves import THRESHOLDS
+from dialoc.inference import Units
 from dialoc.patching.last_token import LayerSweep
+from dialoc.patching.results import THRESHOLDS
 from dialoc.stats import first_reaching
 
 
@@ -18,9 +19,13 @@ def commit_order(sweeps: Sequence[LayerSweep], *, seed: int = 0) -> pd.DataFrame
 
     Contrasts that share a sentence resample it together.
     """
-    groups = iter(independent_groups(*(s.contrast.with_pairs(s.contrast[row] for row in s._by_id) for s in sweeps)))
-    weights = stats.joint_resample_weights([[next(groups) for _ in sweep.contrast] for sweep in sweeps], seed)
-    resampled = np.stack([stats.weighted_mean(s.transfer[s._by_id], w) for s, w in zip(sweeps, weights, strict=True)])
+    ranked = [stats.natural_order([pair.id for pair in sweep.contrast]) for sweep in sweeps]  # however a file is sorted
+    contrasts = [s.contrast.with_pairs(s.contrast[row] for row in rows) for s, rows in zip(sweeps, ranked, strict=True)]
+    sets = np.repeat(range(len(sweeps)), list(map(len, contrasts)))
+    weights = Units(independent_groups(*contrasts), seed=seed).weights(sets.tolist())
+    counts = [weights[:, sets == number] for number in range(len(sweeps))]
+    by_sweep = zip(sweeps, ranked, counts, strict=True)
+    resampled = np.stack([n @ s.transfer[rows] / n.sum(axis=1, keepdims=True) for s, rows, n in by_sweep])
     rows = []
     for threshold in THRESHOLDS:
         observed = np.array([first_reaching(sweep.transfer.mean(axis=0), threshold) for sweep in sweeps])
@@ -30,5 +35,5 @@ def commit_order(sweeps: Sequence[LayerSweep], *, seed: int = 0) -> pd.DataFrame
         for earlier, later in zip(order, order[1:], strict=False):
             text += f" {'=' if observed[earlier] == observed[later] else '<'} {sweeps[later].contrast.name}"
         rows.append({"threshold": threshold, "order": text, "share": (layers[:-1] < layers[1:]).all(axis=0).mean()})
-    units = inference.count_units(*(units_of(sweep.contrast) for sweep in sweeps))
+    units = min(len(set(units_of(contrast))) for contrast in contrasts)
     return pd.DataFrame(rows).assign(contrasts=len(sweeps), units=units)

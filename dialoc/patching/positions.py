@@ -1,37 +1,33 @@
 """Patching every aligned token of one pair, at every layer."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
+from os.path import commonprefix
 
 import numpy as np
 import pandas as pd
-import torch
 from jaxtyping import Float
 from matplotlib.axes import Axes
-from torch import Tensor
 
-from dialoc import work
+from dialoc.causal.builders import at_answers, at_last_token
+from dialoc.causal.cases import Case
+from dialoc.causal.effects import MIN_BASELINE_KL
+from dialoc.causal.forks import Patcher
+from dialoc.causal.metrics import DIVERGENCE, Measure, Metric, measure_of
+from dialoc.causal.sites import Site
 from dialoc.contrasts import Contrast, Pair
 from dialoc.contrasts.pairs import as_pair
 from dialoc.contrasts.templates import TEXT, filled, without_last_spaces
 from dialoc.errors import DialocError, check_choice
 from dialoc.models.hooked import HookedModel
-from dialoc.models.layout import Batch, padded, shared_prefix
-from dialoc.models.pairs import MAX_TOKENS, tokenize_pairs
-from dialoc.models.points import point
-from dialoc.patching.answer_cases import answer_cases
-from dialoc.patching.last_token import MIN_BASELINE_KL
-from dialoc.patching.measures import Measure, Reading, by_readings, kl_to_source
-from dialoc.patching.metrics import Metric, as_measure, checked_metric, with_tokens
-from dialoc.patching.packing import Sentence
-from dialoc.results.findings import Finding
-from dialoc.results.notebook import Result
-from dialoc.results.patching_map import draw_map, map_findings
+from dialoc.models.layout import Sentence
+from dialoc.models.pairs import MAX_TOKENS
+from dialoc.patching.layer_claims import map_findings
+from dialoc.patching.map_view import draw_map
+from dialoc.results import Finding, Result
 
-_LAST_TOKEN = Reading(tail=(), terms=())
+_SITES_A_STEP = 256
 
 
 @dataclass(frozen=True)
@@ -64,50 +60,24 @@ def aligned_tokens(target: Sequence[int], source: Sequence[int]) -> list[tuple[i
 
 
 def _mapped(
-    model: HookedModel, target: Sentence, source: Sentence, component: str, reading: Reading, measure: Measure
-) -> Float[np.ndarray, "layer value"]:
-    """In each layer: `measure` of the target, of the source, and of the target with each aligned token patched."""
-    aligned, layers, patched_layers = (
-        aligned_tokens(target, source),
-        range(model.n_layers),
-        model.layers_with(component),
-    )
-    names = [*map(point, layers), *(point(layer, component) for layer in patched_layers)]
-    tail, chain = reading.tail, 1 + len(reading.tail)
-
-    def batch_of(context: Sentence, rows: int = 1) -> Batch:
-        return padded([context + tail] * rows, prompts=[len(context)] * rows)
-
-    clean, donor = (model.run(batch_of(ids), dict.fromkeys(names, torch.clone)) for ids in (target, source))
-    both = torch.stack([run[point(layers[-1])][0, -chain:] for run in (clean, donor)])
-    unpatched = measure(model, [0], both[None])[0].cpu().numpy()
+    model: HookedModel, case: Case, aligned: Sequence[tuple[int, int]], component: str, measure: Measure
+) -> tuple[float, float, Float[np.ndarray, "layer token"]]:
+    """`measure` of the target, of the source, and of the target with each aligned token patched in each layer."""
     # Before the first difference both runs are the same, unless a hook tells them apart.
-    same = 0 if model.hooked else shared_prefix(target, source)
-    moving = [index for index, places in enumerate(aligned) if max(places) >= same]
-
-    def at_layer(layer: int) -> work.Step:
-        values = np.full(len(aligned), unpatched[0], dtype=float)
-        for rows in model.plan([len(target + tail)] * len(moving)):
-            indices = [moving[row] for row in rows]
-            own, theirs = torch.tensor([aligned[index] for index in indices]).T
-
-            def patch(activation: Tensor, own: Tensor = own, theirs: Tensor = theirs) -> Tensor:
-                activation[torch.arange(len(own)), own] = donor[point(layer, component)][0, theirs]
-                return activation
-
-            start = (layer, clean[point(layer - 1)].expand(len(rows), -1, -1)) if layer else None
-            batch, edits = batch_of(target, len(rows)), [(point(layer, component), patch)]
-            finals = model.final_residual(batch, lambda hidden: hidden[:, -chain:], edits=edits, start=start)
-            values[indices] = measure(model, [0], torch.cat([both, finals])[None])[0, 2:].cpu().numpy()
-        return {"values": values}
-
-    found = np.full((len(layers), 2 + len(aligned)), np.nan)  # a hybrid model's other layers have nothing to patch
-    found[:, :2] = unpatched
-    steps = work.steps(
-        "Patching positions", patched_layers, at_layer, key=[target, source, component, tail, reading.terms]
+    same = 0 if model.hooked else len(commonprefix([case.target[:-1], case.source[:-1]]))
+    moving = {str(n): (range(x, x + 1), range(y, y + 1)) for n, (x, y) in enumerate(aligned) if max(x, y) >= same}
+    layers, patcher = model.layers_with(component), Patcher(model)
+    sites, cases = (
+        [Site(layer, component, span=name) for layer in layers for name in moving],
+        [replace(case, spans=moving)],
     )
-    found[patched_layers, 2:] = [step["values"] for step in steps]
-    return found
+    parts = [sites[start : start + _SITES_A_STEP] for start in range(0, len(sites), _SITES_A_STEP)]
+    labels = [f"Patching positions, part {number + 1} of {len(parts)}" for number in range(len(parts))]
+    values = [patcher.values(cases, part, measure, label)[0][0] for part, label in zip(parts, labels, strict=True)]
+    patched = np.full((model.n_layers, len(aligned)), np.nan)  # a hybrid model's other layers have nothing to patch
+    patched[layers] = values[0][0]
+    patched[np.ix_(layers, list(map(int, moving)))] = np.hstack([row[2:] for row in values]).reshape(len(layers), -1)
+    return float(values[0][0]), float(values[0][1]), patched
 
 
 def _labels(model: HookedModel, text: str, ids: Sentence, has_answers: bool) -> list[str]:
@@ -116,17 +86,6 @@ def _labels(model: HookedModel, text: str, ids: Sentence, has_answers: bool) -> 
     before = len(model.encoder.prompt(text)) - len(model.encoder.whole([text])[0]) if has_answers else 0
     labels = dict(enumerate(model.encoder.labels(text), max(before, 0)))
     return [labels.get(position) or model.tokenizer.decode([token]) for position, token in enumerate(ids)]
-
-
-def _result(model: HookedModel, tokens: pd.DataFrame, values: np.ndarray, pair_id: str, is_kl: bool) -> PositionMap:
-    of_a, of_b = map(float, values[0, :2])
-    if abs(of_b - of_a) < MIN_BASELINE_KL:
-        same = "predict the same next token" if is_kl else "give the same value"
-        raise DialocError(f"Both sides of pair {pair_id} {same}, so nothing can transfer.")
-    shown = (tokens["position"] >= len(model.encoder.opening)).to_numpy()  # a template's opening is the same on both
-    transfer = (values[:, 2:][:, shown] - of_a) / (of_b - of_a)
-    baseline = (of_a, None) if is_kl else (np.nan, (of_a, of_b))
-    return PositionMap(tokens[shown].reset_index(drop=True), transfer, *baseline)
 
 
 def position_map(
@@ -155,28 +114,26 @@ def position_map(
     check_choice("component of a position map", component, ("resid", "attn", "mlp"))
     pair = as_pair(pair)
     contrast = Contrast(f"Pair {pair.id}", [pair])
-    reads: list[tuple[Reading, Measure]] = [(_LAST_TOKEN, kl_to_source)]
     if answers is not None:
-        cases = answer_cases(contrast, answers, template, model.encoder, model.max_positions, max_tokens, reverse)
-        (rivals,), (pair,) = cases.rivals, cases.contrast
-        target, source, pair = rivals.target, rivals.source, with_tokens(pair, rivals.answer_a[0], rivals.answer_b[0])
-        reads = [(reading, by_readings([reading])) for reading in rivals.readings]
+        found = at_answers(model, contrast, answers=answers, template=template, reverse=reverse, max_tokens=max_tokens)
     elif template != TEXT:
         raise DialocError("A template needs `answers`.")
     else:
-        pairs = tokenize_pairs(model, contrast.swapped() if reverse else contrast, max_tokens)
-        target, source, pair = tuple(pairs.a[0]), tuple(pairs.b[0]), pairs.contrast[0]
-    if metric is not None:
-        checked_metric(metric)
-        reads = [(_LAST_TOKEN, as_measure(metric, [pair]))]
-    values = np.sum([_mapped(model, target, source, component, *own) for own in reads], axis=0)
+        found = at_last_token(model, contrast.swapped() if reverse else contrast, max_tokens=max_tokens)
+    (case,), measure = found.rows, measure_of(metric, found.rows)
+    aligned = aligned_tokens(case.target, case.source)
+    of_a, of_b, patched = _mapped(model, case, aligned, component, measure)
+    if abs(of_b - of_a) < MIN_BASELINE_KL:
+        same = "predict the same next token" if measure is DIVERGENCE else "give the same value"
+        raise DialocError(f"Both sides of pair {case.pair.id} {same}, so nothing can transfer.")
 
-    texts = [filled(template, text) for text in (pair.text_a, pair.text_b)]
-    labels, source_labels = (
-        _labels(model, *own, answers is not None) for own in zip(texts, (target, source), strict=True)
-    )
-    rows = [(own, theirs, labels[own], source_labels[theirs]) for own, theirs in aligned_tokens(target, source)]
+    text_a, text_b = (filled(template, text) for text in (case.pair.text_a, case.pair.text_b))
+    labels = _labels(model, text_a, case.target, answers is not None)
+    source_labels = _labels(model, text_b, case.source, answers is not None)
+    rows = [(ours, theirs, labels[ours], source_labels[theirs]) for ours, theirs in aligned]
     tokens = pd.DataFrame(rows, columns=["position", "source_position", "token", "source_token"])
     if model.encoder.closing:
-        tokens["template"] = tokens["position"] >= model.encoder.own(model.encoder.whole([texts[0]])[0]).stop
-    return _result(model, tokens, values, pair.id, is_kl=answers is None and metric is None)
+        tokens["template"] = tokens["position"] >= model.encoder.own(model.encoder.whole([text_a])[0]).stop
+    shown = (tokens["position"] >= len(model.encoder.opening)).to_numpy()  # a template's opening is the same on both
+    baseline = (of_a, None) if measure is DIVERGENCE else (np.nan, (of_a, of_b))
+    return PositionMap(tokens[shown].reset_index(drop=True), (patched[:, shown] - of_a) / (of_b - of_a), *baseline)

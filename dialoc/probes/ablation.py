@@ -30,13 +30,11 @@ class Ablator:
     """Rows are `[a; b]`. The tokens that a mean leaves out are those of the clean run, whatever is ablated."""
 
     def __init__(self, model: HookedModel, pairs: TokenPairs, protocol: Protocol) -> None:
-        self._model, self._opening = model, len(model.encoder.opening)
+        self.model, self._opening = model, len(model.encoder.opening)
         self._rows = 2 * len(pairs.contrast)
         self._batches = model.batches(pairs.a + pairs.b, with_gradients=True)
         self._heads = {layer: point(layer, "head") for layer in model.layers_with("head")}
         self._final = point(model.n_layers - 1)
-        self._layer = 0
-        self._entering: list[Tensor] = []  # each batch's input to block `_layer`
 
         def head_sum(counted: Tensor, z: Tensor) -> Tensor:  # a remote pass cannot take the model along
             return z[counted.to(z.device)].float().sum(dim=0)
@@ -65,27 +63,10 @@ class Ablator:
         order = np.argsort([index for indices, _ in self._batches for index in indices])
         return torch.cat(by_batch).cpu().numpy()[order]
 
-    def _start(self, number: int) -> tuple[int, Tensor] | None:
-        return (self._layer, self._entering[number]) if self._layer else None
-
-    def _advance(self, layer: int) -> None:
-        """Only one layer's inputs are held at a time, so heads are best taken in order of layer."""
-        if layer < self._layer:
-            self._layer = 0
-        if layer > self._layer:
-            below = point(layer - 1)
-            self._entering = [
-                self._model.run(batch, {below: torch.clone}, start=self._start(number))[below]
-                for number, (_, batch) in enumerate(self._batches)
-            ]
-            self._layer = layer
-
     def ablated(
         self, layer: int, head: int, means: dict[int, Tensor] | None, *, last: bool = False
     ) -> Float[np.ndarray, "row d_model"]:
         """Each sentence's mean in the last layer, or its `last` token."""
-        self._advance(layer)
-
         opening = self._opening
 
         def ablate(batch: Batch, z: Tensor) -> Tensor:
@@ -93,11 +74,10 @@ class Ablator:
             return z
 
         pooled = [
-            self._model.final_residual(
+            self.model.final_residual(
                 batch,
                 partial(pooling.masked_mean, mask=batch.layout.last if last else self._kept[number]),
                 edits=[(self._heads[layer], partial(ablate, batch))],
-                start=self._start(number),
             )
             for number, (_, batch) in enumerate(self._batches)
         ]
@@ -107,7 +87,7 @@ class Ablator:
         self, slopes: Float[np.ndarray, "row d_model"], means: dict[int, Tensor] | None, label: str
     ) -> Float[np.ndarray, "layer head"]:
         """To first order, how ablating each head changes the mean over rows of `slopes` times the pooled row."""
-        total = torch.zeros(self._model.n_layers, self._model.n_heads, dtype=torch.float64)
+        total = torch.zeros(self.model.n_layers, self.model.n_heads, dtype=torch.float64)
         for number in work.track(label, range(len(self._batches))):
             indices, batch = self._batches[number]
 
@@ -115,7 +95,7 @@ class Ablator:
                 pooled = pooling.masked_mean(final, self._kept[number])
                 return (pooled * torch.from_numpy(slopes[indices]).float().to(pooled.device)).sum()
 
-            found = self._model.batch_gradients(batch, list(self._heads.values()), objective)
+            found = self.model.batch_gradients(batch, list(self._heads.values()), objective)
             for layer, (z, gradient) in zip(self._heads, found, strict=True):
                 change = replaced(batch, z, means[layer] if means else None, self._opening) - z
                 total[layer] += (change.float() * gradient).sum(dim=(0, 1, 3)).cpu()

@@ -14,17 +14,18 @@ from matplotlib.axes import Axes
 from scipy.special import log_expit
 from torch import Tensor
 
-from dialoc import inference, work
+from dialoc import work
 from dialoc.activations import Activations
 from dialoc.errors import DialocError
+from dialoc.inference import Units
 from dialoc.probes.curves import check_sample
 from dialoc.probes.folds import fit_logistic
+from dialoc.probes.geometry_claims import compresses
+from dialoc.probes.geometry_view import draw_compression
 from dialoc.probes.variational import VariationalProbe, fit_variational_probe
 from dialoc.protocols import Protocol
+from dialoc.results import Finding, Result
 from dialoc.results.drawing import colours
-from dialoc.results.findings import Finding
-from dialoc.results.geometry import codelength_findings, draw_compression
-from dialoc.results.notebook import Result
 
 _BLOCK_ENDS = (0.02, 0.04, 0.08, 0.16, 0.32, 0.64, 1.0)
 _STRENGTHS = (1e-4, 1e-3, 1e-2, 1e-1, 1.0)
@@ -43,7 +44,7 @@ class Codelengths(Result):
         draw_compression(axes, self.table, colours(self.table["variety"]))
 
     def _findings(self) -> Iterable[Finding]:
-        return codelength_findings(self.table, self.angles)
+        return [compresses(self.table, self.angles)]
 
 
 def subspace_angles(first: Float[Tensor, "width ..."], second: Float[Tensor, "width ..."]) -> list[float]:
@@ -64,9 +65,9 @@ def online_codelength(
 
     A group lies within one block. Sender and receiver both use the regularisation that has cost least so far.
     """
-    distinct, inverse = np.unique(groups, return_inverse=True)
-    rank = np.random.default_rng(seed).permutation(len(distinct))[inverse]
-    block = np.searchsorted(np.array(_BLOCK_ENDS) * len(distinct), rank, side="right")
+    shuffled, block = Units(groups).shuffled(np.random.default_rng(seed).permutation), np.empty(len(groups))
+    for rank, rows in enumerate(shuffled.values()):
+        block[rows] = np.searchsorted(np.array(_BLOCK_ENDS) * len(shuffled), rank, side="right")
     bits, spent = 0.0, np.zeros(len(_STRENGTHS))
     for number in np.unique(block):
         seen, sent = block < number, block == number
@@ -120,14 +121,13 @@ def _held_out_p(x: Float[np.ndarray, "example width"], labels: np.ndarray, units
 
     A codelength alone cannot say: a sentence's tokens share their label, so remembering sentences compresses too.
     """
-    distinct = np.unique(units)
-    held = np.isin(units, np.random.default_rng(seed).permutation(distinct)[: len(distinct) // 2])
+    held = Units(units, seed=seed).held_out_half()
     if len(set(labels[~held])) < 2:
         return math.nan
     weights, _ = fit_logistic(x[~held], labels[~held], standardise=False, c=_STRENGTHS[2])
     scores = pd.DataFrame({"unit": units[held], "label": labels[held], "score": x[held] @ weights})
     means = scores.groupby(["unit", "label"])["score"].mean().unstack().reindex(columns=[0, 1]).dropna()
-    return float(inference.lead_p((means[1] - means[0]).to_numpy(), means.index, seed=seed))
+    return Units(means.index, seed=seed).lead_p(means[1] - means[0])
 
 
 def _fit(

@@ -10,12 +10,11 @@ from matplotlib.axes import Axes
 
 from dialoc.activations import Activations
 from dialoc.errors import DialocError
-from dialoc.results.findings import Finding
-from dialoc.results.notebook import Result
-from dialoc.results.probes import draw_main_measure, probe_findings
+from dialoc.inference import Bounded, Units
+from dialoc.probes.probe_claims import probe_findings
+from dialoc.probes.probe_view import draw_main_measure
+from dialoc.results import Finding, Result
 from dialoc.results.sides import languages_of
-
-Estimate = tuple[np.ndarray, np.ndarray, np.ndarray]  # value, low and high
 
 
 @dataclass(frozen=True)
@@ -24,12 +23,12 @@ class Curves(Result):
 
     contrast: str
     layers: list[int]
-    metrics: Mapping[str, Estimate]
+    metrics: Mapping[str, Bounded]
     units: int = 0  # distinct differences between the sides; with too few, nothing is tested
     languages: tuple[str, ...] = field(default=(), kw_only=True)
 
     @classmethod
-    def of(cls, acts: Activations, metrics: Mapping[str, Estimate], name: str | None = None) -> "Curves":
+    def of(cls, acts: Activations, metrics: Mapping[str, Bounded], name: str | None = None) -> "Curves":
         return cls(
             name or acts.data.name,
             list(acts.layers),
@@ -54,6 +53,10 @@ class Curves(Result):
 
     def _findings(self) -> Iterable[Finding]:
         return probe_findings(self.to_frame())
+
+
+def units_in(acts: Activations, seed: int, side: int = 0, other: int = 1) -> Units:
+    return Units(acts.units(side, other), seed=seed, finer=range(len(acts.data)))
 
 
 def check_sample(acts: Activations, fewest: int, purpose: str, *, sides: int | None = 2) -> None:

@@ -14,12 +14,10 @@ from sklearn.decomposition import PCA
 from dialoc import stats
 from dialoc.activations import Activations
 from dialoc.errors import DialocError, check_choice, check_index
-from dialoc.probes.curves import check_sample
-from dialoc.results.findings import Finding
-from dialoc.results.geometry import distance_findings, draw_distances
-from dialoc.results.notebook import Result
-
-MEASURES = ("l2", "cosine_distance")
+from dialoc.probes.curves import check_sample, units_in
+from dialoc.probes.geometry_claims import MEASURES, distance_findings
+from dialoc.probes.geometry_view import draw_distances
+from dialoc.results import Finding, Result
 
 
 @dataclass(frozen=True)
@@ -82,12 +80,12 @@ def geometry(acts: Activations, *, anchor: str | None = None, sentence: int | No
     frames = []
     for side, variety in enumerate(acts.sides):
         if side != home:
-            own = acts.mean[side][:, indices].double()
+            means, units = acts.mean[side][:, indices].double(), units_in(acts, seed, home, side)
             columns: dict[str, object] = {"variety": variety, "layer": list(acts.layers)}
             for measure, formula in zip(MEASURES, formulas, strict=True):
                 for name, others in {measure: base, f"{measure}_mismatched": base[partner]}.items():
-                    mean, low, high = stats.mean_interval(formula(own, others).numpy(), seed)
+                    mean, low, high = units.bootstrap(formula(means, others).numpy())
                     columns |= {name: mean, f"{name}_low": low, f"{name}_high": high}
             identical = np.mean([x == y for x, y in zip(acts.texts[side], acts.texts[home], strict=True)])
-            frames.append(pd.DataFrame(columns).assign(identical=identical, units=len(set(acts.units(home, side)))))
+            frames.append(pd.DataFrame(columns).assign(identical=identical, units=units.count))
     return Geometry(anchor, pd.concat(frames, ignore_index=True), _trajectories(acts, sentence))

@@ -13,28 +13,29 @@ import torch
 from einops import rearrange, reduce
 from jaxtyping import Float
 from matplotlib.axes import Axes
-from scipy.stats import false_discovery_control, hypergeom, ttest_1samp
+from scipy.stats import false_discovery_control, hypergeom
 from torch import Tensor
 
-from dialoc import inference, stats, work
+from dialoc import work
+from dialoc.causal.metrics import Metric, checked_metric
 from dialoc.contrasts import Contrast
 from dialoc.contrasts.corpus import independent_groups
 from dialoc.contrasts.holdout import hold_out
 from dialoc.contrasts.reading import Pairs, as_contrast
-from dialoc.contrasts.units import in_first_half, is_new, units_of
+from dialoc.contrasts.units import is_new, units_of
 from dialoc.errors import DialocError, check_choice, check_index, check_positive
+from dialoc.inference import Units
 from dialoc.models import HookedModel
 from dialoc.models.pairs import MAX_TOKENS, TokenPairs, tokenize_pairs
 from dialoc.models.points import point
-from dialoc.patching.metrics import Metric, checked_metric
 from dialoc.probes.ablation import Ablator
 from dialoc.probes.curves import check_varies
 from dialoc.probes.folds import fit_logistic, make_folds, out_of_fold, pair_accuracy, side_labels
+from dialoc.probes.head_claims import head_findings
 from dialoc.probes.head_metrics import MetricEffects, at_every_token, at_last_token, metric_effects
+from dialoc.probes.head_view import draw_heads
 from dialoc.protocols import PAPER, Protocol, ProtocolName, protocol_of
-from dialoc.results.findings import Finding
-from dialoc.results.heads import draw_heads, head_findings
-from dialoc.results.notebook import Result
+from dialoc.results import Finding, Result
 from dialoc.results.sides import languages_of
 
 Ablation = Literal["zero", "mean"]
@@ -46,9 +47,7 @@ class HeadEffects(Result):
     """A negative change means that the probe does worse without the head."""
 
     contrast: str
-    table: (
-        pd.DataFrame
-    )  # layer, head, method, delta_accuracy, delta_margin, low, high, q, p; and a screen's attribution
+    table: pd.DataFrame  # layer, head, method, delta_accuracy, delta_margin, low, high, q, p; a screen's attribution
     clean_accuracy: float
     clean_margin: float
     pairs: int  # behind the exact values
@@ -83,8 +82,8 @@ class _Probing:
         contrast = self.contrast = pairs.contrast
         self._key, self._seed = [pairs.a, pairs.b], seed
         self.scaled = protocol.standardises
-        self._groups = np.array(independent_groups(contrast))
-        self._folds = make_folds(self._groups.tolist(), protocol, seed, contrast.name)
+        groups = independent_groups(contrast)
+        self._groups, self._folds = Units(groups, seed=seed), make_folds(groups, protocol, seed, contrast.name)
         self.labels = side_labels(len(contrast))
         self.ablator = Ablator(model, pairs, protocol)
         clean = self.ablator.clean
@@ -108,7 +107,7 @@ class _Probing:
 
     def test_on_half(self) -> None:
         """Folds would not do for the test: each is trained on the others, so their errors are not independent."""
-        first = in_first_half(self.contrast, self._seed)
+        first = ~Units(units_of(self.contrast), seed=self._seed).held_out_half()
         if (rows := np.tile(first, 2)).any():
             weights, _ = fit_logistic(self.ablator.clean[rows], self.labels[rows], standardise=self.scaled)
             self.test_with(self.contrast.with_pairs(compress(self.contrast, first)), weights)
@@ -122,47 +121,30 @@ class _Probing:
 
     def exact(self, heads: Iterable[Head], means: dict[int, Tensor] | None, skipped: dict[str, str]) -> HeadEffects:
         heads, clean = sorted(heads), self._measures(self.ablator.clean)
-        steps = list(
-            work.steps(
-                f"Ablating heads on {self.contrast.name}",
-                heads,
-                lambda head: self._measures(self.ablator.ablated(*head, means)),
-                key=[self._key, means is None],
-            )
-        )
+        label, key = f"Ablating heads on {self.contrast.name}", [self._key, means is None]
+        with self.ablator.model.keeping_inputs():
+            steps = list(work.steps(label, heads, lambda at: self._measures(self.ablator.ablated(*at, means)), key=key))
         changes = np.stack([step["margin"] - clean["margin"] for step in steps], axis=1)
-        low, high = stats.interval(
-            stats.weighted_mean(changes, stats.resample_weights(self._groups.tolist(), self._seed))
-        )
-        independent = pd.DataFrame(changes).groupby(self._groups).mean().to_numpy()
+        mean, low, high = self._groups.bootstrap(changes)
         # A change within rounding error is no evidence, however regular it is.
         moved = np.abs(changes).max(axis=0) > 1e-4 * np.abs(clean["margin"]).mean()
         p = np.ones(len(heads))
-        p[moved] = ttest_1samp(independent[:, moved], 0).pvalue
+        p[moved] = self._groups.t_p(changes[:, moved])
         held = self._held_out
-        units = units_of(list(compress(self.contrast, held))) if held.any() else []
+        units = Units(units_of(list(compress(self.contrast, held))) if held.any() else [], seed=self._seed)
         losses = np.stack([clean["lean"] - step["lean"] for step in steps], axis=1) * moved
         table = pd.DataFrame(heads, columns=["layer", "head"]).assign(
             method="exact",
             delta_accuracy=[step["accuracy"].mean() - clean["accuracy"].mean() for step in steps],
-            delta_margin=changes.mean(axis=0),
+            delta_margin=mean,
             low=low,
             high=high,
             q=false_discovery_control(p),
-            p=inference.lead_p(losses[held], units, seed=self._seed),
+            p=units.lead_p(losses[held]),
         )
         accuracy, margin = (float(clean[name].mean()) for name in ("accuracy", "margin"))
-        test = inference.count_units(units), float(inference.lead_p(clean["lean"][held], units, seed=self._seed))
-        return HeadEffects(
-            self.contrast.name,
-            table,
-            accuracy,
-            margin,
-            len(self.contrast),
-            skipped,
-            *test,
-            languages=languages_of(self.contrast),
-        )
+        parts = table, accuracy, margin, len(self.contrast), skipped, units.count, units.lead_p(clean["lean"][held])
+        return HeadEffects(self.contrast.name, *parts, languages=languages_of(self.contrast))
 
 
 def _means(ablator: Ablator, ablation: Ablation | None, protocol: Protocol) -> dict[int, Tensor] | None:

@@ -11,7 +11,7 @@ from dialoc import stats, work
 from dialoc.activations import Activations
 from dialoc.errors import DialocError
 from dialoc.models import HookedModel
-from dialoc.probes.curves import Curves, check_sample
+from dialoc.probes.curves import Curves, check_sample, units_in
 
 _PAIRS_AT_ONCE = 50
 _TOP = 10
@@ -53,5 +53,5 @@ def logit_lens(model: HookedModel, acts: Activations, *, seed: int = 0) -> Curve
         by_layer.append(torch.cat([_agreement(read(last[:, c]), stats.derangement(len(c), seed)) for c in chunks]))
     values = torch.stack(by_layer, dim=1).double().numpy()
     names = [f"{name}{suffix}" for suffix in ("", "_mismatched") for name in ("top1", "jaccard10", "js")]
-    metrics = {name: stats.mean_interval(values[..., number], seed) for number, name in enumerate(names)}
+    metrics = {name: units_in(acts, seed).bootstrap(values[..., number]) for number, name in enumerate(names)}
     return Curves.of(acts, metrics)

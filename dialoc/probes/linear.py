@@ -8,13 +8,14 @@ import torch
 from einops import rearrange
 from sklearn.feature_extraction.text import CountVectorizer
 
-from dialoc import stats, work
+from dialoc import work
 from dialoc.activations.capturing import EMBEDDINGS, Activations
 from dialoc.contrasts.corpus import independent_groups
 from dialoc.contrasts.text import words
 from dialoc.direction import Direction
 from dialoc.errors import DialocError, check_choice
-from dialoc.probes.curves import Curves, Estimate, check_sample
+from dialoc.inference import Bounded, Units
+from dialoc.probes.curves import Curves, check_sample
 from dialoc.probes.folds import FOLDS, Fold, fit_logistic, make_folds, out_of_fold, pair_accuracy, side_labels
 from dialoc.protocols import CONTROLLED
 
@@ -43,10 +44,10 @@ def _character_ngrams(text: str) -> list[str]:
     ]
 
 
-def _simultaneous(differences: np.ndarray, weights: np.ndarray) -> Estimate:
+def _simultaneous(differences: np.ndarray, units: Units) -> Bounded:
     """Bounds that hold for all layers at once, so that the best layer may be picked afterwards."""
-    mean = differences.mean(axis=0)
-    reach = np.quantile(np.abs(stats.weighted_mean(differences, weights) - mean).max(axis=1), 0.95)
+    mean, *resampled = units.resampled_ratios(differences)
+    reach = np.quantile(np.abs(resampled - mean).max(axis=1), 0.95)
     return mean, mean - reach, mean + reach
 
 
@@ -80,15 +81,12 @@ def _probed(train: Activations, test: Activations, folds: Sequence[Fold], groups
         embedded = (_rows(acts, acts.points.index(EMBEDDINGS)) for acts in (train, test))
         correct["accuracy_embeddings"] = accuracy(*embedded)[:, None]
 
-    weights = stats.resample_weights(groups, seed)
-    metrics = {}
-    for metric, values in correct.items():
-        share = values.mean(axis=0)
-        metrics[metric] = (share, *stats.share_interval(share, stats.weighted_mean(values, weights), len(truth)))
-    metrics["accuracy_over_words"] = _simultaneous(correct["accuracy"] - correct["accuracy_words"], weights)
+    units = Units(groups, seed=seed)
+    metrics = {metric: units.bootstrap_share(values, len(truth)) for metric, values in correct.items()}
+    metrics["accuracy_over_words"] = _simultaneous(correct["accuracy"] - correct["accuracy_words"], units)
     surface = [values for metric, values in correct.items() if metric not in ("accuracy", "accuracy_swapped")]
     # A control can fall below chance. Which is the strongest is itself uncertain, so each must be beaten.
-    leads = [_simultaneous(correct["accuracy"] - control, weights) for control in [*surface, 0.5]]
+    leads = [_simultaneous(correct["accuracy"] - control, units) for control in [*surface, 0.5]]
     value, low, high = np.min(leads, axis=0)
     return Curves.of(test, metrics | {"accuracy_over_surface": (value, low, high)}, name)
 

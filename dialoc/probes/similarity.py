@@ -3,12 +3,12 @@
 import numpy as np
 import torch
 from jaxtyping import Float
-from scipy.stats import t as student
 from torch import Tensor
 
 from dialoc import stats
 from dialoc.activations import Activations
-from dialoc.probes.curves import Curves, Estimate, check_sample
+from dialoc.inference import Units
+from dialoc.probes.curves import Curves, check_sample, units_in
 
 
 def cosine(acts: Activations, *, seed: int = 0) -> Curves:
@@ -19,14 +19,14 @@ def cosine(acts: Activations, *, seed: int = 0) -> Curves:
         seed: Seeds every random choice, resampling included.
     """
     check_sample(acts, 2, "The cosine")
-    partner = stats.derangement(len(acts.data), seed)
+    partner, units = stats.derangement(len(acts.data), seed), units_in(acts, seed)
     paired, mismatched = [], []
     for index in acts.layers.values():
         a, b = torch.nn.functional.normalize(acts.mean[:, :, index].double(), dim=-1)
         paired.append((a * b).sum(dim=-1))
         mismatched.append((a * b[partner]).sum(dim=-1))
     values = {"cosine": paired, "cosine_mismatched": mismatched}
-    metrics = {name: stats.mean_interval(torch.stack(each, dim=1).numpy(), seed) for name, each in values.items()}
+    metrics = {name: units.bootstrap(torch.stack(each, dim=1).numpy()) for name, each in values.items()}
     return Curves.of(acts, metrics)
 
 
@@ -57,12 +57,14 @@ def _hsic(x: Float[Tensor, "n width"], y: Float[Tensor, "n width"], debiased: bo
     return trace + sums / m**2 - 2 * cross / m
 
 
-def linear_cka(x: Float[Tensor, "n width"], y: Float[Tensor, "n width"], *, debiased: bool) -> Estimate:
+def linear_cka(
+    x: Float[Tensor, "n width"], y: Float[Tensor, "n width"], units: Units, *, debiased: bool
+) -> stats.Estimate:
     """With a jackknife interval. A bootstrap repeats rows, which makes even independent noise look alike."""
     x, y = (each.double() - each.double().mean(dim=0) for each in (x, y))
     values = (_hsic(x, y, debiased) / (_hsic(x, x, debiased) * _hsic(y, y, debiased)).sqrt()).numpy()
-    spread = student.ppf(0.975, len(x) - 1) * np.sqrt((len(x) - 1) * values[1:].var())
-    return values[0], np.maximum(values[0] - spread, -1), np.minimum(values[0] + spread, 1)
+    spread = units.reach((values[1:].mean() - values[1:]) * (len(x) - 1) / len(x))
+    return stats.Estimate(values[0], np.maximum(values[0] - spread, -1), np.minimum(values[0] + spread, 1))
 
 
 def cka(acts: Activations, *, seed: int = 0) -> Curves:
@@ -73,10 +75,10 @@ def cka(acts: Activations, *, seed: int = 0) -> Curves:
         seed: Seeds every random choice, resampling included.
     """
     check_sample(acts, 5, "CKA")
-    metrics = {}
+    metrics, units, (a, b) = {}, units_in(acts, seed), acts.mean
     for name, order in {"cka": slice(None), "cka_mismatched": stats.derangement(len(acts.data), seed)}.items():
         by_layer = [
-            linear_cka(acts.mean[0, :, index], acts.mean[1, :, index][order], debiased=acts.choices.debiases_cka)  # type: ignore[index]
+            linear_cka(a[:, index], b[order, index], units, debiased=acts.choices.debiases_cka)
             for index in acts.layers.values()
         ]
         value, low, high = np.array(by_layer).T

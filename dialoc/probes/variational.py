@@ -6,6 +6,7 @@ The layer has Louizos's group normal-Jeffreys prior, as Voita and Titov use it f
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -16,8 +17,9 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, softplus
 
 from dialoc.errors import DialocError
-from dialoc.results.findings import Estimate, Finding, finding
-from dialoc.results.notebook import Result
+from dialoc.inference import Units
+from dialoc.results import Estimate, Finding, Result
+from dialoc.results.findings import finding
 
 _K1, _K2, _K3 = 0.63576, 1.87320, 1.48695
 _START_LOG_VARIANCE = -9.0
@@ -102,11 +104,8 @@ class _Posterior(nn.Module):
 
 
 def _hold_out(groups: np.ndarray, generator: torch.Generator) -> tuple[Tensor, Tensor]:
-    distinct = np.unique(groups)
-    chosen = distinct[
-        torch.randperm(len(distinct), generator=generator)[: max(1, round(_HELD_OUT * len(distinct)))].tolist()
-    ]
-    held = torch.from_numpy(np.isin(groups, chosen))
+    shuffled = list(Units(groups).shuffled(partial(torch.randperm, generator=generator)))
+    held = torch.from_numpy(np.isin(groups, shuffled[: max(1, round(_HELD_OUT * len(shuffled)))]))
     return (~held).nonzero()[:, 0], held.nonzero()[:, 0]
 
 

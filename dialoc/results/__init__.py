@@ -1,5 +1,5 @@
-"""Run folders, and the figures and findings drawn from their tables."""
+"""Run folders, findings and drawing, for any analysis."""
 
-from dialoc.results.runs import Run, load_run
+import lazy_loader
 
-__all__ = ["Run", "load_run"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import pandas as pd
 
-from dialoc.results.findings import formatted
+from dialoc.stats import formatted
 
 _LATEX = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}

@@ -7,9 +7,10 @@ from dialoc.errors import DialocError, check_choice
 from dialoc.protocols import protocol_of
 from dialoc.registry import analyses
 from dialoc.results import model_differences
-from dialoc.results.findings import Estimate, Finding, finding
+from dialoc.results.findings import Finding, finding
 from dialoc.results.runs import Run
 from dialoc.results.views import variant_of, view_of
+from dialoc.stats import Estimate
 
 _SKIPPED = "skipped pairs of"
 

@@ -48,7 +48,7 @@ def earlier_run(path: Path, is_same: Callable[[Run], bool], command: str, *, ove
     run = _readable_run(path) if overwrite else read_run(path, command)
     if overwrite:
         return None
-    if run and run.record["finished"] and (is_same(run) or run.record["format_version"] > 1):
+    if run and run.record["finished"] and (is_same(run) or run.has_checksums):
         check_whole(run, command if is_same(run) else None)
     if run and is_same(run):
         return run
@@ -69,7 +69,7 @@ def _own_files(folder: Path) -> set[Path]:
     listed, run = checksums.read(folder), _readable_run(folder)
     names = [*listed, checksums.NAME] if listed is not None else []
     if listed is None and run:
-        names = [*run.record["files"], RECORD] + ([checksums.NAME] if run.record["format_version"] > 1 else [])
+        names = [*run.record["files"], RECORD] + ([checksums.NAME] if run.has_checksums else [])
     own = set(_leftovers(folder)) if names else set()
     for path in (folder / name for name in names):
         if not path.parent.resolve().is_relative_to(folder.resolve()) or path.name == "..":

@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 def check_headline(run: Run, command: str | None = None) -> None:
     """A run of format 1 has no checksums. Its tables must at least give the main numbers that it recorded."""
-    if run.record["format_version"] > 1 or "headline" not in run.record:
+    if run.has_checksums or "headline" not in run.record:
         return
     try:
         now = pd.DataFrame(json.loads(view_of(run).summary(run).to_json(orient="records")))

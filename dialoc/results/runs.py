@@ -15,10 +15,11 @@ from typing import Any
 
 import pandas as pd
 
-from dialoc import files
+from dialoc import files, upgrades
 from dialoc.errors import DialocError, check_choice
 from dialoc.results import cells, checksums
-from dialoc.results.findings import Estimate, finding, findings_table
+from dialoc.results.findings import finding, findings_table
+from dialoc.stats import Estimate
 
 log = logging.getLogger(__name__)
 
@@ -88,8 +89,7 @@ class Run:
         """The table of findings. A run of format 1 has only its sentences, which stand here as `untested`."""
         if "findings" in self.tables:
             return self.table("findings")
-        sentences = self.record.get("findings") or self.record.get("differences", [])
-        return findings_table(finding("", "", "{text}", Estimate(), text=text) for text in sentences)
+        return findings_table(finding("", "", "{text}", Estimate(), text=text) for text in self.record["findings"])
 
     def _repr_html_(self) -> str:
         return cells.notebook_html(self.findings()["sentence"], self.figures.values(), self.headline)
@@ -114,18 +114,20 @@ class Run:
 
     @property
     def method_version(self) -> int:
-        return self.record.get("identity", {}).get("method_version", 1)
+        return self.record["identity"]["method_version"]
 
     @property
     def datasets(self) -> dict[str, dict[str, Any]]:
-        return {name: about for name, about in self.record.get("data", {}).items() if "audit" in about}
+        return self.record.get("data", {})
 
     @property
     def other_inputs(self) -> dict[str, str]:
-        """By role, the hash of each input that is no data set. Format 1 listed these among the data."""
-        if "identity" in self.record:
-            return self.record["identity"]["inputs"]
-        return {name: about["sha256"] for name, about in self.record.get("data", {}).items() if "audit" not in about}
+        """By role, the hash of each input that is no data set."""
+        return self.record["identity"]["inputs"]
+
+    @property
+    def has_checksums(self) -> bool:
+        return self.record["format_version"] > 1
 
     @property
     def partial(self) -> Path:
@@ -210,7 +212,7 @@ def read_run(path: Path, command: str | None = None) -> Run | None:
     if isinstance(record, dict) and isinstance(record.get("format_version"), int):
         files.check_format(path / RECORD, record["format_version"], FORMAT_VERSION)
         if all(isinstance(record.get(name), kind) for name, kind in _FIELDS.items()):
-            return Run(path, record)
+            return Run(path, upgrades.run_record(record))
     if listed is None:
         raise DialocError(
             f"{path / RECORD} is damaged, or dialoc did not write it, so it is not known which files there are a "
@@ -222,7 +224,7 @@ def read_run(path: Path, command: str | None = None) -> Run | None:
 def check_whole(run: Run, command: str | None = None) -> None:
     """Refuses a finished run whose record or tables have changed, and warns of its other files."""
     command, listed = command or run.record.get("command"), checksums.read(run.path)
-    if listed is None and run.record["format_version"] > 1:
+    if listed is None and run.has_checksums:
         raise damaged(run.path, f"{checksums.NAME} is missing or cannot be read", command)
     if listed is None:
         changed = [name for name in run.record["files"] if not (run.path / name).exists()]

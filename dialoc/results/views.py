@@ -1,18 +1,42 @@
 """How a kind of run is presented."""
 
+import tomllib
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from dialoc.registry import analyses
-from dialoc.results.explanations import Topic
-from dialoc.results.findings import Estimate, Finding
+from dialoc.results.findings import Finding
 from dialoc.results.model_differences import by_intervals
 from dialoc.results.runs import Run
+from dialoc.stats import Estimate
+
+
+@dataclass(frozen=True, kw_only=True)
+class Topic:
+    """One kind of run, as a reader meets it."""
+
+    title: str
+    question: int = 0  # of the report's five, counted from 1; or 0 for none of them
+    what: str = ""  # what was done, in plain words
+    method: str = ""  # a sentence for a methods section
+    paper: str = ""  # to cite for it
+    figures: Mapping[str, str] = field(default_factory=dict)  # captions, by the figure's name
+    more_figures: Mapping[str, str] = field(default_factory=dict)  # those that fold away
+    next: str = ""  # the command to run after it...
+    next_needs: str = ""  # ...on the contrasts for which this claim was found...
+    otherwise: str = ""  # ...or this one, if there are none
+
+
+def topics_beside(module_file: str) -> dict[str, Topic]:
+    """From the `topics.toml` of an analysis's package."""
+    tables = tomllib.loads(Path(module_file).with_name("topics.toml").read_text(encoding="utf-8"))
+    return {name: Topic(**table) for name, table in tables.items()}
 
 
 def stacked(runs: Mapping[str, Run], name: str) -> pd.DataFrame:

@@ -3,7 +3,7 @@
 import shlex
 
 from dialoc.models.naming import ALIASES
-from dialoc.results.runs import Run
+from dialoc.results import Run
 from dialoc.results.views import topic_of
 from dialoc.running.inputs import contrast_name
 

@@ -6,9 +6,8 @@ from pathlib import Path
 
 from dialoc import files
 from dialoc.errors import DialocError
-from dialoc.results import compare, folders
+from dialoc.results import Run, compare, folders
 from dialoc.results.findings import findings_table
-from dialoc.results.runs import Run
 from dialoc.results.sides import languages_in, varieties_in
 from dialoc.results.views import view_of
 from dialoc.running import console

@@ -11,8 +11,8 @@ from dialoc import ranks
 if TYPE_CHECKING:
     import pandas as pd
 
+    from dialoc.report.answers import Answer
     from dialoc.results import Run
-    from dialoc.results.answers import Answer
 
 # Without markup, a user's `[b]` or `:cat:` is printed as it is.
 _PLAIN: dict[str, Any] = {"markup": False, "emoji": False, "highlight": False, "quiet": ranks.own() > 0}
@@ -40,7 +40,7 @@ def show_answer(answer: "Answer") -> None:
 
 def show_answers(run: "Run") -> None:
     """In brief, as a study shows each of its runs."""
-    from dialoc.results.answers import answers, leading
+    from dialoc.report.answers import answers, leading
 
     out.print(f"\n{run.experiment}: {run.model_name}", style="bold")
     for answer in leading(run, answers(run)):
@@ -49,7 +49,7 @@ def show_answers(run: "Run") -> None:
 
 def show_run(run: "Run") -> None:
     """The answers come last, so that they stay on the screen."""
-    from dialoc.results.answers import answers, leading
+    from dialoc.report.answers import answers, leading
     from dialoc.running.advice import next_command
 
     out.print(f"\n{run.experiment}: {run.model_name}", style="bold")

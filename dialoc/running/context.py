@@ -52,6 +52,7 @@ class Context:
         if key not in _in_memory:
             release_model()
             _in_memory[key] = open_source(wanted, settings.backend, settings.batch_tokens)
+            _in_memory[key].memo = {}
         model = _in_memory[key]
         model.encoder = self.encoder(model.tokenizer)  # a study's runs share the model
         if self.chats:

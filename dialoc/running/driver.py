@@ -10,9 +10,8 @@ from importlib.metadata import version
 from typing import Any
 
 from dialoc import fast_paths, ranks, work
-from dialoc.results import folders, runs
+from dialoc.results import Run, folders, runs
 from dialoc.results.findings import findings_table
-from dialoc.results.runs import Run
 from dialoc.results.views import view_of
 from dialoc.running import comparing, console
 from dialoc.running.analysis import Analysis, Experiment

@@ -7,7 +7,7 @@ from typing import Any
 from dialoc import files
 from dialoc.contrasts import Contrast
 from dialoc.models.naming import Checkpoint, arithmetic_of
-from dialoc.results.runs import Run
+from dialoc.results import Run
 from dialoc.running.analysis import Analysis, Experiment
 from dialoc.running.settings import ModelSettings, Usable
 

@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING
 
 from dialoc import ranks
 from dialoc.models.naming import Checkpoint, locate
-from dialoc.results import folders
+from dialoc.results import Run, folders
 from dialoc.results.opening import check_headline
-from dialoc.results.runs import Run
 from dialoc.running.analysis import Analysis, Experiment
 from dialoc.running.context import Context
 from dialoc.running.identity import Identity, identity_of, is_older_answer

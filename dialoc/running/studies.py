@@ -15,9 +15,9 @@ from dialoc import ranks, work
 from dialoc.errors import DialocError, first_line
 from dialoc.models.naming import locate
 from dialoc.registry import analyses
+from dialoc.report.page import Omission, check_replaceable, write_report
 from dialoc.results import Run
 from dialoc.results.folders import only_writer
-from dialoc.results.report import Omission, check_replaceable, write_report
 from dialoc.results.views import topic_for
 from dialoc.running import command, comparing, console, driver, inputs
 from dialoc.running.context import release_model

@@ -9,16 +9,15 @@ from typing import Any, get_origin
 
 from pydantic import TypeAdapter, ValidationError
 
-from dialoc import files
-from dialoc.contrasts.templates import escaped
+from dialoc import files, upgrades
 from dialoc.errors import DialocError, check_choice
 from dialoc.registry import analyses
-from dialoc.results.explanations import CLAIMS
+from dialoc.results.claims import CLAIMS
 from dialoc.running.builds import BUILDERS, Import
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 3  # version 1 has no `after`, `needs` or `unless`; before 3, a template has no escapes
+FORMAT_VERSION = 3
 _OWN_KEYS = ("format_version", "title", "out", "build")
 _SET_BY_THE_STUDY = ("out", "overwrite")
 
@@ -126,15 +125,6 @@ def parse_study(data: dict[str, Any], path: Path, overrides: Mapping[str, Any]) 
     )
 
 
-def _with_literal_templates(value: Any, is_template: bool = False) -> Any:
-    """A study of an older format, with templates that mean what they did."""
-    if isinstance(value, dict):
-        return {key: _with_literal_templates(item, key == "template") for key, item in value.items()}
-    if isinstance(value, list):
-        return [_with_literal_templates(item, is_template) for item in value]
-    return escaped(value) if is_template and isinstance(value, str) else value
-
-
 def read_study(path: Path, overrides: Mapping[str, Any]) -> Study:
     """Top-level keys are defaults for every analysis that has them; `overrides` come above the file."""
     try:
@@ -142,10 +132,7 @@ def read_study(path: Path, overrides: Mapping[str, Any]) -> Study:
     except tomllib.TOMLDecodeError as error:
         raise DialocError(f"{path} is not valid TOML: {error}.") from None
     files.check_format(path, data.get("format_version", 1), FORMAT_VERSION)
-    if data.get("format_version", 1) < 3 and (upgraded := _with_literal_templates(data)) != data:
-        data = upgraded
-        log.warning("In %s, a template's \\n stays two characters. For a line break, set format_version = 3.", path)
     try:
-        return parse_study(data, path, overrides)
+        return parse_study(upgrades.study(data, path), path, overrides)
     except DialocError as error:
         raise DialocError(f"{path}: {error}") from None

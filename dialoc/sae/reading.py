@@ -16,10 +16,10 @@ from dialoc.errors import check_index
 from dialoc.models import HookedModel
 from dialoc.models.encoders import Encoder
 from dialoc.models.pairs import MAX_TOKENS, tokenize_pairs
-from dialoc.results.findings import Finding
-from dialoc.results.notebook import Result
-from dialoc.results.sae import draw_sides, side_findings
+from dialoc.results import Finding, Result
+from dialoc.sae.claims import side_findings
 from dialoc.sae.loading import encode, stream_for, takes_every_token, takes_means
+from dialoc.sae.view import draw_sides
 
 _TOKENS, _SENTENCES = 8, 4
 _IN_THE_RESIDUAL = ("resid_pre", "resid_mid", "resid_post", "attn_out", "mlp_out")

@@ -13,12 +13,13 @@ from matplotlib.axes import Axes
 from torch import Tensor
 
 from dialoc import stats, work
+from dialoc.inference import Units
 from dialoc.models import HookedModel
-from dialoc.results.findings import Finding
-from dialoc.results.notebook import Result
-from dialoc.results.sae import draw_quality, quality_findings
+from dialoc.results import Finding, Result
+from dialoc.sae.claims import reconstructs
 from dialoc.sae.feature_hooks import on_known_tokens, splice
 from dialoc.sae.loading import encode, stream_for, takes_every_token, takes_means
+from dialoc.sae.view import draw_quality
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +61,7 @@ class Quality(Result):
         draw_quality(axes, self.to_frame())
 
     def _findings(self) -> Iterable[Finding]:
-        return quality_findings(self.to_frame())
+        return [reconstructs(self.to_frame())]
 
 
 def _losses(model: HookedModel, sae: Any, texts: Sequence[str], mean: Tensor) -> list[float]:
@@ -116,7 +117,7 @@ def quality(
         error = rows - sae.decode(features.to(sae.device)).cpu()
         fired += (features != 0).sum(dim=0)
         sums[number] = float(error.square().sum()), float((rows - mean).square().sum()), len(rows)
-    resampled = stats.resample_weights(len(held_out), seed) @ sums
+    resampled = Units(range(len(held_out)), seed=seed).weights() @ sums
     (missed, spread, tokens), bounds = sums.sum(axis=0), stats.interval(1 - resampled[:, 0] / resampled[:, 1])
     l0, control = float(fired.sum()) / tokens, math.nan
     if trained_on:

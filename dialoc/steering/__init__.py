@@ -1,5 +1,5 @@
 """Steering a model toward a variety, and erasing the variety, with what each costs."""
 
-from dialoc.steering.trials import Steering, sweep
+import lazy_loader
 
-__all__ = ["Steering", "sweep"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

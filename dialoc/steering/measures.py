@@ -12,6 +12,7 @@ from dialoc.contrasts.corpus import independent_groups
 from dialoc.contrasts.text import spaced
 from dialoc.contrasts.units import is_new, units_of
 from dialoc.cues.choices import after_side_a, choosers_of, margins
+from dialoc.inference import Units
 from dialoc.models import HookedModel, generation
 from dialoc.models.pairs import TokenPairs
 from dialoc.probes.folds import make_folds, out_of_fold, pair_accuracy, side_labels
@@ -41,10 +42,10 @@ class HeldOutTest:
         # A direction can remember a training pair's own words, so the tests pass over pairs that differ in those.
         self.is_new = np.array(is_new(pairs.contrast, train))
         new = list(compress(pairs.contrast, self.is_new))
-        self.units = units_of(new) if new else []
+        self.units = Units(units_of(new) if new else [], seed=seed)
         leads, _ = choosers_of(model.encoder, train)
         choices = after_side_a(model, choosers_of(model.encoder, new)[0], leads)
-        self._choices, self.choice_units = list(choices.values()), [chooser.unit for chooser in choices]
+        self._choices, self.choice_units = list(choices.values()), Units([each.unit for each in choices], seed=seed)
         self._training_choices = list(after_side_a(model, leads[:_CHOOSING_PAIRS], leads).values())
         self._training_b = model.encoder.whole(train.texts_b[: _CHOOSING_PAIRS // 2])
 
@@ -69,7 +70,7 @@ class HeldOutTest:
         """What a setting is chosen by: the mean of `m`, and side b's loss a token."""
         m = margins(self.model, self._training_choices, "Choosing")
         batches = [batch for _, batch in self.model.batches(self._training_b)]
-        loss = sum(float(self.model.sentence_losses(own, self.model.final_residual(own)).sum()) for own in batches)
+        loss = sum(float(self.model.sentence_losses(each, self.model.final_residual(each)).sum()) for each in batches)
         tokens = sum(len(self.model.encoder.predicted(ids)) for ids in self._training_b)
         return {"m": float(m.sum()) / max(len(m), 1), "loss_b": loss / max(tokens, 1)}
 

@@ -8,17 +8,17 @@ import numpy as np
 import pandas as pd
 from einops import rearrange
 from scipy.stats import t as student
-from scipy.stats import ttest_1samp
 
-from dialoc import inference, stats
-from dialoc.results.findings import Estimate
+from dialoc import stats
+from dialoc.inference import Units
+from dialoc.results import Estimate
 from dialoc.steering.evidence import Evidence, distinct_share
 from dialoc.steering.measures import HeldOutTest
 
 Trial = tuple[str, int | None, float | None]  # the kind of direction, the layer and the strength
 Raws = Mapping[Trial, dict[str, Any]]
 UNSTEERED: Trial = ("none", None, 0.0)
-SWAPPED = "erased-swapped"  # its "strength" numbers the draw
+ERASED_SWAPPED = "erased-swapped"  # its "strength" numbers the draw
 CONTROLS = {"variety": "random", "erased": "erased-random"}
 _MOST_COST = 2.0  # the factor by which a setting may raise the perplexity of side b, and still be chosen
 _VERDICTS = {"target_rate": "b", "source_rate": "a", "undecided_rate": "undecided", "broken_rate": "broken"}
@@ -55,72 +55,68 @@ def chosen_setting(raws: Raws) -> Trial:
     plain = raws[UNSTEERED]["training"]
 
     def merit(trial: Trial) -> tuple[bool, float]:
-        own, twin = raws[trial]["training"], raws["random", *trial[1:]]["training"]
-        harm = own["loss_b"] - plain["loss_b"]
+        steered, twin = raws[trial]["training"], raws["random", *trial[1:]]["training"]
+        harm = steered["loss_b"] - plain["loss_b"]
         fluent = harm <= math.log(_MOST_COST)
-        return fluent, own["m"] - max(plain["m"], twin["m"]) if fluent else -harm
+        return fluent, steered["m"] - max(plain["m"], twin["m"]) if fluent else -harm
 
     return max((trial for trial in raws if trial[0] == "variety"), key=merit)
 
 
-def _over_both(own: np.ndarray, plain: np.ndarray, twin: np.ndarray, units: Any, seed: int) -> float:
+def _over_both(values: np.ndarray, plain: np.ndarray, twin: np.ndarray, units: Units) -> float:
     """The p of being above both the unsteered model and the random direction."""
-    return max(float(inference.lead_p(own - control, units, seed=seed)) for control in (plain, twin))
+    return max(units.lead_p(values - control) for control in (plain, twin))
 
 
-def _at_choices(raws: Raws, trial: Trial, tester: HeldOutTest) -> dict[str, Any]:
-    m, plain, units = np.array(raws[trial]["m"]), np.array(raws[UNSTEERED]["m"]), tester.choice_units
-    row: dict[str, Any] = {"choices": inference.count_units(units)}
-    row |= (Estimate(*inference.mean(m - plain, units)) if len(m) else Estimate()).columns("choice_shift")
+def _at_choices(raws: Raws, trial: Trial, units: Units) -> dict[str, Any]:
+    m, plain = np.array(raws[trial]["m"]), np.array(raws[UNSTEERED]["m"])
+    row = {"choices": units.count} | units.mean(m - plain).columns("choice_shift")
     if trial[0] == "variety":
-        row["choice_p"] = _over_both(m, plain, np.array(raws["random", *trial[1:]]["m"]), units, tester.seed)
+        row["choice_p"] = _over_both(m, plain, np.array(raws["random", *trial[1:]]["m"]), units)
     return row
 
 
 def _against_swapped(raws: Raws, trial: Trial, tester: HeldOutTest) -> dict[str, float]:
     """Two erasers always differ, so the real one must also stand out among those fitted to swapped sides."""
-    own, plain = (_by_side(raws[each]["losses"]).sum(axis=0) for each in (trial, UNSTEERED))
+    erased, plain = (_by_side(raws[each]["losses"]).sum(axis=0) for each in (trial, UNSTEERED))
     draws = np.array(
-        [_by_side(raw["losses"]).sum(axis=0) for key, raw in raws.items() if key[:2] == (SWAPPED, trial[1])]
+        [_by_side(raw["losses"]).sum(axis=0) for key, raw in raws.items() if key[:2] == (ERASED_SWAPPED, trial[1])]
     )
     totals = draws.sum(axis=1)
     spread = max(totals.std(ddof=1) * math.sqrt(1 + 1 / len(totals)), 1e-9)
-    among_draws = 2 * student.sf((own.sum() - totals.mean()) / spread, len(totals) - 1)
+    among_draws = 2 * student.sf((erased.sum() - totals.mean()) / spread, len(totals) - 1)
     new = tester.is_new
-    over_pairs = _over_both(own[new], plain[new], draws.mean(axis=0)[new], tester.units, tester.seed)
+    over_pairs = _over_both(erased[new], plain[new], draws.mean(axis=0)[new], tester.units)
     cost = math.exp((totals.mean() - plain.sum()) / sum(raws[UNSTEERED]["tokens"]))
     return {"swapped_ratio": cost, "cost_p": float(np.maximum(over_pairs, min(among_draws, 1)))}
 
 
 def tabulate(raws: Raws, evidence: Evidence, tester: HeldOutTest) -> pd.DataFrame:
-    groups = tester.groups
-    counts = np.vstack([np.ones(len(groups)), stats.resample_weights(groups, tester.seed)])  # the sample comes first
-    measures = {trial: _per_pair(raw, evidence) for trial, raw in raws.items() if trial[0] != SWAPPED}
-    rows, plain, chosen = [], measures[UNSTEERED], chosen_setting(raws)
-    for trial, own in measures.items():
+    groups, pairs = Units(tester.groups, seed=tester.seed), len(tester.groups)
+    counts = np.vstack([np.ones(pairs), groups.weights()])  # the sample comes first
+    by_trial = {trial: _per_pair(raw, evidence) for trial, raw in raws.items() if trial[0] != ERASED_SWAPPED}
+    rows, plain, chosen = [], by_trial[UNSTEERED], chosen_setting(raws)
+    for trial, measures in by_trial.items():
         row: dict[str, Any] = dict(zip(("direction", "layer", "strength"), trial, strict=True))
-        row |= {"chosen": trial == chosen, "units": inference.count_units(tester.units)}
-        row |= _at_choices(raws, trial, tester)
-        own = own | {"preference_shift": own["preference"] - plain["preference"]}
+        row |= {"chosen": trial == chosen, "units": tester.units.count} | _at_choices(raws, trial, tester.choice_units)
+        measures = measures | {"preference_shift": measures["preference"] - plain["preference"]}
         if trial[0] in CONTROLS:
-            twin = measures[CONTROLS[trial[0]], *trial[1:]]
-            own["lead"] = own["preference"] - twin["preference"]
-            independent = pd.Series(own["lead"]).groupby(groups).mean()
-            row["lead_p"] = ttest_1samp(independent, 0).pvalue if independent.any() else 1.0
+            twin = by_trial[CONTROLS[trial[0]], *trial[1:]]
+            measures["lead"] = measures["preference"] - twin["preference"]
+            row["lead_p"] = groups.t_p(measures["lead"]) if measures["lead"].any() else 1.0
         if trial[0] == "variety":
-            in_b, unsteered, random = (each["target_rate"][tester.is_new].astype(float) for each in (own, plain, twin))
-            row["rate_p"] = _over_both(in_b, unsteered, random, tester.units, tester.seed)
+            in_b, unsteered, random = (1.0 * each["target_rate"][tester.is_new] for each in (measures, plain, twin))
+            row["rate_p"] = _over_both(in_b, unsteered, random, tester.units)
         if trial[0] == "erased":
             row |= _against_swapped(raws, trial, tester)
-        resampled = {name: stats.weighted_mean(values.astype(float), counts) for name, values in own.items()}
-        resampled |= _perplexities(raws[trial], counts)
+        for name, values in measures.items():
+            trials = _TRIALS_A_PAIR.get(name, 0) * pairs
+            bounded: Any = groups.bootstrap_share(values, trials) if trials else groups.bootstrap(values)
+            row |= Estimate(*bounded).columns(name)
+        resampled = _perplexities(raws[trial], counts)
         resampled["perplexity_ratio"] = resampled["perplexity"] / _perplexities(raws[UNSTEERED], counts)["perplexity"]
         for name, values in resampled.items():
-            if name in _TRIALS_A_PAIR:
-                low, high = stats.share_interval(values[0], values[1:], _TRIALS_A_PAIR[name] * len(groups))
-            else:
-                low, high = stats.interval(values[1:])
-            row |= {name: values[0], f"{name}_low": low, f"{name}_high": high}
+            row |= Estimate(values[0], *map(float, stats.interval(values[1:]))).columns(name)
         rows.append(row)
     table = pd.DataFrame(rows).astype({"layer": "Int64"})
     return table.assign(lead_p=table.dropna(subset="lead_p").groupby("direction")["lead_p"].transform(stats.holm))

@@ -16,7 +16,7 @@ from dialoc.contrasts import Contrast
 from dialoc.contrasts.reading import Pairs, as_contrast
 from dialoc.contrasts.sharing import linked_groups
 from dialoc.cues.choices import CUES
-from dialoc.cues.following import measure_following
+from dialoc.cues.following import cued_cases
 from dialoc.direction import Direction
 from dialoc.errors import DialocError, check_index, check_positive
 from dialoc.models.hooked import Hook, HookedModel
@@ -24,13 +24,13 @@ from dialoc.models.pairs import MAX_TOKENS, tokenize_pairs
 from dialoc.models.points import point
 from dialoc.probes import direction
 from dialoc.protocols import ProtocolName
-from dialoc.results.findings import Finding
-from dialoc.results.notebook import Result
+from dialoc.results import Finding, Result
 from dialoc.results.sides import Sides, languages_of
-from dialoc.results.steering import draw_strengths, steering_findings
+from dialoc.steering.claims import steering_findings
 from dialoc.steering.evidence import Evidence
 from dialoc.steering.measures import HeldOutTest
-from dialoc.steering.tables import SWAPPED, UNSTEERED, Trial, tabulate
+from dialoc.steering.tables import ERASED_SWAPPED, UNSTEERED, Trial, tabulate
+from dialoc.steering.view import draw_strengths
 
 _ERASER_TOKENS = 32  # from each sentence
 _SWAPPED_ERASERS = 5
@@ -72,7 +72,7 @@ def _labels(kind: str, pairs: int, seed: Any) -> np.ndarray:
     random = np.random.default_rng(seed)
     if kind == "erased-random":
         return random.integers(2, size=(2, pairs))
-    of_a = random.permutation(pairs) % 2 if kind == SWAPPED else np.zeros(pairs, dtype=int)
+    of_a = random.permutation(pairs) % 2 if kind == ERASED_SWAPPED else np.zeros(pairs, dtype=int)
     return np.stack([of_a, 1 - of_a])
 
 
@@ -152,7 +152,7 @@ def sweep(
 
     def hook_of(kind: str, layer: int, strength: float) -> Hook:
         if kind.startswith("erased"):
-            draw = [seed, int(strength)] if kind == SWAPPED else seed
+            draw = [seed, int(strength)] if kind == ERASED_SWAPPED else seed
             return _eraser(acts, layer, _labels(kind, len(acts.data), draw), len(model.encoder.opening))
         vector = directions[layer].vector
         if kind == "random":
@@ -161,7 +161,7 @@ def sweep(
         return hooks.steer(vector, layer, strength)
 
     def measure(kind: str) -> dict[str, Any]:
-        if kind == SWAPPED:
+        if kind == ERASED_SWAPPED:
             return tester.reading(probe=False)
         found: dict[str, Any] = {**tester.reading(), "m": tester.margins(), "a": tester.continuations("a")}
         if kind not in ("variety", "random"):
@@ -178,9 +178,12 @@ def sweep(
     trials: list[Trial] = [UNSTEERED, *product(("variety", "random"), layers, sorted(set(strengths)))]
     if erase:
         trials += product(("erased", "erased-random"), layers, [None])
-        trials += product([SWAPPED], layers, range(1, _SWAPPED_ERASERS + 1))
-    steps = work.steps(f"Steering {train.name}", trials, attempt, key=[train.digest(), test.digest()])
-    raws = dict(zip(trials, map(work.from_step, steps), strict=True))
+        trials += product([ERASED_SWAPPED], layers, range(1, _SWAPPED_ERASERS + 1))
+    by_layer = sorted(trials, key=lambda trial: trial[1] or 0)  # so that the blocks below a layer are run once
+    with model.keeping_inputs():
+        steps = work.steps(f"Steering {train.name}", by_layer, attempt, key=[train.digest(), test.digest()])
+        done = dict(zip(by_layer, map(work.from_step, steps), strict=True))
+    raws = {trial: done[trial] for trial in trials}
 
     evidence, held = Evidence(*acts.texts), tested.contrast
     rows = [
@@ -196,6 +199,6 @@ def sweep(
     references = {"a": held.texts_a, "b": held.texts_b}
     rates = {side: float(np.mean(evidence.verdicts(texts) == "b")) for side, texts in references.items()}
     skipped = acts.skipped | tested.skipped
-    preferences, passed_over = measure_following(model, _together(cast(Contrast, acts.data), held), cues, seed)
+    cued = cued_cases(model, _together(cast(Contrast, acts.data), held), cues, seed)
     parts = tabulate(raws, evidence, tester), samples, directions, rates, skipped, train.name
-    return Steering(*parts, preferences=preferences, passed_over=passed_over, languages=languages_of(train))
+    return Steering(*parts, preferences=cued.test(), passed_over=cued.passed_over, languages=languages_of(train))

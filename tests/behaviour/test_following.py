@@ -14,8 +14,8 @@ from dialoc import behaviour, circuits, patching, steering
 from dialoc.contrasts.typos import ever_more_typos, with_typos
 from dialoc.cues import evening
 from dialoc.cues.choices import cued_choices
-from dialoc.cues.following import measure_following
-from dialoc.results.cues import Verdict, cue_test, follows_cue, verdict
+from dialoc.cues.claims import CueVerdict, cue_test, cue_verdict, follows_cue
+from dialoc.cues.following import cued_cases
 from tests.support import plain_logits, pretrained, tokenizer, twins
 
 
@@ -194,7 +194,7 @@ def test_the_bits_stand_beside_those_of_as_many_typing_errors(d1):
 @pytest.mark.parametrize("kind", ["typing errors in most words", "a made-up spelling of most words"])
 def test_noise_shifts_a_real_model_and_evening_takes_that_away(kind):
     """One placebo may pass by chance, so the rate is left to benchmarks/placebo.py."""
-    row = measure_following(pretrained("distilgpt2"), KINDS[kind](30, 0), 2, 0)[0].iloc[0]
+    row = cued_cases(pretrained("distilgpt2"), KINDS[kind](30, 0), 2, 0).test().iloc[0]
     assert row.gap_low > 1 and abs(row.evened) < row.gap / 4
 
 
@@ -202,4 +202,4 @@ def test_noise_shifts_a_real_model_and_evening_takes_that_away(kind):
 def test_one_rule_of_spelling_alone_cannot_be_told_from_copying():
     ending_in_ise = [pair for pair in dialoc.load_contrast("spelling") if re.search(r"\wiz", pair.text_a)]
     pairs = [(pair.text_a, re.sub(r"(?<=\wi)z", "s", pair.text_a)) for pair in ending_in_ise]
-    assert verdict(behaviour.gap(pretrained("distilgpt2"), pairs).preferences().iloc[0]) is Verdict.FEW_UNSHARED
+    assert cue_verdict(behaviour.gap(pretrained("distilgpt2"), pairs).preferences().iloc[0]) is CueVerdict.FEW_UNSHARED

@@ -9,9 +9,9 @@ import torch
 
 import dialoc
 from dialoc import DialocError, circuits, hooks
+from dialoc.causal.cases import Case
 from dialoc.circuits import search
-from dialoc.circuits.attribution import attribute
-from dialoc.patching.margins import Rivals
+from dialoc.circuits.attribution import attribute_all
 from tests.support import (
     BACKENDS,
     chat_twins,
@@ -26,7 +26,7 @@ from tests.support import (
 
 KINDS = ("head", "neuron")
 PLACES = [(layer, kind) for layer in range(4) for kind in KINDS]
-CASES = [Rivals((5, 9, 14, 3), (7, 2, 30, 31, 32, 3), (40,), (41,)), Rivals((8, 6, 4), (9, 6, 4), (50,), (51,))]
+CASES = [Case((5, 9, 14, 3), (7, 2, 30, 31, 32, 3), (40,), (41,)), Case((8, 6, 4), (9, 6, 4), (50,), (51,))]
 
 
 @pytest.fixture
@@ -38,7 +38,7 @@ def any_shift(monkeypatch):
 def searched(model, at="cue", answers=None):
     options = {"component": KINDS, "template": "{text}", "cues": 1, "seed": 0, "max_tokens": 99}
     ranked = search.rank(model, dialoc.load_contrast("d1")[:8], at=at, answers=answers, **options)
-    return search.confirm(model, ranked, [], 2, 0), ranked.halves
+    return search.confirm(model, ranked, [], 2, 0), ranked.held_out
 
 
 def margin(plain, context, case):
@@ -77,9 +77,9 @@ def patched(plain, cases, kind, members):
 def test_singles_sets_and_ablations_match_plain_hooks(architecture, backend, answers, any_shift):
     model, plain = chat_twins() if architecture == "chat" else twins(architecture, backend)
     with model.chat() if architecture == "chat" else nullcontext():
-        found, halves = searched(model, "answer" if answers else "cue", answers)
+        found, held_out = searched(model, "answer" if answers else "cue", answers)
         first = max(len(model.encoder.opening), 1)
-    cases = halves.held_out.rivals
+    cases = held_out.rows
     shift = sum(margin(plain, case.source, case) - margin(plain, case.target, case) for case in cases)
     assert len(cases) >= 3 and found.cases.query("held_out").eval("m_b - m_a").sum() == pytest.approx(shift, abs=1e-3)
     for kind in KINDS:
@@ -96,10 +96,10 @@ def test_singles_sets_and_ablations_match_plain_hooks(architecture, backend, ans
 
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_attention_matches_the_models_own_patterns(backend, any_shift):
-    found, halves = searched(twins("llama", backend)[0])
+    found, held_out = searched(twins("llama", backend)[0])
     plain, (layer, head), shares = plain_model(), found.top(1).members[0], []
     plain.set_attn_implementation("eager")
-    for number, case in enumerate(halves.held_out.rivals):
+    for number, case in enumerate(held_out.rows):
         pattern = plain(torch.tensor([case.source]), output_attentions=True).attentions[layer][0, head, -1].detach()
         shown = found.examples.query(f"layer == {layer} and `index` == {head} and example == {number}")
         if len(shown):
@@ -112,7 +112,7 @@ def test_attention_matches_the_models_own_patterns(backend, any_shift):
 
 @cache
 def attributed(architecture, backend="lens"):
-    return attribute(twins(architecture, backend)[0], CASES, PLACES, "")
+    return attribute_all(twins(architecture, backend)[0], CASES, PLACES, "")
 
 
 @pytest.mark.parametrize(("architecture", "backend"), [("llama", "lens"), ("gemma3", "nnsight"), ("gpt2", "lens")])
@@ -134,8 +134,8 @@ def test_an_estimate_is_the_mean_slope_of_a_small_patch_on_both_sides(architectu
 @pytest.mark.parametrize("architecture", ["llama", "gpt2", "gemma3", "cohere", "granite", "neox", "olmo"])
 def test_direct_effects_and_the_norms_change_of_scale_sum_to_the_shift(architecture):
     model = twins(architecture)[0]
-    cases = [Rivals(own.target, own.source[-len(own.target) :], own.answer_a, own.answer_b) for own in CASES]
-    found = attribute(model, cases, PLACES, "")  # the last tokens have one place, so their embeddings are alike
+    cases = [Case(own.target, own.source[-len(own.target) :], own.answer_a, own.answer_b) for own in CASES]
+    found = attribute_all(model, cases, PLACES, "")  # the last tokens have one place, so their embeddings are alike
     direct, shift = sum(own.sum() for own in found.means["direct"].values()), np.diff(found.m).mean()
     assert direct + found.rescaled.mean() == pytest.approx(shift, abs=1e-4) and abs(direct) > 0.01
 
@@ -159,7 +159,7 @@ def test_a_direct_effect_is_the_change_through_a_frozen_norm():
 def test_an_ablated_head_has_no_effect_of_any_kind():
     model = twins()[0]
     with model.hooks(hooks.ablate_head(1, 2), ("blocks.2.hook_mlp_out", lambda x, hook: torch.zeros_like(x))):
-        means = attribute(model, CASES, PLACES, "").means
+        means = attribute_all(model, CASES, PLACES, "").means
     assert means["estimate"][1, "head"][2] == means["direct"][1, "head"][2] == 0 != means["estimate"][1, "head"][1]
     assert not means["estimate"][2, "neuron"].any()
 

@@ -7,9 +7,8 @@ from placebos import language
 
 import dialoc
 from dialoc import DialocError, behaviour, circuits, hooks
-from dialoc.results import load_run
-from dialoc.results.circuit_findings import circuit_row
-from dialoc.results.findings import Estimate
+from dialoc.circuits.claims import circuit_row
+from dialoc.results import Estimate, load_run
 from tests.circuits.wiring import ANSWERS, HEADS, NEURON, pairs, saved, wired
 from tests.support import command, refused, twins
 

@@ -6,8 +6,7 @@ from hashlib import sha256
 from pathlib import Path
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from dialoc import Corpus, DialocError, load_contrast, load_corpus
 from dialoc.contrasts import load_hub_corpus, read_aligned, wikipedia_sentences

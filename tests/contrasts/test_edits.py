@@ -1,6 +1,5 @@
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from dialoc.contrasts.edits import edits_between, first_differing_words
 from dialoc.contrasts.typos import ever_more_typos

@@ -10,12 +10,12 @@ from matplotlib.ft2font import FT2Font
 
 import dialoc
 from dialoc import Contrast, patching
+from dialoc.causal.alignment import decision_points
 from dialoc.contrasts import audit, normalise
 from dialoc.contrasts.sharing import sentence_key
 from dialoc.contrasts.text import normalise_text, pieces, words
 from dialoc.files import digest
 from dialoc.models.encoders import Encoder
-from dialoc.patching.alignment import decision_points
 from dialoc.results import fonts, load_run
 from dialoc.steering.measures import _opening
 from tests.support import command, data, need, tokenizer

@@ -16,7 +16,8 @@ from dialoc.decoupling.arms import Aim
 from dialoc.decoupling.objective import Objective
 from dialoc.decoupling.packing import Scorer
 from dialoc.decoupling.schedule import Part
-from dialoc.results import Run, decoupling, drawing
+from dialoc.report.published import decoupling
+from dialoc.results import Run, drawing
 from tests.decoupling.support import SMALL, gap, trained
 from tests.support import plain_activations, plain_model, tokenizer
 

@@ -11,9 +11,9 @@ from dialoc import DialocError
 from dialoc.decoupling import Task, dose, monitor, schedule
 from dialoc.decoupling.acting import Inspector, acting_table
 from dialoc.decoupling.arms import Aim
+from dialoc.decoupling.claims import PROBE, penalty_acts
 from dialoc.decoupling.probing import Prober
-from dialoc.results import acting, load_run
-from dialoc.results.acting import PROBE
+from dialoc.results import load_run
 from tests.decoupling.support import SMALL, equation_one, trained
 from tests.support import command, plain_model, refused, tokenizer
 
@@ -113,7 +113,7 @@ def test_the_cheap_ways_out_are_told_from_acting(edit, expected, larger):
 
     baseline = measured("nothing")
     table = acting_table(larger, [measured(edit, baseline)] * 2, [baseline] * 2).assign(doses=1)
-    finding = acting.penalty_acts("online", table)
+    finding = penalty_acts("online", table)
     assert expected in finding.sentence and (finding.outcome == "found") == (edit == "the direction")
     if edit == "the direction":
         assert finding.value == pytest.approx(0.5) and "may only have moved" in finding.sentence

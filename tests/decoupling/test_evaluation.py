@@ -8,8 +8,7 @@ import pandas as pd
 import pytest
 import sacrebleu
 import transformers
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from tokenizers import Tokenizer, models, normalizers
 
 import dialoc
@@ -17,9 +16,9 @@ from dialoc import Corpus, stats
 from dialoc.decoupling import Task, evaluate
 from dialoc.decoupling.chrf import corpus_chrf, sentence_statistics
 from dialoc.decoupling.comet import comet_scores
+from dialoc.decoupling.score_claims import gain_in_words
 from dialoc.decoupling.significance import compare_systems
 from dialoc.results import load_run
-from dialoc.results.gains import verdict
 from tests.support import chat_tokenizer, command, data, refused, tokenizer
 
 texts = st.text(st.sampled_from("abå .,"), max_size=14)
@@ -142,9 +141,9 @@ def test_the_verdict_on_planted_systems(online, random, expected, d1):
     tests = compare_systems(
         pd.concat(frames), [("online", "baseline"), ("online", "random")], stats.resample_weights(200)
     )
-    found, words = verdict(tests, acted=True)
+    found, words = gain_in_words(tests, acted=True)
     assert expected in words and bool(found) == words.startswith("gains")
-    assert verdict(tests, acted=False) == (None, "is untested, since its penalty is not shown to act")
+    assert gain_in_words(tests, acted=False) == (None, "is untested, since its penalty is not shown to act")
 
 
 @pytest.fixture

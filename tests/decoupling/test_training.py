@@ -12,7 +12,7 @@ from dialoc import DialocError
 from dialoc.decoupling import Penalty, Task, precision, schedule, training
 from dialoc.decoupling.arms import Aim
 from dialoc.decoupling.objective import Objective
-from dialoc.decoupling.packing import Scorer, pack
+from dialoc.decoupling.packing import Scorer
 from dialoc.decoupling.probing import Prober
 from dialoc.decoupling.progress import Progress
 from dialoc.decoupling.recipe import Recipe
@@ -75,7 +75,7 @@ def test_a_packed_pass_equals_one_example_at_a_time(architecture, tokens, task):
 
 def test_a_large_batch_is_packed_in_even_rows(task):
     examples = task.examples(task.train, tokenizer())
-    batch = pack(examples, share=True)
+    batch = Scorer(plain_model(), examples).pack(examples)
     assert len(batch.ids) > 1 and batch.holds.any(dim=0).float().mean() > 0.8
     assert batch.holds.sum() == sum(len(example.prompt) + len(example.answer) for example in examples)
 

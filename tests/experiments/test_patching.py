@@ -14,7 +14,7 @@ import pytest
 import torch
 
 import dialoc.experiments
-from dialoc.patching import forks
+from dialoc.causal.forks import Patcher
 from dialoc.results import load_run
 from dialoc.running.context import Context
 from tests.support import command, contents, plain_transfer, refused, save_model, twins
@@ -65,8 +65,8 @@ def test_a_finished_run_returns_without_loading_and_new_weights_make_a_new_run(t
 
 def killed_at_the_fifth_measure(arguments):
     torch.set_num_threads(1)  # a fork has none of its parent's threads
-    measured, calls = forks._measured, itertools.count()
-    forks._measured = lambda *a: os.kill(os.getpid(), signal.SIGKILL) if next(calls) == 4 else measured(*a)
+    measured, calls = Patcher._by_forks, itertools.count()
+    Patcher._by_forks = lambda *a: os.kill(os.getpid(), signal.SIGKILL) if next(calls) == 4 else measured(*a)
     command(*arguments)
 
 
@@ -79,10 +79,10 @@ def test_a_killed_run_resumes_to_the_same_tables_with_any_batch_size(tiny, monke
     doomed.join(timeout=120)
     assert doomed.exitcode == -signal.SIGKILL
     shutil.copytree("broken", "rebatched")
-    measured, cases = forks._measured, {}
+    measured, cases = Patcher._by_forks, {}
     for out, flags in {"whole": [], "broken": [], "rebatched": ["--batch-tokens", 500]}.items():
-        own = cases[out] = []
-        monkeypatch.setattr(forks, "_measured", lambda *a, own=own: own.extend(a[1]) or measured(*a))
+        run = cases[out] = []
+        monkeypatch.setattr(Patcher, "_by_forks", lambda *a, run=run: run.extend(map(str, a[2])) or measured(*a))
         command(*arguments, *flags, "--out", out)
     assert sorted(cases["rebatched"]) == sorted(cases["broken"]) and 0 < len(cases["broken"]) <= len(cases["whole"]) - 3
     for name in load_run("whole").tables:

@@ -3,8 +3,7 @@ import copy
 import pandas as pd
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from scipy.stats import chi2_contingency, chisquare
 
 import dialoc

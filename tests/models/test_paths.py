@@ -38,11 +38,11 @@ def ranking(model):
 
 # For each job: its fast path, a call that uses it, and a function that only the fast path calls.
 JOBS = {
-    "patching": ("forks", lambda model: patching.layer_sweep(model, D1[:2]), "dialoc.patching.forks.arrange"),
+    "patching": ("forks", lambda model: patching.layer_sweep(model, D1[:2]), "dialoc.models.packing.Packer.lay_out"),
     "scoring": (
         "shared rows",
         lambda model: model.logprob(["ja", "nei takk"] * 2, given=D1.texts_a[:1] * 2 + D1.texts_a[1:2] * 2),
-        "dialoc.models.scoring.forked",
+        "dialoc.models.packing.Packer.lay_out",
     ),
     "prompts": (
         "after their beginning",
@@ -50,7 +50,7 @@ JOBS = {
         "dialoc.models.beginnings.Beginning.before",
     ),
     "gradients": ("after a cache", ranking, "dialoc.models.engine.Engine.filled_cache"),
-    "training": ("packed rows", lambda model: packing("llama"), "dialoc.decoupling.packing.Packed.visible"),
+    "training": ("packed rows", lambda model: packing("llama"), "dialoc.models.layout.Sight.visible"),
     "generation": ("with a cache", lambda model: model.generate("Ja", max_new_tokens=2), None),
     "a common beginning": ("cached", lambda model: model.logprob(["ja"] * 4, given=PROMPTS), None),
     "margins": ("their own tokens", lambda model: patching.cue_sweep(model, D1[:6], cues=1), None),

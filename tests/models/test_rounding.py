@@ -14,6 +14,7 @@ from dialoc.decoupling import Task
 from dialoc.decoupling.packing import Scorer
 from dialoc.models import layout, products, rounding
 from dialoc.models.architecture import Architecture
+from dialoc.models.packing import Packer
 from dialoc.results import load_run
 from tests.support import BACKENDS, CONFIGS, command, plain_logits, plain_transfer, tokenizer
 
@@ -98,23 +99,23 @@ def test_every_fast_path_is_kept_where_the_loud_layer_rounds_otherwise(seed, bac
 
 
 def plant(fault, monkeypatch):
-    mask, forked, visible = Architecture.attention_mask, layout.forked, layout.Sight.visible
+    mask, lay_out, visible = Architecture.attention_mask, Packer.lay_out, layout.Sight.visible
 
-    def without_the_second_token(sight, positions):
-        return visible(sight, positions) & (positions[:, None] != 1) | torch.eye(positions.shape[1], dtype=torch.bool)
+    def without_the_second_token(sight, device):
+        slots = torch.arange(len(sight.chains))
+        return visible(sight, device) & (slots != 1) | (slots[:, None] == slots)
 
-    def placed_by_slot(*given, **options):
-        batch = forked(*given, **options)
-        slots = torch.arange(batch.ids.shape[1]).expand_as(batch.ids)
-        monkeypatch.setattr(layout.Sight, "visible", lambda sight, _: visible(sight, batch.layout.positions))
-        return replace(batch, layout=replace(batch.layout, positions=slots))
+    def placed_by_slot(packer, texts):
+        packed = lay_out(packer, texts)
+        slots = torch.arange(packed.batch.ids.shape[1]).expand_as(packed.batch.ids)
+        return replace(packed, batch=replace(packed.batch, layout=replace(packed.batch.layout, positions=slots)))
 
     if fault == "a token is hidden":
         monkeypatch.setattr(layout.Sight, "visible", without_the_second_token)
     elif fault == "the mask is only causal":
         monkeypatch.setattr(layout.Sight, "visible", lambda *given: torch.ones_like(visible(*given)).tril())
     elif fault == "positions are slots":
-        monkeypatch.setattr("dialoc.patching.forks.forked", placed_by_slot)
+        monkeypatch.setattr(Packer, "lay_out", placed_by_slot)
     else:
         window = {"the window is one too wide": 9, "there is no window": None}[fault]
         monkeypatch.setattr(

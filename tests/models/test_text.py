@@ -7,8 +7,7 @@ from pathlib import Path
 import pytest
 import stand_ins
 import transformers
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers
 
 import dialoc

@@ -5,10 +5,9 @@ import pytest
 import torch
 
 from dialoc import Contrast, DialocError, Pair, patching
+from dialoc.causal.alignment import decision_points
 from dialoc.models.encoders import Encoder
-from dialoc.patching.alignment import decision_points
 from dialoc.results import load_run
-from dialoc.results.patching_sites import findings, summary
 from tests.support import (
     BACKENDS,
     command,
@@ -49,9 +48,11 @@ def test_decision_points_cut_just_before_the_forms_part():
     points, passed = decision_points(Encoder(real), Contrast("x", [pair]))
     assert [(point.word_a, point.word_b) for point in points] == [("ikke", "ikkje"), ("kommer", "kjem")]
     for point in points:
-        assert pair.text_a.startswith(real.decode([*point.context_a, point.token_a]))
-        assert pair.text_b.startswith(real.decode([*point.context_b, point.token_b]))
-        assert point.token_a != point.token_b and real.decode(point.context_a[-1:]) == real.decode(point.context_b[-1:])
+        assert pair.text_a.startswith(real.decode([*point.case.target, point.case.answer_a[0]]))
+        assert pair.text_b.startswith(real.decode([*point.case.source, point.case.answer_b[0]]))
+        assert point.case.answer_a[0] != point.case.answer_b[0] and real.decode(point.case.target[-1:]) == real.decode(
+            point.case.source[-1:]
+        )
     assert passed == {
         "the text before it is the same": 1,
         "one form's tokens begin the other's": 1,
@@ -64,8 +65,8 @@ def test_the_decision_curve_equals_a_plain_rerun(backend, d1):
     model, plain = twins("llama", backend)
     margins = []
     for point in decision_points(Encoder(tokenizer()), d1[:6])[0]:
-        logits = plain_patched(plain, point.context_a, point.context_b, range(4))
-        margins.append((logits[:, point.token_b] - logits[:, point.token_a]).numpy())
+        logits = plain_patched(plain, point.case.target, point.case.source, range(4))
+        margins.append((logits[:, point.case.answer_b[0]] - logits[:, point.case.answer_a[0]]).numpy())
     m, sweep = np.array(margins), patching.decision_sweep(model, d1[:6])
     expected = (m[:, 2:] - m[:, :1]).sum(axis=0) / (m[:, 1] - m[:, 0]).sum()
     np.testing.assert_allclose(sweep.curves(fewest=99)["transfer"], expected, atol=1e-3)
@@ -76,9 +77,11 @@ def test_the_decision_null_takes_side_a_of_the_other_sentence():
     model, plain = twins()
     pairs = Contrast("x", [Pair("Jeg ser ikke", "Eg ser ikkje"), Pair("Hun vil ikke", "Ho vil ikkje")])
     first, second = decision_points(Encoder(tokenizer()), pairs)[0]
-    logits = plain_patched(plain, first.context_a, second.context_a, range(4))
+    logits = plain_patched(plain, first.case.target, second.case.target, range(4))
     null = patching.decision_sweep(model, pairs, null=True)
-    np.testing.assert_allclose(null.m_patched[0], logits[2:, first.token_b] - logits[2:, first.token_a], atol=1e-3)
+    np.testing.assert_allclose(
+        null.m_patched[0], logits[2:, first.case.answer_b[0]] - logits[2:, first.case.answer_a[0]], atol=1e-3
+    )
     np.testing.assert_allclose(null.points["m_b"], patching.decision_sweep(model, pairs).points["m_b"], atol=1e-3)
 
 

@@ -7,7 +7,7 @@ import torch
 
 import dialoc
 from dialoc import Contrast, Pair, hooks, patching
-from dialoc.models.loading import load_weights
+from dialoc.models.weights import load_weights
 from dialoc.patching.last_token import LayerSweep
 from dialoc.patching.order import commit_order
 from tests.support import (

@@ -13,6 +13,7 @@ from sklearn.preprocessing import StandardScaler
 import dialoc
 from dialoc import Contrast, Corpus, DialocError, Pair, probes
 from dialoc.activations import Activations
+from dialoc.inference import Units
 from dialoc.models.points import point
 from dialoc.probes.similarity import linear_cka
 from tests.support import ARCHITECTURES, BACKENDS, data, plain_logits, pretrained, twins
@@ -62,7 +63,9 @@ def test_cka_and_its_jackknife_equal_the_gram_matrix_formula(width, debiased):
     y = x + 1.5 * noise(21, width, seed=1)
     left_out = [gram_cka(np.delete(x.numpy(), n, 0), np.delete(y.numpy(), n, 0), debiased) for n in range(21)]
     value, spread = gram_cka(x.numpy(), y.numpy(), debiased), 2.085963 * np.sqrt(20 * np.var(left_out))
-    assert linear_cka(x, y, debiased=debiased) == pytest.approx((value, value - spread, value + spread), abs=1e-6)
+    assert linear_cka(x, y, Units(range(21)), debiased=debiased) == pytest.approx(
+        (value, value - spread, value + spread), abs=1e-6
+    )
 
 
 def test_intervals_cover_the_truth_on_noise():

@@ -11,8 +11,8 @@ from matplotlib.figure import Figure
 import dialoc
 from dialoc import Contrast, DialocError, contrasts, decoupling, patching, probes, sae, steering
 from dialoc.contrasts.reading import as_contrast
-from dialoc.results import load_run
-from dialoc.results.findings import Estimate, finding
+from dialoc.results import Estimate, load_run
+from dialoc.results.findings import finding
 from tests.support import command, twins
 
 NAME = "$x^_$ <b>{0}"

@@ -7,10 +7,10 @@ import pandas as pd
 from playwright.sync_api import sync_playwright
 
 from dialoc import Contrast, Pair
+from dialoc.report.markup import marked
 from dialoc.results import cells
 from dialoc.results.cells import latex
-from dialoc.results.explanations import TOPICS
-from dialoc.results.markup import marked
+from dialoc.results.views import topics_beside
 from tests.support import command, need, refused
 
 NAME = "=$x^_%&<b>"
@@ -73,11 +73,13 @@ def test_only_the_differences_are_marked():
 
 
 def test_every_figure_that_dialoc_draws_has_a_caption():
-    sources = "".join(path.read_text() for path in Path(cells.__file__).parent.glob("*.py"))
+    sources = "".join(path.read_text() for path in Path(cells.__file__).parents[1].rglob("*.py"))
+    packages = Path(cells.__file__).parents[1].glob("*/topics.toml")
+    topics = [topic for path in packages for topic in topics_beside(path).values()]
     drawn = set(re.findall(r'drawing\.(?:panels|figure)\(\s*(?:run|out), "(\w+)"', sources))
-    captioned = {name for topic in TOPICS.values() for name in (*topic.figures, *topic.more_figures)}
+    captioned = {name for topic in topics for name in (*topic.figures, *topic.more_figures)}
     assert len(drawn) > 12 and drawn <= captioned
-    assert all("comparison" in topic.figures for topic in TOPICS.values())
+    assert all("comparison" in topic.figures for topic in topics)
 
 
 def test_latex_specials_are_escaped():

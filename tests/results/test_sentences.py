@@ -10,13 +10,14 @@ from placebos import language
 
 import dialoc
 from dialoc import Contrast, steering
+from dialoc.causal.claims import shift_finding
 from dialoc.contrasts.varieties import variety
+from dialoc.cues.claims import preferences
 from dialoc.decoupling import Task
-from dialoc.results import acting, load_run
-from dialoc.results.cues import preferences
-from dialoc.results.findings import Estimate, finding
-from dialoc.results.site_findings import shift_finding
-from dialoc.results.steering import steering_findings
+from dialoc.decoupling.claims import PROBE, penalty_acts
+from dialoc.results import Estimate, load_run
+from dialoc.results.findings import finding
+from dialoc.steering.claims import steering_findings
 from tests.support import command
 
 
@@ -82,8 +83,8 @@ def test_a_measure_that_misses_real_text_leaves_the_continuations_untested():
 def test_a_penalty_acts_only_beyond_the_luck_of_its_seeds(ratios, outcome):
     value = np.mean(ratios)
     row = {"value": value, "low": value - 0.01, "high": value + 0.01, "worst_seed": max(ratios), "seeds": len(ratios)}
-    rows = pd.DataFrame(row | {"measure": ["all", acting.PROBE], "own": 1, "baseline": 1, "units": 20, "doses": 1})
-    assert acting.penalty_acts("online", rows).outcome == outcome
+    rows = pd.DataFrame(row | {"measure": ["all", PROBE], "own": 1, "baseline": 1, "units": 20, "doses": 1})
+    assert penalty_acts("online", rows).outcome == outcome
 
 
 def test_a_number_is_rounded_alike_as_a_share_and_as_a_percentage():

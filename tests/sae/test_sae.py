@@ -17,12 +17,11 @@ from scipy.stats import ttest_rel
 from sklearn.decomposition import PCA
 
 import dialoc
-from dialoc import DialocError, hooks, patching
-from dialoc import sae as saes
+from dialoc import DialocError, hooks, patching, sae as saes
 from dialoc.results import load_run
 from dialoc.sae import training
 from dialoc.sae.architectures import untrained
-from dialoc.sae.differences import paired_differences
+from dialoc.sae.differing import paired_differences
 from tests.support import (
     BACKENDS,
     command,

@@ -1,0 +1,2 @@
+from .gaps import Gap as Gap, gap as gap
+from .tasks import Answers as Answers, task as task

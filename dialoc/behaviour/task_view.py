@@ -1,0 +1,119 @@
+"""Figures of a task, and its view."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import pandas as pd
+from matplotlib.axes import Axes
+
+from dialoc.behaviour.task_claims import EVERY_TEMPLATE, SIDES, is_guise, overall, task_findings
+from dialoc.results import Finding, Run, View, drawing
+from dialoc.results.model_differences import by_intervals
+from dialoc.results.views import stacked, topics_beside, with_intervals
+
+_TYPOS = "typing errors"
+_PAIRS_SHOWN = 6
+
+
+def _dots(axes: Axes, rows: pd.DataFrame, column: str, places: pd.Series, marker: str = "o", **style: Any) -> None:
+    """Values with their intervals, each at its height."""
+    (dots,) = axes.plot(rows[column], places, linestyle="", markersize=6, marker=marker, **style)
+    axes.hlines(places, rows[f"{column}_low"], rows[f"{column}_high"], color=dots.get_color())
+
+
+def _draw_accuracy(axes: Axes, table: pd.DataFrame) -> None:
+    row, each = overall(table).iloc[0], table[table["template"] != EVERY_TEMPLATE]
+    for place, (side, colour) in enumerate(zip(SIDES, [*drawing.PALETTE[:2], drawing.GREY], strict=True)):
+        _dots(axes, overall(table), f"accuracy_{side}", pd.Series([place]), color=colour)
+        if len(each):
+            label = "one template" if side == "a" else None
+            axes.plot(each[f"accuracy_{side}"], [place] * len(each), "|", color="black", label=label)
+    axes.axvline(row.most_frequent, color="black", linestyle=":", linewidth=1, label="the most frequent answer")
+    axes.set_yticks(range(len(SIDES)), [row.name_a, row.name_b, f"{row.name_a}\nwith {_TYPOS}"])
+    axes.set(xlabel="Share of right answers, with 95% interval", xlim=(-0.02, 1.02), ylim=(len(SIDES) - 0.4, -0.6))
+
+
+def _draw_guise(axes: Axes, table: pd.DataFrame) -> None:
+    rows, each = overall(table), table[table["template"] != EVERY_TEMPLATE]
+    first, place = rows.iloc[0], {choice: number for number, choice in enumerate(rows["choice"])}
+    heights = rows["choice"].map(place)
+    _dots(axes, rows, "relative", heights - 0.12, color=drawing.PALETTE[1], label=first.name_b)
+    _dots(axes, rows, "typos", heights + 0.12, color=drawing.GREY, marker="s", label=_TYPOS)
+    if len(each):
+        axes.plot(each["relative"], each["choice"].map(place) - 0.12, "|", color="black", label="one template")
+    axes.axvline(0, color="black", linestyle=":", linewidth=1)
+    axes.set_yticks(list(place.values()), [choice.strip() for choice in place])
+    axes.set(xlabel=f"Change from {first.name_a} beside the mean choice, in nats", ylim=(len(place) - 0.4, -0.6))
+
+
+def draw_task(axes: Axes, table: pd.DataFrame) -> None:
+    (_draw_guise if is_guise(table) else _draw_accuracy)(axes, table)
+
+
+def draw(run: Run) -> None:
+    table = run.table("scores")
+    contrasts = table.groupby("contrast", sort=False)
+    height = max(2.8, 1.5 + 0.3 * table["choice"].nunique()) if is_guise(table) else 2.8
+    size = (7.5, 0.5 + height * contrasts.ngroups)
+    with drawing.figure(run, "task", f"The task in {run.model_name}", contrasts.ngroups, size=size) as grid:
+        for (axes,), (name, rows) in zip(grid, contrasts, strict=True):
+            draw_task(axes, rows)
+            axes.set_title(str(name))
+            axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
+
+
+def summary(run: Run) -> pd.DataFrame:
+    table = run.table("scores")
+    if is_guise(table):
+        rows = overall(table)
+        shown = {"log-ratio, second over first": "log_ratio", "beside the mean choice": "relative", _TYPOS: "typos"}
+        return rows[["contrast", "choice"]].assign(**{name: with_intervals(rows, own) for name, own in shown.items()})
+    shown = {"right in the first": "accuracy_a", "in the second": "accuracy_b", f"with {_TYPOS}": "accuracy_typos"}
+    counts = {
+        "most frequent": "most_frequent",
+        "only in the first": "lost",
+        "only in the second": "gained",
+        "McNemar's p": "mcnemar_p",
+    }
+    return table[["contrast", "template", "pairs"]].assign(
+        **{name: with_intervals(table, own) for name, own in shown.items()},
+        **{name: table[own] for name, own in counts.items()},
+    )
+
+
+def samples(run: Run) -> pd.DataFrame:
+    """The first pairs of each contrast, in the first template."""
+    prompts = run.table("prompts").query("template == 1")
+    shown = prompts.groupby("contrast", sort=False).head(_PAIRS_SHOWN * len(SIDES))
+    return shown[
+        [name for name in ("contrast", "pair_id", "side", "prompt", "reply", "answer", "right") if name in shown]
+    ]
+
+
+def compare(runs: Mapping[str, Run], out: Run) -> None:
+    tables = {label: run.table("scores") for label, run in runs.items()}
+    out.write_table("comparison", stacked(runs, "scores"))
+    parts = [(label, *own) for label, table in tables.items() for own in table.groupby("contrast", sort=False)]
+    size = (7.5, 0.5 + 2.4 * len(parts))
+    with drawing.figure(out, "comparison", "The task across models", len(parts), size=size, sharex=True) as grid:
+        for (axes,), (label, name, rows) in zip(grid, parts, strict=True):
+            draw_task(axes, rows)
+            axes.set_title(f"{label}: {name}")
+        grid[0, 0].legend(loc="upper left", bbox_to_anchor=(1, 1))
+
+
+def differences(runs: Mapping[str, Run]) -> Iterator[Finding]:
+    """A matched-guise finding is about each model's own strongest choice, so it cannot be compared."""
+    scored = not any(is_guise(run.table("scores")) for run in runs.values())
+    return by_intervals(runs, {"answers differ": "the second variety's accuracy less the first's"} if scored else {})
+
+
+VIEW = View(
+    topic=topics_beside(__file__)["task"],
+    findings=lambda run: task_findings(run.table("scores")),
+    draw=draw,
+    summary=summary,
+    compare=compare,
+    differences=differences,
+    samples=samples,
+)

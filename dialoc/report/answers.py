@@ -1,0 +1,68 @@
+"""A run's findings as plain sentences, for the report and the terminal. Each says no more than its finding."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from dialoc.registry import analyses
+from dialoc.results import Retelling, Run
+from dialoc.results.claims import CLAIMS
+from dialoc.results.sides import sides_in, titles_in, without_overrides
+from dialoc.results.views import topic_of, view_of
+
+
+@dataclass(frozen=True)
+class Answer:
+    claim: str  # empty in a run from before there were tests
+    outcome: str
+    short: str  # the answer itself
+    evidence: str  # the numbers behind it, with their control
+    exact: str  # the finding's own sentence
+    is_retold: bool = False  # or else `short` and `evidence` are that sentence, in two parts
+    contrast: str = ""
+
+
+def is_older(run: Run) -> bool:
+    analysis = analyses().get(run.experiment)
+    return bool(analysis) and run.method_version < analysis.method_version  # type: ignore[union-attr]
+
+
+def _exact(finding: Any, titles: dict[str, str]) -> str:
+    if not finding.contrast:
+        return without_overrides(finding.sentence)
+    names = [finding.contrast] if finding.contrast in titles else finding.contrast.split(" and ")
+    subject = " and ".join(titles.get(name, name) for name in names)
+    return without_overrides(subject + finding.sentence.removeprefix(finding.contrast))
+
+
+def answers(run: Run) -> list[Answer]:
+    """An untested finding keeps its own sentence, which says why. So does one made by an older method."""
+    sides, titles, found = sides_in(run), titles_in(run) | {"validation": "On validation pairs"}, []
+    view_of(run)  # its module declares the claims
+    for _, finding in run.findings().iterrows():
+        exact, told = _exact(finding, titles), None
+        teller = CLAIMS[finding.claim].plainly if finding.claim in CLAIMS else None
+        if teller and finding.contrast in sides and finding.outcome != "untested" and not is_older(run):
+            told = teller(Retelling(run, finding, named := sides[finding.contrast]))
+            told = told if not told or named.are_named else (f"{named.title}: {told[0]}", told[1])
+        first, stop, rest = exact.partition(". ")
+        short, evidence = told or (first + stop.strip(), rest)
+        found.append(Answer(finding.claim, finding.outcome, short, evidence, exact, bool(told), finding.contrast))
+    return found
+
+
+def is_own(run: Run, answer: Answer) -> bool:
+    """Whether it answers the run's question, and is no premise from an earlier one."""
+    return answer.claim in CLAIMS and CLAIMS[answer.claim].question in (0, topic_of(run).question)
+
+
+def leading(run: Run, every: list[Answer]) -> list[Answer]:
+    """Those that a reader needs: not the side checks, nor a premise that holds. A run with no others gives all.
+
+    A variety that costs less is not also said not to cost more.
+    """
+    cheaper = {(answer.contrast, "costs more") for answer in every if answer.claim == "costs less"}
+    every = [answer for answer in every if (answer.contrast, answer.claim) not in cheaper]
+    main = [name for name, claim in CLAIMS.items() if claim.question is not None]
+    telling = [each for each in every if each.claim in main and (is_own(run, each) or each.outcome != "found")]
+    telling.sort(key=lambda each: (CLAIMS[each.claim].question, main.index(each.claim)))
+    return [each for each in every if each.claim == "conditions differ"] + telling if telling else every

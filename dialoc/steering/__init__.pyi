@@ -1,0 +1,1 @@
+from .trials import Steering as Steering, sweep as sweep
