@@ -29,7 +29,7 @@ def drawn_figures():
 
 @pytest.fixture(autouse=True)
 def draft_figures(request, monkeypatch, drawn_figures):
-    """Drawing is half of a small command's time. Most tests build every figure, but only a new kind is drawn."""
+    """Drawing is half of a small command's time. Most quick tests build every figure, but only a new kind is drawn."""
     from matplotlib.figure import Figure
 
     def draft(figure, path, format="png", **options):
@@ -40,7 +40,8 @@ def draft_figures(request, monkeypatch, drawn_figures):
         save(figure if is_new else Figure(figsize=(1, 1)), path, format=format, **options | {"dpi": 50})
 
     save = Figure.savefig
-    if request.path.parent.name not in ("results", "contrasts", "circuits"):
+    is_slow = request.node.get_closest_marker("slow")
+    if not is_slow and request.path.parent.name not in ("results", "contrasts", "circuits"):
         monkeypatch.setattr(Figure, "savefig", draft)
 
 

@@ -7,6 +7,7 @@ import pytest
 from placebos.trials import TRIALS
 
 from dialoc.results import load_run
+from dialoc.results.claims import CLAIMS
 from tests.support import command
 
 ROOT = Path(__file__).parents[1]
@@ -14,26 +15,28 @@ NO_VARIETY = ROOT / "tests/experiments/files/no_variety.csv"
 
 
 @pytest.mark.slow
-@pytest.mark.long
-def test_each_claim_is_found_where_it_is_planted_and_seldom_in_its_placebo():
-    """One test, so that the small model is trained once."""
-    false = []
-    for trial in TRIALS:
-        if trial.claims == ("compresses",):  # its eight variational fits take as long as all other trials
-            continue
-        # A planted effect is missed now and then, so a miss gets two more seeds.
-        planted = (set(trial.outcomes(seed, planted=True).values()) for seed in range(3))
-        assert {"found"} in planted, trial.run.__name__
-        false += [outcome == "found" for outcome in trial.outcomes(0, planted=False).values()]
-    assert sum(false) <= 0.1 * len(false)
+@pytest.mark.parametrize("trial", TRIALS, ids=lambda trial: trial.run.__name__)
+def test_a_claim_is_found_where_it_is_planted_and_seldom_in_its_placebo(trial):
+    # A planted effect is missed now and then, so a miss gets more seeds.
+    assert {"found"} in (set(trial.outcomes(seed, planted=True).values()) for seed in range(5))
+    # A claim that passes 5% of its placebos would fail this once in 2,000 times.
+    outcomes = [trial.outcomes(seed, planted=False) for seed in range(4)]
+    for claim in trial.claims:
+        assert [by_claim[claim] for by_claim in outcomes].count("found") <= 2, claim
 
 
-def test_the_manual_gives_every_claim_its_test_and_its_placebo():
-    claims = {claim for trial in TRIALS for claim in trial.claims}
-    manual = (ROOT / "docs/claims.md").read_text(encoding="utf-8")
-    for section in manual.split("## Placebos"):
-        rows = [line for line in section.splitlines() if line.startswith("| ")]
-        assert claims <= set(re.findall(r"`([^`]+)`", "".join(rows)))
+def test_the_manual_and_the_benchmark_have_every_claim_with_its_placebo():
+    built_in = {name: claim for name, claim in CLAIMS.items() if name != "is longer"}  # that one is a test's
+    tests, placebos = (ROOT / "docs/claims.md").read_text(encoding="utf-8").split("## Placebos")
+    in_tests = [line.split(" | ")[0] for line in tests.partition("## The tests")[2].splitlines() if line[:3] == "| `"]
+    assert set(re.findall(r"`([^`]+)`", "".join(in_tests))) == built_in.keys()
+    assert {claim for trial in TRIALS for claim in trial.claims} == built_in.keys()
+    rows, placebo = set(), None
+    for line in placebos.partition("### A made-up language")[2].splitlines():
+        if len(cells := [cell.strip(" `") for cell in line.split("|")]) > 4:
+            rows.add((cells[2], placebo := cells[3] or placebo))
+    assert {(claim, trial.placebo) for trial in TRIALS for claim in trial.claims} <= rows
+    assert {(name, claim.placebo) for name, claim in built_in.items()} <= rows
 
 
 @pytest.mark.parametrize(

@@ -89,10 +89,10 @@ class Gap(Result):
 def _cued_table(cued: CuedCases, bits: Mapping[str, float]) -> pd.DataFrame:
     cases = cued.cases
     by_cue: dict[str, list[Asked | None]] = {
-        "none": [(case.chooser, None) for case in cases],
-        "a": [(case.chooser, case.after_a) for case in cases],
-        "b": [(case.chooser, case.after_b) for case in cases],
-        "noise": [(case.chooser, case.after_a) if case else None for case in cued.evened(bits)],
+        "none": [(case.words, None) for case in cases],
+        "a": [(case.words, case.after_a) for case in cases],
+        "b": [(case.words, case.after_b) for case in cases],
+        "noise": [(case.words, case.after_a) if case else None for case in cued.evened(bits)],
     }
     asked = [key for keys in by_cue.values() for key in keys if key]
     scores = score_words(cued.model, asked, f"Cueing the words of {cued.name}")

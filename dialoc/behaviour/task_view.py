@@ -67,7 +67,9 @@ def summary(run: Run) -> pd.DataFrame:
     if is_guise(table):
         rows = overall(table)
         shown = {"log-ratio, second over first": "log_ratio", "beside the mean choice": "relative", _TYPOS: "typos"}
-        return rows[["contrast", "choice"]].assign(**{name: with_intervals(rows, own) for name, own in shown.items()})
+        return rows[["contrast", "choice"]].assign(
+            **{name: with_intervals(rows, column) for name, column in shown.items()}
+        )
     shown = {"right in the first": "accuracy_a", "in the second": "accuracy_b", f"with {_TYPOS}": "accuracy_typos"}
     counts = {
         "most frequent": "most_frequent",
@@ -76,8 +78,8 @@ def summary(run: Run) -> pd.DataFrame:
         "McNemar's p": "mcnemar_p",
     }
     return table[["contrast", "template", "pairs"]].assign(
-        **{name: with_intervals(table, own) for name, own in shown.items()},
-        **{name: table[own] for name, own in counts.items()},
+        **{name: with_intervals(table, column) for name, column in shown.items()},
+        **{name: table[column] for name, column in counts.items()},
     )
 
 
@@ -93,7 +95,7 @@ def samples(run: Run) -> pd.DataFrame:
 def compare(runs: Mapping[str, Run], out: Run) -> None:
     tables = {label: run.table("scores") for label, run in runs.items()}
     out.write_table("comparison", stacked(runs, "scores"))
-    parts = [(label, *own) for label, table in tables.items() for own in table.groupby("contrast", sort=False)]
+    parts = [(label, *group) for label, table in tables.items() for group in table.groupby("contrast", sort=False)]
     size = (7.5, 0.5 + 2.4 * len(parts))
     with drawing.figure(out, "comparison", "The task across models", len(parts), size=size, sharex=True) as grid:
         for (axes,), (label, name, rows) in zip(grid, parts, strict=True):

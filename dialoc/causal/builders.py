@@ -79,7 +79,7 @@ def at_last_token(
 def after_cues(cued: CuedCases, skipped: dict[str, str]) -> Cases:
     by_pair, rows = defaultdict(list), []
     for choice in cued.cases:
-        by_pair[choice.chooser.pair].append(choice)
+        by_pair[choice.words.pair].append(choice)
     for pair, ring in by_pair.items():
         for choice, following in zip(ring, ring[1:] + ring[:1], strict=True):
             a, b, other = choice.after_a, choice.after_b, following.after_a

@@ -85,13 +85,15 @@ class Effects:
         return table[["contrast", *points, *self.sites, "m_patched"]]
 
     def curves(self, *, seed: int = 0) -> pd.DataFrame:
-        """By site: `sum(m_patched - m_a) / sum(m_b - m_a)` with its interval; the null's; and the test of the lead."""
+        """By site: `sum(m_patched - m_a) / sum(m_b - m_a)` with its interval; and the null's, with the lead's test."""
         transfer, low, high = Units.of(self.points, seed).bootstrap(self.moved, self.shifts)
         table = self.sites.assign(transfer=transfer, low=low, high=high)
         if self.null:
             ours, theirs = self.beside(self.null)
             units, sign = Units.of(ours.points, seed), -1 if self.measure and self.shifts.sum() < 0 else 1
-            lead_p = units.lead_p(sign * (ours.m_patched - theirs.m_patched))  # corrected for all sites
+            leads = sign * (ours.m_patched - theirs.m_patched)
+            # A lead within rounding error is no evidence, however regular it is.
+            lead_p = units.lead_p(leads * (np.abs(leads).max(axis=0) > 1e-4 * np.abs(self.shifts).mean()))
             table = table.assign(null=self.null.resampled(seed)[0], lead_p=lead_p, units=units.count)
         return table.assign(contrast=self.contrast)[["contrast", *table]]
 

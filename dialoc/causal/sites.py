@@ -57,7 +57,8 @@ class Ablation(Site):
     value: Tensor | None = field(default=None, compare=False, repr=False)
 
     def mix(self, target: Tensor, source: Tensor) -> Tensor:
-        return super().mix(target, source.zero_() if self.value is None else source.copy_(self.value))
+        value = source.zero_() if self.value is None else source.copy_(self.value)
+        return Site.mix(self, target, value)  # `super()` does not survive the journey to a remote model
 
 
 Sites = Sequence[Site | Sequence[Site]]  # several in a tuple are patched together

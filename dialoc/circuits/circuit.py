@@ -98,12 +98,12 @@ class Circuit(Result):
 
 
 def write(run: Run, circuits: Sequence[Circuit]) -> None:
-    run.record["circuits"] = {own.contrast: own.about for own in circuits}
-    run.record["skipped"] = {own.contrast: own.about["skipped"] for own in circuits}
+    run.record["circuits"] = {each.contrast: each.about for each in circuits}
+    run.record["skipped"] = {each.contrast: each.about["skipped"] for each in circuits}
     for name in _TABLES:
-        tables = [own._table(name) for own in circuits]
+        tables = [each._table(name) for each in circuits]
         run.write_table(name, *([table for table in tables if len(table)] or tables))  # an empty one has no types
-    means = {f"{number}/{name}": mean for number, own in enumerate(circuits) for name, mean in own.means.items()}
+    means = {f"{number}/{name}": mean for number, each in enumerate(circuits) for name, mean in each.means.items()}
     files.write_bytes(run.claim(_MEANS), save(means, {"format_version": str(FORMAT_VERSION)}))
 
 

@@ -61,7 +61,7 @@ class Components:
         hooks = []
         for layer in sorted({layer for layer, _ in self.members}):
             means = self.means[point(layer, self.component)]
-            indices = [index for own, index in self.members if own == layer]
+            indices = [index for at, index in self.members if at == layer]
             replace = partial(_replace, indices, means if to == "mean" else torch.zeros_like(means), positions)
             if to == "mean" and not any_model:
                 replace.check_model = self._check_model  # type: ignore[attr-defined]

@@ -27,7 +27,7 @@ class FrozenNorm:
 
     @classmethod
     def of(cls, module: Any, model: HookedModel) -> Self:
-        width, device = model.d_model, next((own.device for own in module.parameters()), model.device)
+        width, device = model.d_model, next((weight.device for weight in module.parameters()), model.device)
         probe = torch.linspace(1, 2, width, device=device) * (-1) ** torch.arange(width, device=device)
         probe = (probe - probe.mean()) / probe.std(correction=0)
         inputs = torch.stack([0 * probe, _LARGE * probe, torch.ones_like(probe)])
@@ -56,7 +56,7 @@ class DirectPaths:
         norm: Any = self._parts.final_norm
         self._final = FrozenNorm.of(norm, model) if norm and model.weights() else None
         post_norms = self._parts.post_norms if self._final else {}
-        self._post_norms = {key: FrozenNorm.of(own, model) for key, own in post_norms.items()}
+        self._post_norms = {key: FrozenNorm.of(norm, model) for key, norm in post_norms.items()}
 
     def exists(self, layer: int, component: str) -> bool:
         """Not where a norm follows the block's sum, so that no part reaches the end as it is."""

@@ -24,7 +24,7 @@ from dialoc.contrasts.reading import Pairs, as_contrast
 from dialoc.contrasts.templates import TEXT, filled
 from dialoc.contrasts.units import differing_words
 from dialoc.contrasts.varieties import side_names
-from dialoc.cues.choices import CUES, choosers_of
+from dialoc.cues.choices import CUES, word_choices_of
 from dialoc.cues.claims import preferences
 from dialoc.cues.following import cued_cases
 from dialoc.errors import DialocError, check_choice, check_positive
@@ -99,7 +99,7 @@ def _difference(text_a: str, text_b: str) -> str:
 
 def _halves_at_cues(model: HookedModel, pairs: Contrast, cues: int, seed: int) -> list[Cases]:
     """The half to rank on, and the held-out one. A pair's cues come from its own half."""
-    facing, _ = choosers_of(model.encoder, pairs)
+    facing, _ = word_choices_of(model.encoder, pairs)
     is_held_out, halves = Units([choice.unit for choice in facing], seed=seed).held_out_half(), []
     for is_in_half in (~is_held_out, is_held_out):
         some = pairs.with_pairs(choice.pair for choice in compress(facing, is_in_half))

@@ -63,7 +63,7 @@ def _draw_map(axes: Axes, heads: pd.DataFrame, size: int) -> None:
 
 
 def _draw_example(axes: Axes, rows: pd.DataFrame) -> None:
-    rows = rows[rows["position"] > rows["position"].max() - _LONGEST_EXAMPLE].assign(head=lambda own: names_of(own))
+    rows = rows[rows["position"] > rows["position"].max() - _LONGEST_EXAMPLE].assign(head=lambda kept: names_of(kept))
     grid = rows.pivot(index="head", columns="position", values="attention").loc[rows["head"].unique()]
     # On a plain scale, the first token's share would hide all the others.
     image = axes.imshow(grid, cmap="Oranges", norm=PowerNorm(0.5, vmin=0, vmax=1), aspect="auto")
@@ -158,7 +158,7 @@ def cards(run: Run) -> list[dict[str, Any]]:
     found, sides = [], sides_in(run)
     for (name, layer, index), rows in run.table("examples").groupby(_MEMBER, sort=False):
         shaded = rows.assign(activation=rows["attention"], shade=rows["attention"] ** 0.5).groupby("example")
-        sentences = [own.to_dict("records") for _, own in shaded]
+        sentences = [example.to_dict("records") for _, example in shaded]
         found.append(
             {
                 "title": f"{sides[name].title}: head {layer}.{index}, shaded by attention",

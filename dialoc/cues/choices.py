@@ -74,8 +74,8 @@ def _is_same_word(first: str, second: str) -> bool:
 
 
 @dataclass(frozen=True)
-class Chooser:
-    """A pair that faces a choice."""
+class WordChoice:
+    """The choice between two words that a pair faces."""
 
     pair: Pair
     word_a: str
@@ -87,22 +87,22 @@ class Chooser:
     chosen_edits: frozenset[Edit]
     shown_edits: frozenset[Edit]
 
-    def can_follow(self, cue: "Chooser") -> bool:
+    def can_follow(self, cue: "WordChoice") -> bool:
         if self.unit == cue.unit or (self.pair.document and self.pair.document == cue.pair.document):
             return False
         return not self.could_copy(cue)
 
-    def could_copy(self, cue: "Chooser") -> bool:
+    def could_copy(self, cue: "WordChoice") -> bool:
         return any(_is_same_word(ours, theirs) for ours in self.chosen for theirs in cue.shown)
 
 
-def _chooser(pair: Pair, unit: str, start: str, both: tuple[str, str]) -> Chooser:
+def _word_choice(pair: Pair, unit: str, start: str, both: tuple[str, str]) -> WordChoice:
     sides = pair.text_a, pair.text_b
     chosen = _copyable(*both) | set(words(" ".join(both)))
-    return Chooser(pair, *both, unit, chosen, _copyable(*sides), start, edits_between(*both), edits_between(*sides))
+    return WordChoice(pair, *both, unit, chosen, _copyable(*sides), start, edits_between(*both), edits_between(*sides))
 
 
-def choosers_of(encoder: Encoder, pairs: Sequence[Pair]) -> tuple[list[Chooser], Counter[str]]:
+def word_choices_of(encoder: Encoder, pairs: Sequence[Pair]) -> tuple[list[WordChoice], Counter[str]]:
     """The pairs that face a choice between two words; and how many do not, by reason."""
     facing, passed_over = [], Counter[str]()
     for pair in pairs:
@@ -122,35 +122,37 @@ def choosers_of(encoder: Encoder, pairs: Sequence[Pair]) -> tuple[list[Chooser],
     traits = [[tokens, frozenset(word.casefold() for word in both)] for _, tokens, _, both in facing]
     groups = linked_groups([(pair.text_a, pair.text_b) for pair, *_ in facing], traits=traits)
     units = labelled(groups, [pair.id for pair, *_ in facing])
-    choosers = [_chooser(pair, unit, start, both) for (pair, _, start, both), unit in zip(facing, units, strict=True)]
-    return choosers, passed_over
+    word_choices = [
+        _word_choice(pair, unit, start, both) for (pair, _, start, both), unit in zip(facing, units, strict=True)
+    ]
+    return word_choices, passed_over
 
 
 @dataclass(frozen=True)
 class CuedChoice:
-    chooser: Chooser
-    cue: Chooser
+    words: WordChoice
+    cue: WordChoice
     after_a: Choice  # after the cue's side a
     after_b: Choice
 
     @property
     def shares_edit(self) -> bool:
         """Whether the cue shows a change of letters that would turn one of the two words toward the other."""
-        return not self.chooser.chosen_edits.isdisjoint(self.cue.shown_edits)
+        return not self.words.chosen_edits.isdisjoint(self.cue.shown_edits)
 
 
-def _cues_for(model: Engine, ring: Sequence[Chooser], place: int, count: int) -> Iterator[CuedChoice]:
-    chooser, units = ring[place], set[str]()
+def _cues_for(model: Engine, ring: Sequence[WordChoice], place: int, count: int) -> Iterator[CuedChoice]:
+    facing, units = ring[place], set[str]()
     for step in range(1, min(len(ring), _FARTHEST_CUE)):
         cue = ring[(place + step) % len(ring)]
-        if cue.unit in units or not chooser.can_follow(cue):
+        if cue.unit in units or not facing.can_follow(cue):
             continue
-        found = choices_after(model.encoder, [cue.pair.text_a, cue.pair.text_b], chooser.pair)
+        found = choices_after(model.encoder, [cue.pair.text_a, cue.pair.text_b], facing.pair)
         if not found or found[0].context == found[1].context:
             continue
         if not model.can_hold(*(choice.context for choice in found)):
             continue
-        yield CuedChoice(chooser, cue, *found)
+        yield CuedChoice(facing, cue, *found)
         units.add(cue.unit)
         if len(units) == count:
             return
@@ -163,27 +165,29 @@ def cued_choices(model: Engine, pairs: Sequence[Pair], cues: int, seed: int) -> 
     often, and neither the order of the pairs nor that of their sides matters.
     """
     check_positive(cues=cues)
-    choosers, passed_over = choosers_of(model.encoder, pairs)
-    ring = sorted(choosers, key=lambda each: files.digest([seed, sorted([each.pair.text_a, each.pair.text_b])]))
+    word_choices, passed_over = word_choices_of(model.encoder, pairs)
+    ring = sorted(word_choices, key=lambda each: files.digest([seed, sorted([each.pair.text_a, each.pair.text_b])]))
     by_pair = {each.pair.id: list(_cues_for(model, ring, place, cues)) for place, each in enumerate(ring)}
     without_cue = sum(not cases for cases in by_pair.values())
     passed_over["no pair of another document and with other words can be the cue"] = without_cue
-    return [case for each in choosers for case in by_pair[each.pair.id]], dict(+passed_over)
+    return [case for each in word_choices for case in by_pair[each.pair.id]], dict(+passed_over)
 
 
-def after_side_a(model: Engine, choosers: Sequence[Chooser], leads: Sequence[Chooser]) -> dict[Chooser, Choice]:
+def after_side_a(
+    model: Engine, word_choices: Sequence[WordChoice], leads: Sequence[WordChoice]
+) -> dict[WordChoice, Choice]:
     """Each choice after side a of one of `leads`, so that even a pair's first word has a context."""
     found = {}
-    for place, chooser in enumerate(choosers):
+    for place, facing in enumerate(word_choices):
         in_turn = (leads[(place + step) % len(leads)] for step in range(min(len(leads), _FARTHEST_CUE)))
-        lead = next((cue.pair.text_a for cue in in_turn if not chooser.could_copy(cue)), _ANY_SENTENCE)
-        for choice in choices_after(model.encoder, [lead], chooser.pair) or ():
+        lead = next((cue.pair.text_a for cue in in_turn if not facing.could_copy(cue)), _ANY_SENTENCE)
+        for choice in choices_after(model.encoder, [lead], facing.pair) or ():
             if model.can_hold(choice.context):
-                found[chooser] = choice
+                found[facing] = choice
     return found
 
 
 def case_table(cases: Sequence[CuedChoice]) -> pd.DataFrame:
-    both = [(case.chooser, case.cue) for case in cases]
+    both = [(case.words, case.cue) for case in cases]
     rows = [(at.pair.id, cue.pair.id, at.unit, cue.unit, at.word_a, at.word_b) for at, cue in both]
     return pd.DataFrame(rows, columns=["pair_id", "cue_id", "unit", "cue_unit", "word_a", "word_b"], dtype=str)

@@ -75,7 +75,7 @@ def _evened_sides(
 
 
 def _after(model: Engine, case: CuedChoice, sides: Sequence[str]) -> CuedChoice | None:
-    found = choices_after(model.encoder, sides, case.chooser.pair)
+    found = choices_after(model.encoder, sides, case.words.pair)
     if not found or found[0].tokens != case.after_a.tokens:
         return None
     fits = model.can_hold(*(choice.context for choice in found))

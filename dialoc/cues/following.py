@@ -60,4 +60,4 @@ def cued_cases(model: Engine, pairs: Contrast, cues: int, seed: int) -> CuedCase
     if key not in memo:
         memo[key] = CuedCases(model, pairs.name, seed, *cued_choices(model, pairs, cues, seed))
     places = {pair: place for place, pair in enumerate(pairs)}
-    return replace(memo[key], cases=sorted(memo[key].cases, key=lambda case: places[case.chooser.pair]))
+    return replace(memo[key], cases=sorted(memo[key].cases, key=lambda case: places[case.words.pair]))

@@ -8,12 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from dialoc.contrasts.text import shows_its_end
-from dialoc.cues.choices import Choice, Chooser
+from dialoc.cues.choices import Choice, WordChoice
 from dialoc.models import scoring
 from dialoc.models.engine import Engine
 from dialoc.models.layout import Tokens
 
-Asked = tuple[Chooser, Choice | None]  # None: with no cue
+Asked = tuple[WordChoice, Choice | None]  # None: with no cue
 
 
 class Scores(NamedTuple):
@@ -27,13 +27,13 @@ class _Text(NamedTuple):
     prompt: int
 
 
-def _forms(model: Engine, chooser: Chooser, choice: Choice | None) -> list[_Text]:
+def _forms(model: Engine, facing: WordChoice, choice: Choice | None) -> list[_Text]:
     """The text up to the end of each word, scored from where the two part."""
-    both = chooser.word_a, chooser.word_b
+    both = facing.word_a, facing.word_b
     if choice:
-        sentences = model.encoder.unfinished([choice.lead + chooser.start + word for word in both])
+        sentences = model.encoder.unfinished([choice.lead + facing.start + word for word in both])
     else:
-        sentences = [model.encoder.scored(chooser.start + word)[0] for word in both]
+        sentences = [model.encoder.scored(facing.start + word)[0] for word in both]
     cut = len(commonprefix(sentences))
     if not cut or not model.can_hold(*sentences):
         return []
@@ -53,12 +53,12 @@ def _lead(of_a: np.ndarray, of_b: np.ndarray) -> float:
 def score_words(model: Engine, asked: Sequence[Asked], label: str) -> dict[Asked, Scores]:
     """The words and the first tokens are read in one pass, in which they share the cue and the start."""
     texts: dict[tuple[Asked, str], _Text] = {}
-    for chooser, choice in dict.fromkeys(asked):
-        parts = dict(zip("ab", _forms(model, chooser, choice), strict=False))
+    for facing, choice in dict.fromkeys(asked):
+        parts = dict(zip("ab", _forms(model, facing, choice), strict=False))
         if choice:
             length = len(choice.context)
             parts["m"] = _Text(choice.context, [(length - 1, token) for token in choice.tokens], length)
-        texts |= {((chooser, choice), part): text for part, text in parts.items()}
+        texts |= {((facing, choice), part): text for part, text in parts.items()}
     sentences, queries, prompts = zip(*texts.values(), strict=True) if texts else ((), (), ())
     values = dict(zip(texts, scoring.logprobs(model, sentences, queries, label, prompts), strict=True))
     return {

@@ -19,6 +19,8 @@ from dialoc.models.refusals import masked_inputs, refusal
 from dialoc.models.rounding import SelfCheck, nudge
 from dialoc.models.torch_hooks import watching
 
+_IN_ONE_ROW = Packer(d_model=10**9)  # in so wide a model, a wide row would cost no more
+
 
 @dataclass(frozen=True)
 class ExampleBatch:
@@ -53,10 +55,13 @@ class Scorer:
         with torch.no_grad():
             self.share: bool = path.run(lambda: self._packs_rightly(sample), lambda: False)
 
-    def pack(self, examples: Sequence[Example], share: bool | None = None) -> ExampleBatch:
+    def pack(self, examples: Sequence[Example]) -> ExampleBatch:
+        return self._packed(examples, Packer(self._architecture.d_model) if self.share else None)
+
+    def _packed(self, examples: Sequence[Example], packer: Packer | None) -> ExampleBatch:
         texts = [Text((*example.prompt, *example.answer), len(example.prompt)) for example in examples]
-        if self.share if share is None else share:
-            packed = Packer(self._architecture.d_model).lay_out(texts)
+        if packer:
+            packed = packer.lay_out(texts)
             batch, slots = packed.batch, packed.slots
         else:
             batch = padded([text.ids for text in texts])
@@ -85,12 +90,12 @@ class Scorer:
     def _run_nudged(self, rows: list[Tokens]) -> Float[Tensor, "row d_model"]:
         examples = [Example(list(tokens), [tokens[-1]]) for tokens in rows]
         with self._model.get_input_embeddings().register_forward_hook(lambda _, __, embedded: nudge(embedded)):
-            return self._finals(self.pack(examples, share=False))
+            return self._finals(self._packed(examples, None))
 
     def _packs_rightly(self, sample: Sequence[Example]) -> bool:
         """Some architectures ignore position ids."""
         contexts = [each.prompt + each.answer[:done] for each in sample for done in range(len(each.answer))]
-        packed, alone = (self._finals(self.pack(sample, share)) for share in (True, False))
+        packed, alone = (self._finals(self._packed(sample, packer)) for packer in (_IN_ONE_ROW, None))
         SelfCheck(self._model.dtype, self._run_nudged)(packed, alone, contexts)
         return True
 

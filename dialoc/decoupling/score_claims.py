@@ -100,7 +100,7 @@ def gains(direction: str, system: str, tests: pd.DataFrame, acted: bool | None, 
     found, words = gain_in_words(tests, acted)
     wording = "{system} {verdict}" + ("; against baseline, {estimate:.1f} chrF++" if "baseline" in leads else "")
     lead = leads.pop("baseline", Estimate())
-    others = "".join(f"; against {control}, {own:.1f} chrF++" for control, own in leads.items())
+    others = "".join(f"; against {control}, {over:.1f} chrF++" for control, over in leads.items())
     details = {"system": system, "verdict": words, "others": others, "note": note}
     return verdict(direction, wording + "{others}.{note}", lead, found, control=("baseline", 0), **details)
 

@@ -59,7 +59,7 @@ def _of_finished(run: Run, name: str) -> pd.DataFrame:
 def _with_seeds(steps: pd.DataFrame) -> dict[Any, str]:
     """Each system's label. A dose that was not chosen has fewer seeds, so its curve is not of the same batches."""
     seeds = steps.groupby("system", sort=False)["seed"].nunique()
-    notes = {system: f" ({own} of {seeds.max()} seeds)" for system, own in seeds[seeds < seeds.max()].items()}
+    notes = {system: f" ({count} of {seeds.max()} seeds)" for system, count in seeds[seeds < seeds.max()].items()}
     return {system: f"{system}{notes.get(system, '')}" for system in seeds.index}
 
 

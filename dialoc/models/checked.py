@@ -20,8 +20,14 @@ class CheckedPath(FastPath):
     def __init__(
         self, model: Engine, job: str, paths: tuple[str, str], refusal: Callable[[], str], ruled_out: str = ""
     ) -> None:
-        super().__init__(job, paths, refusal, ruled_out)
+        super().__init__(job, paths, refusal, ruled_out or model.refusals.known.get(job, ""))
         self._model, self._checked = model, set[Hashable]()
+
+    def _cause_of(self, error: Exception) -> str:
+        cause = super()._cause_of(error)
+        if not self._model.hooked:  # a hook may be to blame, and the next call may run without it
+            self._model.refusals.known[self._job] = cause
+        return cause
 
     def check_alone(self, ids: Tokens, prompt: int, final: Float[Tensor, " d_model"], kind: Hashable = None) -> None:
         """Runs a text by itself, once for each `kind` of pass. Only a long one can show that a window is misplaced."""

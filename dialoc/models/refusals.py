@@ -51,6 +51,7 @@ class Refusals:
     ) -> None:
         self._backend, self._architecture, self._new_cache = backend, architecture, new_cache
         self._device, self._dtype = device, dtype
+        self.known: dict[str, str] = {}  # by job, why its fast path has given way
 
     def _run(self, inputs: dict[str, Any], narrowing: Narrowing | None = None) -> None:
         last_block = len(self._architecture.parts) - 1

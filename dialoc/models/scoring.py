@@ -128,7 +128,7 @@ def logprobs(
     scorer = _Scorer(model, sentences, queries, prompts or [len(sentence) for sentence in sentences], normalised)
     key = [sentences, queries, normalised, *([prompts] if prompts else [])]
     values = work.in_batches(label, scorer.plan, scorer, key=key)["values"]
-    return [row[: len(own)] for row, own in zip(values, queries, strict=True)]
+    return [row[: len(asked)] for row, asked in zip(values, queries, strict=True)]
 
 
 def token_bits(model: Engine, texts: Iterable[str], label: str) -> dict[str, Float[np.ndarray, " token"]]:
@@ -148,7 +148,7 @@ def answer_logprobs(model: Engine, answered: Sequence[tuple[Tokens, int]], label
     if model.is_recording:  # a recording has an entry for each text, with all of its tokens
         queries_of = [every_token(ids, first) for ids, first in answered]
         each = logprobs(model, [ids for ids, _ in answered], queries_of, label, [first for _, first in answered])
-        return np.array([own.sum() for own in each])
+        return np.array([answer.sum() for answer in each])
     asked: dict[tuple[tuple[int, ...], int], list[Query]] = {}
     spans = []
     for ids, first in answered:
@@ -158,5 +158,5 @@ def answer_logprobs(model: Engine, answered: Sequence[tuple[Tokens, int]], label
     sentences, prompts = [ids for ids, _ in asked], [first for _, first in asked]
     found = dict(zip(asked, logprobs(model, sentences, list(asked.values()), label, prompts), strict=True))
     return np.array(
-        [found[tuple(ids[:-1]), first][own].sum() for (ids, first), own in zip(answered, spans, strict=True)]
+        [found[tuple(ids[:-1]), first][span].sum() for (ids, first), span in zip(answered, spans, strict=True)]
     )

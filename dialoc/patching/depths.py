@@ -26,17 +26,17 @@ def _transfers(rows: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray, np.ndarray
 def _depths(tables: Mapping[str, pd.DataFrame], seed: int) -> tuple[dict[str, np.ndarray], int]:
     """Each model's depth at 50%, and then the same in resamples that all models share; and the count of units."""
     parts = {label: _transfers(rows) for label, rows in tables.items()}
-    cases = pd.concat({label: own[0] for label, own in parts.items()})
+    cases = pd.concat({label: part[0] for label, part in parts.items()})
     roles = [cases["unit"]]
     if "cue_id" in cases:  # which choices are the same depends on the tokenizer, so the first model's units count
         unit_of = cases.drop_duplicates("pair_id").set_index("pair_id")["unit"].to_dict()
-        roles = [cases[name].map(lambda own: unit_of.get(own, own)) for name in ("pair_id", "cue_id")]
+        roles = [cases[name].map(lambda pair_id: unit_of.get(pair_id, pair_id)) for name in ("pair_id", "cue_id")]
     counts = np.vstack([np.ones(len(cases)), Units(*roles, seed=seed).weights()])
     depths = {}
     for label, (_, moved, gaps) in parts.items():
-        own = counts[:, cases.index.get_level_values(0) == label]
+        of_model = counts[:, cases.index.get_level_values(0) == label]
         with np.errstate(invalid="ignore", divide="ignore"):
-            layers = stats.first_reaching(own @ moved / (own @ gaps)[:, None], 0.5)
+            layers = stats.first_reaching(of_model @ moved / (of_model @ gaps)[:, None], 0.5)
         depths[label] = np.minimum(layers / max(moved.shape[1] - 1, 1), 1)
     return depths, min(Units(*(role.loc[label] for role in roles)).count for label in parts)
 
@@ -67,8 +67,8 @@ def by_depth(runs: Mapping[str, Run], needs: str | None = None) -> Iterator[Find
         found = run.findings().query("outcome == 'found'")
         shown = set(found[found["claim"] == needs]["contrast"])
         for contrast, rows in run.table("patching").groupby("contrast", sort=False):
-            own = by_contrast.setdefault(contrast, {})
+            by_model = by_contrast.setdefault(contrast, {})
             if needs is None or contrast in shown:
-                own[label] = rows
+                by_model[label] = rows
     for contrast, tables in by_contrast.items():
         yield depth_finding(contrast, tables)

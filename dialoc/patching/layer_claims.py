@@ -67,8 +67,8 @@ def null_findings(layers: pd.DataFrame) -> Iterator[Finding]:
 
 
 def with_labels(table: pd.DataFrame) -> pd.DataFrame:
-    own, source = (table[name].str.strip() for name in ("token", "source_token"))
-    return table.assign(label=own.where(own == source, own + " ← " + source))
+    token, source = (table[name].str.strip() for name in ("token", "source_token"))
+    return table.assign(label=token.where(token == source, token + " ← " + source))
 
 
 def strongest_tokens(table: pd.DataFrame) -> pd.DataFrame:

@@ -30,9 +30,9 @@ def draw_transfer(
 ) -> None:
     """A line for each contrast. A dot marks where its mean first reaches one half."""
     for name, rows in curves.groupby("contrast", sort=False):
-        own = {"band": column == "mean", "color": (colour or {}).get(name), "label": name} | style
-        drawn = drawing.curve(axes, rows, "layer", column, **own)
-        if own["band"]:
+        look = {"band": column == "mean", "color": (colour or {}).get(name), "label": name} | style
+        drawn = drawing.curve(axes, rows, "layer", column, **look)
+        if look["band"]:
             reached = rows[rows[column] >= 0.5].head(1)
             axes.plot(reached["layer"], reached[column], "o", color=drawn, markersize=10, fillstyle="none")
     axes.set(xlabel="Patched layer", ylabel=TRANSFER)
@@ -101,17 +101,17 @@ def write_comparison(runs: Mapping[str, Run], out: Run, curves: pd.DataFrame) ->
     # The table of DIA-LOC, section 4.7.
     cells, depths = {}, {}
     for label, run in runs.items():
-        own = run.table("commit_layers").set_index(["threshold", "contrast"])
+        layers = run.table("commit_layers").set_index(["threshold", "contrast"])
         n_layers = run.record["model"]["n_layers"]
-        cells[f"{label} ({n_layers}L)"] = pd.Series(with_intervals(own, "layer", "layer"), own.index)
-        depths[f"depth, {label}"] = own["depth"]
+        cells[f"{label} ({n_layers}L)"] = pd.Series(with_intervals(layers, "layer", "layer"), layers.index)
+        depths[f"depth, {label}"] = layers["depth"]
     out.write_table("summary", pd.DataFrame(cells | depths).sort_index().reset_index())
 
     # With the nulls that table would be too wide to read, so the headline has a row for each model.
     layers = {"layer (95% interval)": with_intervals(commits, "layer", "layer"), "depth": commits["depth"]}
     headline = commits[["threshold", "contrast", "model"]].assign(**layers)
     if "null_layer" in commits:
-        headline["null's layer"] = [own for run in runs.values() for own in _null_layers(run.table("commit_layers"))]
+        headline["null's layer"] = [cell for run in runs.values() for cell in _null_layers(run.table("commit_layers"))]
     if "difference" in commits:
         headline["later by"] = _later_by(commits)
     out.set_headline(headline.sort_values(["threshold", "contrast"], kind="stable"))

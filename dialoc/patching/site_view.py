@@ -72,8 +72,8 @@ def draw_sites(
         readable = _readable(curves, preferences, either_way)
         by_words = readable[readable["words"] != EVERY_WORD]
         for words, colour in drawing.colours(by_words["words"].unique()[:_WORD_PAIRS_DRAWN]).items():
-            own = by_words[by_words["words"] == words]
-            drawing.curve(axes, own, "layer", "value", band=False, color=colour, linewidth=0.9, label=words)
+            of_words = by_words[by_words["words"] == words]
+            drawing.curve(axes, of_words, "layer", "value", band=False, color=colour, linewidth=0.9, label=words)
     drawing.curve(
         axes,
         overall,
@@ -83,8 +83,8 @@ def draw_sites(
         label="all cases, with 95% interval",
     )
     if null is not None and contrast in set(null["contrast"]):
-        own = overall_of(valued(null[null["contrast"] == contrast]))
-        drawing.curve(axes, own, "layer", "value", color=drawing.GREY, linestyle=":", label=NULL)
+        of_null = overall_of(valued(null[null["contrast"] == contrast]))
+        drawing.curve(axes, of_null, "layer", "value", color=drawing.GREY, linestyle=":", label=NULL)
     elif "null" in overall and overall["null"].notna().any():
         drawing.curve(axes, overall, "layer", "null", band=False, color=drawing.GREY, linestyle=":", label=NULL)
     axes.set(xlabel="Patched layer", ylabel=TRANSFER)

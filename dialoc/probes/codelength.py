@@ -65,7 +65,8 @@ def online_codelength(
 
     A group lies within one block. Sender and receiver both use the regularisation that has cost least so far.
     """
-    shuffled, block = Units(groups).shuffled(np.random.default_rng(seed).permutation), np.empty(len(groups))
+    random, block = np.random.default_rng(seed), np.empty(len(groups))
+    shuffled = Units(groups).shuffled(lambda count: random.permutation(count).argsort())
     for rank, rows in enumerate(shuffled.values()):
         block[rows] = np.searchsorted(np.array(_BLOCK_ENDS) * len(shuffled), rank, side="right")
     bits, spent = 0.0, np.zeros(len(_STRENGTHS))

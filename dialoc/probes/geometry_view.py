@@ -17,7 +17,7 @@ def draw_compression(axes: Axes, table: pd.DataFrame, colour: Mapping[str, Any])
     """A bar for each probe. The controls are grey."""
     real = table["labels"] == "real"
     labels = table["variety"].where(real, table["variety"] + ", " + table["labels"]).tolist()
-    tints = [colour[variety] if own else _CONTROL for variety, own in zip(table["variety"], real, strict=True)]
+    tints = [colour[variety] if is_real else _CONTROL for variety, is_real in zip(table["variety"], real, strict=True)]
     axes.barh(labels, table["compression"], color=tints)
     axes.plot(table["online_compression"], labels, "o", color="black", markeredgecolor="white")
     axes.axvline(1, color="black", linewidth=0.8)

@@ -51,8 +51,8 @@ def summary(run: Run) -> pd.DataFrame:
 
 
 def findings(run: Run) -> list[Finding]:
-    own = list(head_findings(run.table("heads"), run.table("clean")))
-    return [*own, *overlap_findings(run.table("overlap"), own)] if "overlap" in run.tables else own
+    matter = list(head_findings(run.table("heads"), run.table("clean")))
+    return [*matter, *overlap_findings(run.table("overlap"), matter)] if "overlap" in run.tables else matter
 
 
 def compare(runs: Mapping[str, Run], out: Run) -> None:

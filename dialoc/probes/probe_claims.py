@@ -75,7 +75,7 @@ def beats_surface(contrast: str, layer: int, rows: pd.DataFrame, caveat: str) ->
 
 def _alike(contrast: str, layer: int, rows: pd.DataFrame, metric: str, name: str) -> Finding:
     units = rows["units"].iloc[0]
-    paired, mismatched = (Estimate.of(rows.loc[own]) for own in (metric, f"{metric}_mismatched"))
+    paired, mismatched = (Estimate.of(rows.loc[key]) for key in (metric, f"{metric}_mismatched"))
     closer = mismatched.exceeds(paired) if metric == "js" else paired.exceeds(mismatched)
     found = None if units < FEWEST_UNITS else closer
     if found is None:

@@ -27,11 +27,11 @@ _MEASURES = {
 def draw_accuracy(axes: Axes, rows: pd.DataFrame) -> None:
     """One contrast's probes, beside their controls."""
     for (metric, label), colour in zip(ACCURACIES.items(), drawing.PALETTE, strict=False):
-        if len(own := rows[rows["metric"] == metric]):
+        if len(of_metric := rows[rows["metric"] == metric]):
             style: dict[str, Any] = {"linewidth": 2.4, "label": label}
             if metric != "accuracy":  # six bands would hide each other
                 style = {"linestyle": "--", "linewidth": 1.1, "band": False, "label": f"control: {label}"}
-            drawing.curve(axes, own, "layer", "value", color=colour, **style)
+            drawing.curve(axes, of_metric, "layer", "value", color=colour, **style)
     axes.axhline(0.5, color="black", linewidth=0.6, zorder=1)
     axes.set(title=rows["contrast"].iloc[0], xlabel="Layer", ylabel="Share guessed rightly, with 95% interval")
 
@@ -103,9 +103,9 @@ def compare(runs: Mapping[str, Run], out: Run) -> None:
     with drawing.panels(out, "comparison", "P1 to P4 across models", len(_MEASURES)) as panels:
         for axes, (metric, title) in zip(panels, _MEASURES.items(), strict=True):
             control = "surface" if metric == "accuracy" else f"{metric}_mismatched"
-            for (model, contrast, own), rows in table.groupby(["model", "contrast", "metric"], sort=False):
-                if own in (metric, control):
-                    style: dict[str, Any] = {"linewidth": 0.7, "alpha": 0.6, "band": False} if own == control else {}
+            for (model, contrast, name), rows in table.groupby(["model", "contrast", "metric"], sort=False):
+                if name in (metric, control):
+                    style: dict[str, Any] = {"linewidth": 0.7, "alpha": 0.6, "band": False} if name == control else {}
                     drawing.curve(axes, rows, "depth", "value", color=colour[contrast], linestyle=dash[model], **style)
             axes.set(
                 title=f"{title}\nthin: {'the strongest surface control' if metric == 'accuracy' else 'mismatched'}",

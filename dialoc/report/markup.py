@@ -56,7 +56,7 @@ def _with_marks(text: str, spans: list[tuple[int, int]]) -> Markup:
 def marked(text_a: str, text_b: str) -> tuple[Markup, Markup]:
     """Both sentences, with the words that the other lacks marked."""
     texts, spans = (text_a, text_b), (pieces(text_a), pieces(text_b))
-    words = [[text[start:end] for start, end in own] for text, own in zip(texts, spans, strict=True)]
+    words = [[text[start:end] for start, end in of_text] for text, of_text in zip(texts, spans, strict=True)]
     differing: tuple[list[tuple[int, int]], ...] = [], []
     for kind, *bounds in SequenceMatcher(None, *words, autojunk=False).get_opcodes():  # type: ignore[call-overload]
         for side, (first, stop) in enumerate([bounds[:2], bounds[2:]]):

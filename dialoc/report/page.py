@@ -49,7 +49,7 @@ def _data(runs: Sequence[Run], audited: Mapping[str, Mapping[str, Any]]) -> list
     recorded = [item for run in runs for item in run.datasets.items() if item[0] not in audited]
     for name, about in [*audited.items(), *recorded]:
         key = name, str(about["provenance"].get("sources") or about["sha256"])
-        largest[key] = max(largest.get(key, about), about, key=lambda own: own["rows"])
+        largest[key] = max(largest.get(key, about), about, key=lambda data: data["rows"])
     sides = sides_by_name(
         {name: about.get("languages", about.get("example_languages", ())) for (name, _), about in largest.items()}
     )
@@ -58,7 +58,9 @@ def _data(runs: Sequence[Run], audited: Mapping[str, Mapping[str, Any]]) -> list
 
 def _topic(topic: Topic, parts: Sequence[Part]) -> dict[str, Any]:
     claims = [
-        CLAIMS[name] for name in dict.fromkeys(own.claim for part in parts for own in part.shown) if name in CLAIMS
+        CLAIMS[name]
+        for name in dict.fromkeys(answer.claim for part in parts for answer in part.shown)
+        if name in CLAIMS
     ]
     return {
         "about": topic,
@@ -77,8 +79,8 @@ def _question(number: int, parts: Sequence[Part], omissions: Sequence[Omission])
     return {
         "number": number,
         "text": QUESTIONS[number - 1] if number else "Other results",
-        "topics": [_topic(topics[title], own) for title, own in by_topic.items() if own],
-        "omissions": [own for own in omissions if own.topic.question == number],
+        "topics": [_topic(topics[title], some) for title, some in by_topic.items() if some],
+        "omissions": [omission for omission in omissions if omission.topic.question == number],
         "data": {name for part in parts for name in part.run.datasets},
     }
 
@@ -109,7 +111,7 @@ def write_report(
     content = {
         "title": title,
         "first_question": QUESTIONS[0],
-        "questions": [own for own in questions if own["number"] or own["topics"]],
+        "questions": [each for each in questions if each["number"] or each["topics"]],
         "parts": parts,
         "data": _data(runs, audited or {}),
         "models": {run.record["model"].get("id"): run.record["model"] for run in single},

@@ -67,7 +67,7 @@ class Part:
 
     @property
     def in_summary(self) -> list[Answer]:
-        main = [own for own in self.shown if is_own(self.run, own) and CLAIMS[own.claim].in_summary]
+        main = [each for each in self.shown if is_own(self.run, each) and CLAIMS[each.claim].in_summary]
         return main or self.shown[:3]
 
     @property

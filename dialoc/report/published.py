@@ -46,9 +46,9 @@ def patching(run: Run) -> Iterator[Row]:
     for name, theirs in _paper_contrasts(run).items():
         for model, values in _DIA_LOC["patching"].items():
             for threshold, layer in zip((0.5, 0.9), values[theirs], strict=True):
-                own = commits.loc[name, threshold]
+                row = commits.loc[name, threshold]
                 published = f"layer {layer}, depth {layer / (values['layers'] - 1):.2f}"
-                measured = f"layer {own.layer:.0f}, depth {own.depth:.2f}"
+                measured = f"layer {row.layer:.0f}, depth {row.depth:.2f}"
                 yield f"{name} ({theirs}), {threshold:.0%}", measured, published, model
 
 

@@ -33,4 +33,4 @@ def read(folder: Path) -> dict[str, str | None] | None:
 
 def changed(folder: Path, listed: Mapping[str, str | None]) -> list[str]:
     """The listed files that are missing, or are not as they were written."""
-    return [name for name, own in listed.items() if not (folder / name).is_file() or checksum(folder / name) != own]
+    return [name for name, was in listed.items() if not (folder / name).is_file() or checksum(folder / name) != was]

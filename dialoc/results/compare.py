@@ -39,7 +39,7 @@ def _traits(run: Run) -> dict[str, object]:
     untold |= {name for name in kind.when_given if not run.settings.get(name)}
     return {
         **{f"setting {name}": value for name, value in run.settings.items() if name not in untold},
-        **{f"data {name}": f"{own['rows']} rows, hash {own['sha256'][:8]}" for name, own in run.datasets.items()},
+        **{f"data {name}": f"{data['rows']} rows, hash {data['sha256'][:8]}" for name, data in run.datasets.items()},
         **{f"input {role}": f"hash {digest[:8]}" for role, digest in run.other_inputs.items()},
         **{f"{_SKIPPED} {name}": sorted(ids) for name, ids in run.record["skipped"].items() if ids},
         "dtype": run.record["model"]["dtype"],
@@ -61,9 +61,9 @@ def _first_tokens(runs: Mapping[str, Run]) -> Iterator[str]:
 
 def _unlike_traits(runs: Mapping[str, Run]) -> dict[str, dict[str, str]]:
     by_run = {label: _traits(run) for label, run in runs.items()}
-    traits = dict.fromkeys(name for own in by_run.values() for name in own)
-    values = {trait: {label: str(own.get(trait, "none")) for label, own in by_run.items()} for trait in traits}
-    return {trait: own for trait, own in values.items() if len(set(own.values())) > 1}
+    traits = dict.fromkeys(name for of_run in by_run.values() for name in of_run)
+    values = {trait: {label: str(of_run.get(trait, "none")) for label, of_run in by_run.items()} for trait in traits}
+    return {trait: by_label for trait, by_label in values.items() if len(set(by_label.values())) > 1}
 
 
 def differences(runs: Mapping[str, Run]) -> list[str]:

@@ -36,7 +36,7 @@ def open_run(path: Path) -> Run:
 
 
 def _run_folders(path: Path) -> list[Path]:
-    marked = [own.parent for name in (RECORD, checksums.NAME) for own in path.rglob(name)]
+    marked = [mark.parent for name in (RECORD, checksums.NAME) for mark in path.rglob(name)]
     if path in marked:
         return [path]
     return sorted(folder for folder in set(marked) if REPLACEMENT not in folder.relative_to(path).parts)

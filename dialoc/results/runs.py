@@ -139,7 +139,7 @@ class Run:
         listed: dict[str, str | None] = dict.fromkeys([*self.record["files"], RECORD])
         if self.record["finished"]:
             claimed = [self.path / name for name in self.record["files"]]
-            written = [path for own in claimed for path in [own, *sorted(own.rglob("*"))] if path.is_file()]
+            written = [path for claim in claimed for path in [claim, *sorted(claim.rglob("*"))] if path.is_file()]
             listed = {path.relative_to(self.path).as_posix(): checksums.checksum(path) for path in written}
             listed[RECORD] = hashlib.sha256(content).hexdigest()
         checksums.write(self.path, listed)  # first, so that a finished record always has its checksums

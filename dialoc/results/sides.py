@@ -34,7 +34,7 @@ class Sides(NamedTuple):
 
 def sides_by_name(languages: Mapping[str, Sequence[str]]) -> dict[str, Sides]:
     """Contrasts of the same two varieties are told apart by their own names."""
-    found = {name: Sides.of(name, own) for name, own in languages.items()}
+    found = {name: Sides.of(name, codes) for name, codes in languages.items()}
     uses = Counter(sides.title for sides in found.values())
     for name, sides in found.items():
         if uses[sides.title] > 1:
@@ -49,8 +49,8 @@ def languages_of(data: object) -> tuple[str, ...]:
 
 def languages_in(run: Run) -> dict[str, Sequence[str]]:
     """By contrast. A comparison has no data of its own, and records those of its runs."""
-    own = {name: about["languages"] for name, about in run.record.get("data", {}).items() if "languages" in about}
-    return run.record.get("languages", own)
+    of_data = {name: about["languages"] for name, about in run.record.get("data", {}).items() if "languages" in about}
+    return run.record.get("languages", of_data)
 
 
 def sides_in(run: Run) -> dict[str, Sides]:
@@ -60,7 +60,7 @@ def sides_in(run: Run) -> dict[str, Sides]:
 def varieties_in(run: Run) -> dict[str, str]:
     """Of a run on a corpus: each column's variety."""
     described = [about.get("varieties", {}) for about in run.record.get("data", {}).values()]
-    return run.record.get("varieties", {column: name for own in described for column, name in own.items()})
+    return run.record.get("varieties", {column: name for names in described for column, name in names.items()})
 
 
 def titles_in(run: Run) -> dict[str, str]:

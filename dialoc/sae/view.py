@@ -89,7 +89,7 @@ def summary(run: Run) -> pd.DataFrame:
         lists = (
             tokens[tokens["kind"] == kind]
             .groupby("feature")["token"]
-            .agg(lambda own: " ".join(repr(t[:20]) for t in own[:4]))
+            .agg(lambda listed: " ".join(repr(t[:20]) for t in listed[:4]))
         )
         table[kind] = table["feature"].map(lists)
     return table
@@ -106,12 +106,12 @@ def shaded_features(run: Run) -> list[dict[str, Any]]:
     tokens, sides, found = run.table("feature_tokens"), run.table("feature_sides"), []
     for feature, rows in list(run.table("feature_sentences").groupby("feature", sort=False))[:_MOST_FEATURES]:
         rows = rows.assign(shade=rows["activation"] / rows["activation"].max())
-        own = tokens[tokens["feature"] == feature]
+        of_feature = tokens[tokens["feature"] == feature]
         found.append(
             {
                 "number": feature,
                 "sides": sides[sides["feature"] == feature].to_dict("records"),
-                "tokens": {kind: list(each["token"]) for kind, each in own.groupby("kind")},
+                "tokens": {kind: list(each["token"]) for kind, each in of_feature.groupby("kind")},
                 "sentences": [sentence.to_dict("records") for _, sentence in rows.groupby("example")],
             }
         )

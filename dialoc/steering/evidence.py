@@ -15,8 +15,8 @@ _SHORTEST_LOOP = 6  # words
 
 
 def distinct_share(text: str) -> float:
-    own = words(text)
-    return len(set(own)) / max(len(own), 1)
+    in_text = words(text)
+    return len(set(in_text)) / max(len(in_text), 1)
 
 
 def is_broken(text: str) -> bool:
@@ -41,7 +41,7 @@ def marker_words(texts_a: Sequence[str], texts_b: Sequence[str]) -> tuple[set[st
     for pair in zip(*sides, strict=True):
         for side, sentence in enumerate(pair):
             for word in sentence:
-                elsewhere = [counts[own][word] - (word in pair[own]) for own in (0, 1)]
+                elsewhere = [counts[n][word] - (word in pair[n]) for n in (0, 1)]
                 if min(elsewhere) == 0 < max(elsewhere):
                     checks.append((max(elsewhere), elsewhere[side] > 0))
     for fewest in range(1, _MOST_PAIRS_ASKED + 1):

@@ -11,7 +11,7 @@ from dialoc.contrasts import Contrast
 from dialoc.contrasts.corpus import independent_groups
 from dialoc.contrasts.text import spaced
 from dialoc.contrasts.units import is_new, units_of
-from dialoc.cues.choices import after_side_a, choosers_of, margins
+from dialoc.cues.choices import after_side_a, margins, word_choices_of
 from dialoc.inference import Units
 from dialoc.models import HookedModel, generation
 from dialoc.models.pairs import TokenPairs
@@ -43,8 +43,8 @@ class HeldOutTest:
         self.is_new = np.array(is_new(pairs.contrast, train))
         new = list(compress(pairs.contrast, self.is_new))
         self.units = Units(units_of(new) if new else [], seed=seed)
-        leads, _ = choosers_of(model.encoder, train)
-        choices = after_side_a(model, choosers_of(model.encoder, new)[0], leads)
+        leads, _ = word_choices_of(model.encoder, train)
+        choices = after_side_a(model, word_choices_of(model.encoder, new)[0], leads)
         self._choices, self.choice_units = list(choices.values()), Units([each.unit for each in choices], seed=seed)
         self._training_choices = list(after_side_a(model, leads[:_CHOOSING_PAIRS], leads).values())
         self._training_b = model.encoder.whole(train.texts_b[: _CHOOSING_PAIRS // 2])

@@ -28,8 +28,8 @@ def _main_measure(table: pd.DataFrame) -> str:
 def draw_strengths(axes: Axes, rows: pd.DataFrame, b: str, measure: str = "choice_shift") -> None:
     """One contrast: a line for each layer, and dotted its random direction."""
     colour, unsteered = drawing.colours(rows["layer"].dropna()), rows[rows["direction"] == "none"]
-    for (kind, layer), own in rows[rows["direction"].isin(_DASHES)].groupby(["direction", "layer"]):
-        line = measure_of(pd.concat([unsteered, own]).sort_values("strength"), measure)
+    for (kind, layer), steered in rows[rows["direction"].isin(_DASHES)].groupby(["direction", "layer"]):
+        line = measure_of(pd.concat([unsteered, steered]).sort_values("strength"), measure)
         label = f"layer {layer}" if kind == "variety" else f"layer {layer}, random"
         style = {"color": colour[layer], "linestyle": _DASHES[kind], "markevery": 1, "label": label}
         drawing.curve(axes, line, "strength", "value", **style)

@@ -54,7 +54,7 @@ def test_the_cheaper_side_gets_just_enough_errors_and_its_margins_equal_a_plain_
         assert plain_bits(plain, one_fewer) < max(bits) <= plain_bits(plain, leads[cheap])
         for lead, measured in zip(leads, (row.m_a_evened, row.m_b_evened), strict=True):
             a, b = tokenizer()(
-                [f"{lead} {text}" for text in (case.chooser.pair.text_a, case.chooser.pair.text_b)]
+                [f"{lead} {text}" for text in (case.words.pair.text_a, case.words.pair.text_b)]
             ).input_ids
             cut = next(place for place, (x, y) in enumerate(zip(a, b, strict=False)) if x != y)
             logits = plain_logits(plain, a[:cut])[-1]

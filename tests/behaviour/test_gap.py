@@ -53,9 +53,9 @@ def test_a_cue_is_from_another_document_and_offers_nothing_to_copy():
     documents = ["", "", "", "news", "news", "", ""]
     pairs = Contrast("few", [Pair(*own, document=name) for own, name in zip(texts, documents, strict=True)])
     cases, _ = cued_choices(twins()[0], pairs, 9, 0)
-    cues = {own.id: {case.cue.pair.id for case in cases if case.chooser.pair == own} for own in pairs}
+    cues = {own.id: {case.cue.pair.id for case in cases if case.words.pair == own} for own in pairs}
     assert not cues["0"] & {"0", "1", "2"} and {"3", "4"} <= cues["0"] and "4" not in cues["3"] and "6" not in cues["5"]
-    chinese = next(case for case in cases if (case.chooser.pair.id, case.cue.pair.id) == ("5", "3"))
+    chinese = next(case for case in cases if (case.words.pair.id, case.cue.pair.id) == ("5", "3"))
     assert tokenizer().decode(chinese.after_b.context).startswith("It is grey.那个")
 
 

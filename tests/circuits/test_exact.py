@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import dialoc
-from dialoc import DialocError, circuits, hooks
+from dialoc import DialocError, causal, circuits, hooks
 from dialoc.causal.cases import Case
 from dialoc.circuits import search
 from dialoc.circuits.attribution import attribute_all
@@ -39,6 +39,15 @@ def searched(model, at="cue", answers=None):
     options = {"component": KINDS, "template": "{text}", "cues": 1, "seed": 0, "max_tokens": 99}
     ranked = search.rank(model, dialoc.load_contrast("d1")[:8], at=at, answers=answers, **options)
     return search.confirm(model, ranked, [], 2, 0), ranked.held_out
+
+
+def ranking_contexts(model, found, answers):
+    """Both sides of the first case of each pair that is not held out."""
+    ranked_on = set(found.cases.query("not held_out")["pair_id"])
+    pairs = dialoc.Contrast("half", [pair for pair in dialoc.load_contrast("d1") if pair.id in ranked_on])
+    cases = causal.at_answers(model, pairs, answers=answers) if answers else causal.at_cues(model, pairs, cues=1)
+    firsts = cases.take(cases.table.drop_duplicates("pair_id").index).rows
+    return [ids for case in firsts for ids in (case.target, case.source)]
 
 
 def margin(plain, context, case):
@@ -78,6 +87,7 @@ def test_singles_sets_and_ablations_match_plain_hooks(architecture, backend, ans
     model, plain = chat_twins() if architecture == "chat" else twins(architecture, backend)
     with model.chat() if architecture == "chat" else nullcontext():
         found, held_out = searched(model, "answer" if answers else "cue", answers)
+        contexts = ranking_contexts(model, found, answers)
         first = max(len(model.encoder.opening), 1)
     cases = held_out.rows
     shift = sum(margin(plain, case.source, case) - margin(plain, case.target, case) for case in cases)
@@ -88,7 +98,7 @@ def test_singles_sets_and_ablations_match_plain_hooks(architecture, backend, ans
         assert found.components.query("component == @kind")["exact"][:2].tolist() == pytest.approx(singles, abs=1e-4)
         assert curve.loc[8, "recovered"] * shift == pytest.approx(patched(plain, cases, kind, members), abs=1e-3)
 
-        tokens = [plain_activations(plain, list(own), kind)[0][:, first:] for own in halves.ranking.contexts]
+        tokens = [plain_activations(plain, list(ids), kind)[0][:, first:] for ids in contexts]
         ablated = partial(replaced, plain, kind=kind, members=members, values=torch.cat(tokens, dim=1).mean(dim=1))
         left = sum(ablated(case.source, case) - ablated(case.target, case) for case in cases)
         assert curve.loc[8, "ablated"] * shift == pytest.approx(shift - left, abs=1e-3)
@@ -185,7 +195,9 @@ def test_the_neuron_point_is_the_input_of_the_mlps_output_projection(architectur
 )
 def test_a_model_that_cannot_be_split_gets_what_can_be_done(architecture, message, layers, any_shift, caplog):
     found, _ = searched(twins(architecture, "nnsight")[0])
-    assert caplog.text.count(message) == 1 and caplog.text.count("self-check") <= 1
+    assert caplog.text.count(message) == 1 and caplog.text.count("For patching") <= 1 >= caplog.text.count(
+        "For scoring"
+    )
     assert {kind: sorted(set(rows["layer"])) for kind, rows in found.components.groupby("component")} == layers
     assert np.isfinite(found.faithfulness["recovered"]).all()
 

@@ -11,12 +11,11 @@ from matplotlib.image import imread
 
 import dialoc
 from dialoc import DialocError
-from dialoc.decoupling import Arm, Recipe, Task, compare_arms, fine_tune, schedule, training
+from dialoc.decoupling import Arm, Recipe, Task, compare_arms, fine_tune, schedule, training, view
 from dialoc.decoupling.arms import Aim
 from dialoc.decoupling.objective import Objective
 from dialoc.decoupling.packing import Scorer
 from dialoc.decoupling.schedule import Part
-from dialoc.report.published import decoupling
 from dialoc.results import Run, drawing
 from tests.decoupling.support import SMALL, gap, trained
 from tests.support import plain_activations, plain_model, tokenizer
@@ -116,7 +115,7 @@ def test_arms_that_coincide_all_show_in_the_training_figure(tmp_path, monkeypatc
         run.write_table(name, pd.DataFrame(rows))
     monkeypatch.setattr(drawing, "legend", lambda *_: None)
     monkeypatch.setattr("matplotlib.figure.Figure.savefig", SAVE)
-    decoupling._draw_training(run)
+    view._draw_training(run)
     pixels = imread(tmp_path / "training.png")[..., :3]
     for colour in drawing.colours(systems).values():
         assert (np.abs(pixels - to_rgb(colour)).max(axis=-1) < 0.05).sum() > 500

@@ -18,6 +18,7 @@ from dialoc.decoupling.chrf import corpus_chrf, sentence_statistics
 from dialoc.decoupling.comet import comet_scores
 from dialoc.decoupling.score_claims import gain_in_words
 from dialoc.decoupling.significance import compare_systems
+from dialoc.inference import Units
 from dialoc.results import load_run
 from tests.support import chat_tokenizer, command, data, refused, tokenizer
 
@@ -139,7 +140,7 @@ def test_the_verdict_on_planted_systems(online, random, expected, d1):
                 )
             )
     tests = compare_systems(
-        pd.concat(frames), [("online", "baseline"), ("online", "random")], stats.resample_weights(200)
+        pd.concat(frames), [("online", "baseline"), ("online", "random")], Units(range(200)).weights()
     )
     found, words = gain_in_words(tests, acted=True)
     assert expected in words and bool(found) == words.startswith("gains")

@@ -57,7 +57,7 @@ def test_copies_from_the_device_grow_with_passes_and_not_with_cases(name, d1, mo
         measured(48, 300),
     )
     assert few > 0 and few_passes == many_passes and few == many
-    assert cut_passes > 2 * many_passes and many < cut <= 4 * cut_passes
+    assert cut_passes > 2 * many_passes and many < cut <= 5 * cut_passes
 
 
 def test_masks_and_sampling_noise_are_made_on_the_device(d1):

@@ -110,7 +110,7 @@ def test_bad_input_leaves_an_earlier_run_whole(tiny, capsys, monkeypatch):
     def exhaust(*_):
         raise RuntimeError("DefaultCPUAllocator: can't allocate memory: you tried to allocate 9 bytes")
 
-    monkeypatch.setattr(forks, "_measured", exhaust)
+    monkeypatch.setattr(Patcher, "_by_forks", exhaust)
     assert "Out of memory" in refused(capsys, *base, "--overwrite")
     assert contents("run") == before
 

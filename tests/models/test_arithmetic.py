@@ -135,7 +135,7 @@ def test_memory_does_not_grow_with_the_shapes_that_onednn_has_seen():
     script = """
 import psutil, torch
 from dialoc.models import products
-products.cpu_name = lambda: "AMD EPYC"
+products.cpu_name, products._MANY_ROWS = lambda: "AMD EPYC", 1000
 weight, held = torch.ones(256, 256), []
 for rows in range(700, 1, -1):
     products.product(torch.ones(rows, 256), weight)

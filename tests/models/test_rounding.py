@@ -102,8 +102,8 @@ def plant(fault, monkeypatch):
     mask, lay_out, visible = Architecture.attention_mask, Packer.lay_out, layout.Sight.visible
 
     def without_the_second_token(sight, device):
-        slots = torch.arange(len(sight.chains))
-        return visible(sight, device) & (slots != 1) | (slots[:, None] == slots)
+        seen = visible(sight, device)
+        return seen & (seen.sum(dim=-1) != 2)[:, None] | torch.eye(len(sight.chains), dtype=torch.bool)
 
     def placed_by_slot(packer, texts):
         packed = lay_out(packer, texts)

@@ -7,6 +7,7 @@ import torch
 from dialoc import Contrast, DialocError, Pair, patching
 from dialoc.causal.alignment import decision_points
 from dialoc.models.encoders import Encoder
+from dialoc.patching.site_view import findings, summary
 from dialoc.results import load_run
 from tests.support import (
     BACKENDS,

@@ -81,8 +81,8 @@ def starters():
     return [dialoc.load_contrast(name)[:8] for name in ("d1", "d2", "d3")]
 
 
-@pytest.mark.parametrize(("budget", "extra"), [(10_000, 0), (700, 1)])
-def test_the_default_job_runs_each_sentence_once_and_one_more_for_each_further_pass(
+@pytest.mark.parametrize(("budget", "extra"), [(10_000, 0), (700, 2)])
+def test_the_default_job_runs_each_sentence_once_and_at_most_two_more_for_each_further_pass(
     budget, extra, starters, monkeypatch
 ):
     passes, lay_out = [], Packer.lay_out

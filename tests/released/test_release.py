@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import re
 import shlex
 import shutil
 import subprocess
@@ -13,6 +14,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import torch
+from matplotlib.image import imread
 
 import dialoc
 from dialoc import circuits, contrasts, decoupling, probes, sae
@@ -28,7 +30,11 @@ RUNS = {own: sorted(path.name for path in STORED.with_name(own).glob("finished/*
 CORRECTED = {"v2": ("samples", "distinct_words", "target_rate", "kept_rate", "source_rate", "findings")}
 CORRECTED["v2"] += ("undecided_rate", "broken_rate")
 CORRECTED["v2"] += ("components", "faithfulness", "attention", "examples")  # a circuit is ranked by both sides' slopes
+CORRECTED["v2"] += ("held_out",)  # an SAE's features are tested on another half
 CORRECTED["v1"] = (*CORRECTED["v2"], "null_", "in_target")  # the null has other partners
+# Tables whose intervals and tests now come from units, with those columns' endings.
+BY_UNITS = ("curves", "null_curves", "commit_layers", "preferences", "probes", "distances", "codelengths", "heads")
+BOUNDS = re.compile("(^|_)(low|high|p)$")
 # What asks for an old default.
 AS_BEFORE = {"decoupling": ["--penalty-weight", "1e-4"], "default-limit": ["--protocol", "paper"]}
 either = pytest.mark.parametrize("version", RUNS)
@@ -101,10 +107,24 @@ def test_a_run_is_shown_as_it_is_and_recomputes_to_the_same_tables(version, name
             assert not expected[column].str.contains("\ufffd").any()
         if not table.startswith(CORRECTED[version]):
             columns = [column for column in expected if not column.startswith(CORRECTED[version])]
+            columns = [column for column in columns if not (table in BY_UNITS and BOUNDS.search(column))]
             now = new.table(table)
             if "metric" in expected:  # probes have gained controls
                 now = now[now["metric"].isin(expected["metric"])].reset_index(drop=True)
             pd.testing.assert_frame_equal(now[columns], expected[columns], atol=2e-3, rtol=2e-3, obj=table)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("version", ["v2"])
+@pytest.mark.parametrize("name", RUNS["v2"])
+def test_every_figure_of_every_command_is_really_drawn(name):
+    command(*arguments_of(load_run(f"finished/{name}")), "--out", "drawn")
+    pictures = list(Path("drawn").glob("*.png"))
+    assert pictures
+    for path in pictures:
+        pixels = imread(path)[..., :3]
+        assert min(pixels.shape[:2]) > 300 and 0.01 < (pixels.min(axis=-1) < 0.9).mean() < 0.9, path
+        assert path.with_suffix(".pdf").stat().st_size > 5000
 
 
 @either

@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 
 from dialoc import work
-from dialoc.results import drawing
-from dialoc.results.findings import Estimate, finding
-from dialoc.results.views import View
+from dialoc.contrasts.units import units_of
+from dialoc.inference import Units
+from dialoc.results import View, claim, drawing, verdict
 from dialoc.running.analysis import Analysis, Experiment
 from dialoc.running.inputs import read_contrasts
 from dialoc.running.settings import ContrastSettings
@@ -23,16 +23,22 @@ def prepare(settings):
         pairs = [(contrast.name, pair) for contrast in contrasts for pair in contrast]
         steps = work.steps("Counting", range(len(pairs)), lambda n: extra_tokens(context.model(), pairs[n][1]), key=())
         rows = [(name, pair.id, step["extra"][0]) for (name, pair), step in zip(pairs, steps, strict=True)]
-        context.run.write_table("lengths", pd.DataFrame(rows, columns=["contrast", "pair_id", "extra"]))
+        table = pd.DataFrame(rows, columns=["contrast", "pair_id", "extra"])
+        context.run.write_table("lengths", table.assign(unit=[unit for each in contrasts for unit in units_of(each)]))
 
     return Experiment(settings, contrasts, analyse)
 
 
+@claim("is longer", question=2, control="The same pairs with their sides swapped at random.")
+def is_longer(contrast, rows):
+    units = Units.of(rows)
+    extra, p = units.mean(rows["extra"]), units.swap_p(rows["extra"])
+    found = p < 0.05 and extra.low > 0 if units.are_enough else None
+    return verdict(contrast, "b takes {estimate:.1f} more tokens.", extra, found, control=("no difference", 0))
+
+
 def findings(run):
-    for contrast, extra in run.table("lengths").groupby("contrast")["extra"]:
-        yield finding(
-            contrast, "is longer", "b takes {value:.1f} more tokens. That is not tested.", Estimate(extra.mean())
-        )
+    return [is_longer(contrast, rows) for contrast, rows in run.table("lengths").groupby("contrast")]
 
 
 def draw(run):

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from dialoc.contrasts import Contrast
 from dialoc.results import load_run
 from tests.support import command, contents, refused, tokenizer
 
@@ -39,6 +40,25 @@ def test_one_module_and_one_line_make_a_whole_analysis(lengths, tiny, other_tiny
     assert 'alt="Lengths: tiny: lengths"' in page
     command("compare", *Path("runs/s").glob("*/lengths-*"), "--out", "both")
     assert len(load_run("both").table("comparison")) == 2
+
+
+def test_one_declaration_makes_a_claim_that_is_tested_and_reported(lengths, tiny, d1, capsys):
+    longer = Contrast("longer", [(pair.text_a, f"{pair.text_b} Ja, det er sant.") for pair in d1[:40]])
+    longer.save("longer.jsonl")
+    longer.swapped().save("shorter.jsonl")
+    for name, outcome in {"longer.jsonl": "found", "shorter.jsonl": "not found"}.items():
+        command("lengths", "--model", tiny, "--contrast", name, "--limit", 40, "--out", outcome)
+        assert load_run(outcome).findings()[["claim", "outcome"]].values.tolist() == [["is longer", outcome]]
+        assert f"[{outcome}]" in capsys.readouterr().out
+    command("report", "found")
+    assert "The same pairs with their sides swapped at random." in Path("report.html").read_text()
+
+
+def test_what_the_example_of_the_last_release_imports_is_still_there():
+    from dialoc.results.findings import Estimate, finding
+    from dialoc.results.views import View
+
+    assert finding("d1", "is longer", "by {value:.1f}.", Estimate(2.0)).sentence == "d1: by 2.0." and View().title == ""
 
 
 def test_a_changed_method_gets_a_new_folder_and_an_older_run_is_shown_as_it_is(lengths, tiny, capsys, monkeypatch):

@@ -1,5 +1,6 @@
 import shlex
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -7,6 +8,7 @@ import pytest
 from placebos import language
 
 from dialoc import Contrast, Pair
+from dialoc.cues import following
 from dialoc.results.opening import find_runs
 from dialoc.running import driver, guided
 from dialoc.running.study_file import parse_study
@@ -39,8 +41,13 @@ def knowing(tmp_path_factory):
 
 def test_a_model_that_follows_the_cue_is_asked_every_question_once(knowing, capsys, monkeypatch):
     save_pairs(language.varieties(np.random.default_rng(0), 80))
-    command(*BASE, "--model", knowing)
+    built, evened = mock.Mock(wraps=following.cued_choices), mock.Mock(wraps=following.evened)
+    with mock.patch.multiple(following, cued_choices=built, evened=evened):
+        command(*BASE, "--model", knowing)
     printed = capsys.readouterr()
+    # Once for all four steps. A circuit's halves have cues of their own.
+    assert [len(call.args[1]) == 80 for call in built.call_args_list] == [True, False, False]
+    assert sum(bool(call.args[1]) for call in evened.call_args_list) == 1
     assert ran() == [("circuit", "cue"), ("gap", ""), ("patching", "cue"), ("probes", ""), ("steering", "")]
     assert (
         "[found] After a sentence in Coastal, knowing leans further toward Coastal" in printed.out
@@ -58,11 +65,11 @@ def test_a_model_that_follows_the_cue_is_asked_every_question_once(knowing, caps
     Path("out/study.toml").write_text(Path("out/study.toml").read_text() + "\n[heads]\n")
     assert "was edited" in refused(capsys, *BASE, "--model", knowing)
 
-    for name, following in {"gap": "patching --at cue", "patching": "circuit"}.items():
+    for name, then in {"gap": "patching --at cue", "patching": "circuit"}.items():
         (run,) = find_runs(list(Path("out/knowing").glob(f"{name}-*")))[0]
         command(*shlex.split(run.record["command"])[1:], "--out", run.path)
         last = capsys.readouterr().out.splitlines()[-1]
-        assert last.startswith(f"Next: dialoc {following} --model {knowing} --contrast pairs.csv")
+        assert last.startswith(f"Next: dialoc {then} --model {knowing} --contrast pairs.csv")
 
 
 def test_a_placebo_skips_what_is_pointless_and_a_failure_stops_nothing_else(knowing, capsys, monkeypatch):
