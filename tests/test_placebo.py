@@ -7,7 +7,7 @@ import pytest
 from placebos.trials import TRIALS
 
 from dialoc.results import load_run
-from dialoc.results.claims import CLAIMS
+from dialoc.results.views import every_claim
 from tests.support import command
 
 ROOT = Path(__file__).parents[1]
@@ -26,7 +26,7 @@ def test_a_claim_is_found_where_it_is_planted_and_seldom_in_its_placebo(trial):
 
 
 def test_the_manual_and_the_benchmark_have_every_claim_with_its_placebo():
-    built_in = {name: claim for name, claim in CLAIMS.items() if name != "is longer"}  # that one is a test's
+    built_in = {name: claim for name, claim in every_claim().items() if name != "is longer"}  # that one is a test's
     tests, placebos = (ROOT / "docs/claims.md").read_text(encoding="utf-8").split("## Placebos")
     in_tests = [line.split(" | ")[0] for line in tests.partition("## The tests")[2].splitlines() if line[:3] == "| `"]
     assert set(re.findall(r"`([^`]+)`", "".join(in_tests))) == built_in.keys()

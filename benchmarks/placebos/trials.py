@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cache
-from importlib import import_module
 from pathlib import Path
 from unittest import mock
 
@@ -31,8 +30,8 @@ from dialoc.patching.sweeps import sweep_at
 from dialoc.probes import head_claims
 from dialoc.probes.geometry_claims import predicts_score
 from dialoc.results import model_differences
-from dialoc.results.claims import CLAIMS
 from dialoc.results.findings import Finding
+from dialoc.results.views import every_claim
 from dialoc.sae import claims as sae_claims
 from placebos.language import (
     COMMON,
@@ -78,15 +77,11 @@ class Trial:
 TRIALS: list[Trial] = []
 
 
-for module in Path(dialoc.__file__).parent.glob("*/*claims.py"):  # so that all are declared
-    import_module(f"dialoc.{module.parent.name}.{module.stem}")
-
-
 def trial(name, *claims, placebo=None, planted="a model that knows the varieties"):
     """Its placebo is the one that the first claim declares, unless it tries a further one."""
 
     def register(run):
-        TRIALS.append(Trial(name, claims, placebo or CLAIMS[claims[0]].placebo, planted, run))
+        TRIALS.append(Trial(name, claims, placebo or every_claim()[claims[0]].placebo, planted, run))
         return run
 
     return register

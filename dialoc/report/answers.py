@@ -5,9 +5,8 @@ from typing import Any
 
 from dialoc.registry import analyses
 from dialoc.results import Retelling, Run
-from dialoc.results.claims import CLAIMS
 from dialoc.results.sides import sides_in, titles_in, without_overrides
-from dialoc.results.views import topic_of, view_of
+from dialoc.results.views import every_claim, topic_of
 
 
 @dataclass(frozen=True)
@@ -37,10 +36,10 @@ def _exact(finding: Any, titles: dict[str, str]) -> str:
 def answers(run: Run) -> list[Answer]:
     """An untested finding keeps its own sentence, which says why. So does one made by an older method."""
     sides, titles, found = sides_in(run), titles_in(run) | {"validation": "On validation pairs"}, []
-    view_of(run)  # its module declares the claims
+    claims = every_claim()
     for _, finding in run.findings().iterrows():
         exact, told = _exact(finding, titles), None
-        teller = CLAIMS[finding.claim].plainly if finding.claim in CLAIMS else None
+        teller = claims[finding.claim].plainly if finding.claim in claims else None
         if teller and finding.contrast in sides and finding.outcome != "untested" and not is_older(run):
             told = teller(Retelling(run, finding, named := sides[finding.contrast]))
             told = told if not told or named.are_named else (f"{named.title}: {told[0]}", told[1])
@@ -52,7 +51,8 @@ def answers(run: Run) -> list[Answer]:
 
 def is_own(run: Run, answer: Answer) -> bool:
     """Whether it answers the run's question, and is no premise from an earlier one."""
-    return answer.claim in CLAIMS and CLAIMS[answer.claim].question in (0, topic_of(run).question)
+    claim = every_claim().get(answer.claim)
+    return claim is not None and claim.question in (0, topic_of(run).question)
 
 
 def leading(run: Run, every: list[Answer]) -> list[Answer]:
@@ -62,7 +62,7 @@ def leading(run: Run, every: list[Answer]) -> list[Answer]:
     """
     cheaper = {(answer.contrast, "costs more") for answer in every if answer.claim == "costs less"}
     every = [answer for answer in every if (answer.contrast, answer.claim) not in cheaper]
-    main = [name for name, claim in CLAIMS.items() if claim.question is not None]
+    main = {name: claim.question for name, claim in every_claim().items() if claim.question is not None}
     telling = [each for each in every if each.claim in main and (is_own(run, each) or each.outcome != "found")]
-    telling.sort(key=lambda each: (CLAIMS[each.claim].question, main.index(each.claim)))
+    telling.sort(key=lambda each: (main[each.claim], list(main).index(each.claim)))
     return [each for each in every if each.claim == "conditions differ"] + telling if telling else every

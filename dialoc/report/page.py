@@ -15,9 +15,8 @@ from dialoc.report import GLOSSARY, PROSE, QUESTIONS, markup
 from dialoc.report.parts import Part
 from dialoc.report.soundness import soundness
 from dialoc.results import Run
-from dialoc.results.claims import CLAIMS
 from dialoc.results.sides import Sides, sides_by_name
-from dialoc.results.views import Topic
+from dialoc.results.views import Topic, every_claim
 
 _SIGNATURE = b'<meta name="generator" content="dialoc">'
 _PAIRS_A_QUESTION = 2
@@ -57,11 +56,8 @@ def _data(runs: Sequence[Run], audited: Mapping[str, Mapping[str, Any]]) -> list
 
 
 def _topic(topic: Topic, parts: Sequence[Part]) -> dict[str, Any]:
-    claims = [
-        CLAIMS[name]
-        for name in dict.fromkeys(answer.claim for part in parts for answer in part.shown)
-        if name in CLAIMS
-    ]
+    shown, declared = dict.fromkeys(answer.claim for part in parts for answer in part.shown), every_claim()
+    claims = [declared[name] for name in shown if name in declared]
     return {
         "about": topic,
         "parts": parts,

@@ -11,9 +11,8 @@ import pandas as pd
 
 from dialoc.report.answers import Answer, answers, is_older, is_own, leading
 from dialoc.results import Run, View, cells
-from dialoc.results.claims import CLAIMS
 from dialoc.results.sides import sides_in, titles_in
-from dialoc.results.views import Topic, topic_of, variant_of, view_of
+from dialoc.results.views import Topic, every_claim, topic_of, variant_of, view_of
 
 _MOST_SAMPLE_ROWS = 60
 
@@ -67,7 +66,7 @@ class Part:
 
     @property
     def in_summary(self) -> list[Answer]:
-        main = [each for each in self.shown if is_own(self.run, each) and CLAIMS[each.claim].in_summary]
+        main = [each for each in self.shown if is_own(self.run, each) and every_claim()[each.claim].in_summary]
         return main or self.shown[:3]
 
     @property

@@ -2,7 +2,7 @@
 
 import tomllib
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -11,6 +11,7 @@ from typing import Any
 import pandas as pd
 
 from dialoc.registry import analyses
+from dialoc.results.claims import CLAIMS, Claim
 from dialoc.results.findings import Finding
 from dialoc.results.model_differences import by_intervals
 from dialoc.results.runs import Run
@@ -85,6 +86,13 @@ def view_for(experiment: str, settings: Mapping[str, Any]) -> View:
     if analysis is None:
         return View()
     return import_module(analysis.view(settings) if callable(analysis.view) else analysis.view).VIEW
+
+
+def every_claim() -> dict[str, Claim]:
+    """By name. A claim is declared when a view imports its module."""
+    for name, analysis in analyses().items():
+        view_for(name, {field.name: field.default for field in fields(analysis.settings)})
+    return CLAIMS
 
 
 def view_of(run: Run) -> View:

@@ -12,7 +12,7 @@ from pydantic import TypeAdapter, ValidationError
 from dialoc import files, upgrades
 from dialoc.errors import DialocError, check_choice
 from dialoc.registry import analyses
-from dialoc.results.claims import CLAIMS
+from dialoc.results.views import every_claim
 from dialoc.running.builds import BUILDERS, Import
 
 log = logging.getLogger(__name__)
@@ -95,7 +95,7 @@ def parse_study(data: dict[str, Any], path: Path, overrides: Mapping[str, Any]) 
                 raise DialocError(f"[{label}] takes its models from {after}. Leave out `model`, or `after`.")
             conditions = {key: str(table.pop(key)) for key in ("needs", "unless") if key in table}
             for claim in conditions.values():
-                check_choice(f"claim in [{label}]", claim, CLAIMS)
+                check_choice(f"claim in [{label}]", claim, every_claim())
             if len(conditions) > 1 or (conditions and (after or "contrast" not in keys[name])):
                 raise DialocError(f"[{label}] takes one of `after`, `needs` and `unless`; the last two with contrasts.")
             if conditions and not entries:

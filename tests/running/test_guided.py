@@ -1,4 +1,6 @@
 import shlex
+import subprocess
+import sys
 from pathlib import Path
 from unittest import mock
 
@@ -112,3 +114,8 @@ def test_slow_analyses_are_flags_and_long_sentences_get_a_smaller_sample():
 def test_bad_input(arguments, message, capsys):
     assert message in refused(capsys, "study", *arguments)
     assert not Path("runs").exists()
+
+
+def test_a_fresh_process_knows_the_claims_that_a_study_waits_for(tiny):
+    arguments = ["study", "--contrast", "spelling", "--model", tiny, "--dry-run"]
+    assert b'if "follows cue" is found' in subprocess.check_output([sys.executable, "-m", "dialoc", *arguments])
