@@ -1,7 +1,7 @@
 """A direction in the residual stream."""
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
@@ -28,6 +28,8 @@ class Direction:
     contrast: str = ""
     origin: Signature | None = field(default=None, repr=False)  # the model that it was fitted in
 
+    __array_ufunc__ = None  # so that a NumPy number scales it as any other does
+
     def __post_init__(self) -> None:
         if self.vector.ndim != 1 or not bool(self.vector.isfinite().all() and self.vector.any()):
             raise DialocError("A direction is one finite vector that is not zero.")
@@ -35,6 +37,20 @@ class Direction:
     @property
     def unit(self) -> Float[Tensor, " d_model"]:
         return self.vector / self.vector.norm()
+
+    def __mul__(self, factor: float) -> Self:
+        return replace(self, vector=self.vector * float(factor))
+
+    __rmul__ = __mul__
+
+    def __truediv__(self, divisor: float) -> Self:
+        return self * (1 / divisor)
+
+    def __neg__(self) -> Self:
+        return self * -1
+
+    def __repr__(self) -> str:
+        return f"<Direction {self.contrast!r}: {self.method}, layer {self.layer}, length {self.vector.norm():.3g}>"
 
     def save(self, path: str | Path) -> None:
         about = {

@@ -8,6 +8,7 @@ _BUILT_IN = (
     "task",
     "patching",
     "circuit",
+    "route",
     "probes",
     "heads",
     "geometry",

@@ -1,2 +1,3 @@
+from .changes import GapChange as GapChange
 from .gaps import Gap as Gap, gap as gap
 from .tasks import Answers as Answers, task as task

@@ -9,7 +9,7 @@ import pandas as pd
 from dialoc.cues.claims import follows_cue
 from dialoc.results import Estimate, Finding, Retelling, claim, verdict
 from dialoc.results.claims import SWAPPED, Plain
-from dialoc.results.findings import p_text, too_few
+from dialoc.results.findings import is_clear, p_text, too_few
 from dialoc.stats import SIGNIFICANT
 
 _ADVICE = (
@@ -123,3 +123,20 @@ def gap_findings(
         yield costs_more(costs)
         yield from [costs_less(costs)] if _is_cheaper(costs) else []
         yield follows_cue(cued, (costs.name_a, costs.name_b), passed_over[costs.contrast], _ADVICE, by_cue)
+
+
+@claim("gap changes", placebo="before and after exchanged at random")
+def gap_changes(row: pd.Series, measure: str, names: tuple[str, str]) -> Finding:
+    change = Estimate.of(row, "change")
+    found = None if math.isnan(row.p) else is_clear(row.p, change, 0)
+    wording = {
+        None: f"whether {measure} changes is untested: {{too_few}}.",
+        True: f"{measure} {'rises' if change.value > 0 else 'falls'} ({{p}} after Holm's correction).",
+        False: f"{measure} does not clearly change ({{p}}).",
+    }[found]
+    wording += " It goes from {row[before]:.2f} to {row[after]:.2f} {unit}, a change of {estimate:.2f}." * bool(
+        row.units
+    )
+    details = {"a": names[0], "b": names[1], "row": row, "p": p_text(row.p), "too_few": too_few(row.units)}
+    unit = "bits a sentence" if row.measure.startswith("bits") else "logits"
+    return verdict(row.contrast, wording, change, found, control=("no change", 0), unit=unit, **details)

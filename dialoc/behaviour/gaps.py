@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import pandas as pd
 from matplotlib.axes import Axes
 
+from dialoc.behaviour.changes import GapChange, gap_change
 from dialoc.behaviour.costs import costs
 from dialoc.behaviour.gap_claims import gap_findings
 from dialoc.behaviour.gap_view import draw_bits, draw_rates
@@ -75,6 +76,10 @@ class Gap(Result):
             units = Units(scored["unit"]) if cue == "none" else Units.of(scored)
             rows.append((self.contrast, cue, *units.share(scored[f"whole_{cue}"] > 0)))
         return pd.DataFrame(rows, columns=["contrast", "cue", "rate", "low", "high"])
+
+    def against(self, before: "Gap") -> GapChange:
+        """A paired test of what has changed since `before`, such as by a hook: on the choices and on the bits."""
+        return gap_change(self, before)
 
     def _draw(self, axes: Axes) -> None:
         if len(self.cues):

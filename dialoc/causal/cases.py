@@ -11,6 +11,9 @@ from dialoc.contrasts.units import units_of
 from dialoc.errors import DialocError
 from dialoc.models.layout import Sentence
 
+LAST = "last"
+Stretch = tuple[range, range]  # in the target, and in the source
+
 
 @dataclass(frozen=True)
 class Case:
@@ -22,7 +25,8 @@ class Case:
         answer_a: The answer that fits the target.
         answer_b: The answer that fits the source.
         null_source: For the control: a run that differs from the target, but not as the source does.
-        spans: By name, the positions of a stretch in the target and in the source.
+        spans: By name, a range of positions in the target and one in the source; or a list of such twos, in order.
+        null_spans: The same for the null's source, where they are others.
         pair: What a metric of your own is given.
     """
 
@@ -31,7 +35,8 @@ class Case:
     answer_a: Sentence = ()
     answer_b: Sentence = ()
     null_source: Sentence = ()
-    spans: Mapping[str, tuple[range, range]] = field(default_factory=dict, hash=False)
+    spans: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    null_spans: Mapping[str, Any] = field(default_factory=dict, hash=False)
     pair: Pair = field(default=Pair("", ""), repr=False)
 
     def __post_init__(self) -> None:
@@ -42,9 +47,34 @@ class Case:
         if not (self.target and self.source) or bool(self.answer_a) != bool(self.answer_b):
             raise DialocError("A case needs a target and a source, and either both answers or none.")
 
+    def stretches(self, span: str) -> list[Stretch]:
+        if span == LAST:
+            return [(range(len(self.target))[-1:], range(len(self.source))[-1:])]
+        if span not in self.spans:
+            raise DialocError(f"A case has no span {span!r}.")
+        given = list(self.spans[span])
+        stretches: Any = [tuple(given)] if given and isinstance(given[0], range) else given
+        for side, tokens in enumerate([self.target, self.source]):
+            edges = [0, *(edge for both in stretches for edge in (both[side].start, both[side].stop)), len(tokens)]
+            if edges != sorted(edges) or any(both[side].step != 1 for both in stretches):
+                raise DialocError(f"The span {span!r} must be unbroken ranges that are in order, and inside both runs.")
+        return stretches
+
+    def positions(self, span: str) -> tuple[list[int], list[int]]:
+        """In the target, and in the source."""
+        stretches = self.stretches(span)
+        return [n for in_target, _ in stretches for n in in_target], [
+            n for _, in_source in stretches for n in in_source
+        ]
+
     def reversed(self) -> "Case":
-        spans = {name: (in_source, in_target) for name, (in_target, in_source) in self.spans.items()}
-        return Case(self.source, self.target, self.answer_b, self.answer_a, (), spans, self.pair)
+        spans = {name: [both[::-1] for both in self.stretches(name)] for name in self.spans}
+        return Case(self.source, self.target, self.answer_b, self.answer_a, spans=spans, pair=self.pair)
+
+    def null(self) -> "Case":
+        return replace(
+            self, source=self.null_source, null_source=(), spans=self.null_spans or self.spans, null_spans={}
+        )
 
 
 @dataclass(frozen=True, repr=False)
@@ -94,4 +124,4 @@ class Cases:
     def null(self) -> Self:
         """The cases that have a null, with it as their source."""
         some = self.take(self.with_null)
-        return replace(some, rows=[replace(case, source=case.null_source, null_source=()) for case in some.rows])
+        return replace(some, rows=[case.null() for case in some.rows])

@@ -34,7 +34,7 @@ class Effects:
     sites: pd.DataFrame
     passed_over: dict[str, int]  # choices that give no case, by reason
     skipped: dict[str, str]
-    method: str  # "forks", "rerun" or "gradients"
+    method: str  # "forks", "splices", "rerun" or "gradients"
     _: KW_ONLY
     is_null: bool = False
     null: "Self | None" = None
@@ -55,6 +55,10 @@ class Effects:
         """Some of the cases, without the null."""
         points = self.points.iloc[rows].reset_index(drop=True)
         return replace(self, points=points, m_patched=self.m_patched[rows], null=None)
+
+    def at_sites(self, columns: Any) -> Self:
+        null, sites = self.null.at_sites(columns) if self.null else None, self.sites.iloc[columns]
+        return replace(self, m_patched=self.m_patched[:, columns], sites=sites, null=null)
 
     def against(self, null: Self) -> Self:
         """With its null beside it, so that its curves are tested."""

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import groupby
 
@@ -18,7 +19,8 @@ from torch import Tensor
 from dialoc import fast_paths, work
 from dialoc.causal.cases import Case
 from dialoc.causal.metrics import Finals, Measure, Reading
-from dialoc.causal.sites import LAST, Joint, Site, Sites, mixed
+from dialoc.causal.sites import Joint, Site, Sites, mixed
+from dialoc.causal.splices import in_own_rows, in_shared_rows, splice
 from dialoc.errors import DialocError
 from dialoc.models import HookedModel
 from dialoc.models.checked import CheckedPath
@@ -26,21 +28,12 @@ from dialoc.models.layout import Batch, Sentence, padded
 from dialoc.models.packing import Packer, Text
 from dialoc.models.points import point
 
+_METHODS = ("rerun", "splices", "forks")
+
 
 def _texts(reading: Reading) -> list[Text]:
     target, source = reading.case.target, reading.case.source
     return [Text(target + reading.tail, len(target), is_forked=True), Text(source + reading.tail, len(source))]
-
-
-def _positions(case: Case, span: str) -> tuple[list[int], list[int]]:
-    """In the target, and in the source."""
-    if span == LAST:
-        return [len(case.target) - 1], [len(case.source) - 1]
-    in_target, in_source = map(list, case.spans.get(span, ((), ())))
-    are_inside = set(in_target) <= set(range(len(case.target))) and set(in_source) <= set(range(len(case.source)))
-    if not (in_target and are_inside and len(in_target) == len(in_source)):
-        raise DialocError(f"Each case needs a span {span!r}, as long in its source as in its target, and inside both.")
-    return in_target, in_source
 
 
 class Patcher:
@@ -49,13 +42,17 @@ class Patcher:
     def __init__(self, model: HookedModel) -> None:
         self._model = model
         self._path = CheckedPath(model, "patching", ("forks", "rerun"), model.refusals.of_forks)
+        self._splicing = CheckedPath(model, "splicing", ("shared rows", "a row for each text"), model.refusals.of_masks)
 
     def _by_forks(self, packer: Packer, readings: Sequence[Reading], joints: Sequence[Joint]) -> Finals:
         packed = packer.lay_out([text for reading in readings for text in _texts(reading)])
         clean = torch.tensor([slots[-packer.chain :] for slots in packed.slots]).unflatten(0, (-1, 2))
         width = packed.batch.ids.shape[1]
         sources, forks = clean[:, 1, 0].to(self._model.device), packed.forks.to(self._model.device)
-        by_point = defaultdict(list)
+        joints, by_point = (
+            [joint.for_cases([reading.case for reading in readings]) for joint in joints],
+            defaultdict(list),
+        )
         for number, joint in enumerate(joints):
             for name in joint.points:
                 by_point[name].append(number)
@@ -69,7 +66,7 @@ class Patcher:
             return activation
 
         wanted = torch.cat([clean, packed.forks[..., None] + torch.arange(packer.chain)], dim=1)
-        return self._path.run_packed(packed, wanted, [(name, partial(patch, name)) for name in by_point])
+        return self._path.run_packed(packed, wanted, edits=[(name, partial(patch, name)) for name in by_point])[0]
 
     def _by_reruns(self, reading: Reading, joints: Sequence[Joint]) -> Float[Tensor, "run chain d_model"]:
         """The same result from a row for each patch, which starts at the patched block."""
@@ -79,7 +76,9 @@ class Patcher:
             return padded([context + reading.tail] * rows, prompts=[len(context)] * rows)
 
         def patch(row: int, site: Site, activation: Tensor) -> Tensor:
-            ours, theirs = _positions(case, site.span)
+            ours, theirs = case.positions(site.span)
+            if len(ours) != len(theirs):
+                raise DialocError(f"The span {site.span!r} has two lengths, so only its whole residual can be patched.")
             activation[row, ours] = mixed(site, activation[row, ours], source[site.point][0, theirs].to(activation))
             return activation
 
@@ -89,7 +88,7 @@ class Patcher:
         target = model.run(copies(case.target), dict.fromkeys([final, *starts], torch.clone))
         finals = [target[final][:, -chain:], source[final][:, -chain:]]
         for layer, together in groupby(joints, lambda joint: joint.layer):
-            members = [joint.members for joint in together]
+            members = [joint.for_cases([case]).members for joint in together]
             for rows in model.plan([len(case.target + reading.tail)] * len(members)):
                 start = (layer, target[point(layer - 1)].expand(len(rows), -1, -1)) if layer else None
                 edits = [(site.point, partial(patch, row, site)) for row, n in enumerate(rows) for site in members[n]]
@@ -99,31 +98,43 @@ class Patcher:
 
     def _sweep(self, readings: Sequence[Reading], joints: Sequence[Joint], measure: Measure, label: str) -> work.Step:
         """The readings' tails are equally long, and `joints` is in order of their first blocks."""
-        model, path, jobs = self._model, self._path, list(map(_texts, readings))
+        model, jobs, budget = self._model, list(map(_texts, readings)), self._model.batch_tokens
         first_blocks, chain = [joint.first_block for joint in joints], 1 + len(readings[0].tail)
-        packer = Packer(model.d_model, model.hooked, first_blocks, model.n_layers, chain)
-        path.cause = path.cause or model.why_alone(max(len(text.ids) for job in jobs for text in job))
-        can_fork = all(joint.is_last for joint in joints)
-        if not can_fork:
+        packer, path = Packer(model.d_model, model.hooked, first_blocks, model.n_layers, chain), self._path
+        if all(joint.is_last for joint in joints):
+            method = "forks"
+        elif all(joint.can_splice for joint in joints):  # its clean pass keeps every layer's output
+            method, packer, path, budget = "splices", replace(packer, first_blocks=()), self._splicing, budget // 2
+        else:
+            method = "rerun"
             fast_paths.note("patching", "rerun", "a site lies before the last token")
+        path.cause = path.cause or model.why_alone(max(len(text.ids) for job in jobs for text in job))
 
-        def compute(numbers: list[int]) -> work.Step:
-            some = [readings[number] for number in numbers]
-
+        def finals_of(some: list[Reading]) -> Finals:
             def by_reruns() -> Finals:
                 return torch.stack([self._by_reruns(reading, joints) for reading in some])
 
-            finals = path.run(partial(self._by_forks, packer, some, joints), by_reruns) if can_fork else by_reruns()
-            values = measure.values(model, some, finals).cpu().double().numpy()
-            return {"values": values, "by_forks": np.full(len(some), can_fork and not path.cause)}
+            if method == "splices":
+                runners = partial(in_shared_rows, model, path), partial(in_own_rows, model)
+                return path.run(
+                    *(partial(splice, model, some, [each.members[0] for each in joints], run) for run in runners)
+                )
+            return (
+                path.run(partial(self._by_forks, packer, some, joints), by_reruns) if method == "forks" else by_reruns()
+            )
 
-        plan = packer.passes(jobs, 1 if model.has_raw_hooks else model.batch_tokens)
+        def compute(numbers: list[int]) -> work.Step:
+            some = [readings[number] for number in numbers]
+            values = measure.values(model, some, finals_of(some)).cpu().double().numpy()
+            return {"values": values, "method": np.full(len(some), 0 if path.cause else _METHODS.index(method))}
+
+        plan = packer.passes(jobs, 1 if model.has_raw_hooks else budget)
         return work.in_batches(label, plan, compute, key=[readings, [joint.members for joint in joints]])
 
     def values(
         self, cases: Sequence[Case], sites: Sites, measure: Measure, label: str
     ) -> tuple[Float[np.ndarray, "case run"], str]:
-        """`measure` of the clean target, the clean source and each patched site; and "forks" or "rerun"."""
+        """`measure` of the clean target, the clean source and each patched site; and which way it was done."""
         joints, by_tail = list(map(Joint, sites)), defaultdict[int, dict[Reading, list[int]]](dict)
         for name in dict.fromkeys(name for joint in joints for name in joint.points):
             self._model.check_point(name)
@@ -132,10 +143,10 @@ class Patcher:
             for reading in measure.readings(case):
                 by_tail[len(reading.tail)].setdefault(reading, []).append(number)
         order = sorted(range(len(joints)), key=lambda number: (joints[number].first_block, joints[number].layer))
-        values, by_forks = np.zeros((len(cases), 2 + len(joints))), True
+        values, slowest = np.zeros((len(cases), 2 + len(joints))), _METHODS.index("forks")
         for _, readers in sorted(by_tail.items()):
             found = self._sweep(list(readers), [joints[number] for number in order], measure, label)
             for row, numbers in zip(found["values"], readers.values(), strict=True):
                 values[numbers] += row
-            by_forks &= bool(found["by_forks"].all())
-        return values[:, [0, 1, *2 + np.argsort(order)]], "forks" if by_forks else "rerun"
+            slowest = min(slowest, found["method"].min())
+        return values[:, [0, 1, *2 + np.argsort(order)]], _METHODS[slowest]

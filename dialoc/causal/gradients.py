@@ -134,7 +134,8 @@ def attribute(model: HookedModel, cases: Cases, sites: Sites, *, null: bool = Tr
         tracer = Tracer(model, rows, list(dict.fromkeys(name for joint in joints for name in joint.points)))
         m = np.zeros((len(rows), 2 + len(joints)))
         for traced in (traced for step in work.track("Attributing", tracer.steps) for traced in tracer.trace(step)):
-            patched = [traced.a.m + sum(estimate(traced, joint, name) for name in joint.points) for joint in joints]
+            fitted = [joint.for_cases([rows[number] for number in traced.numbers]) for joint in joints]
+            patched = [traced.a.m + sum(estimate(traced, joint, name) for name in joint.points) for joint in fitted]
             np.add.at(m, traced.numbers, torch.stack([traced.a.m, traced.b.m, *patched], dim=1).cpu().numpy())
         return m, "gradients"
 

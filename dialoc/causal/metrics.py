@@ -79,7 +79,7 @@ def margins(model: Engine, readings: Sequence[Reading], finals: Finals) -> Float
 
 def _both_answers(case: Case) -> list[Reading]:
     """An answer's last token is never run. So one run serves both, unless both have other tokens that differ."""
-    case, signed = replace(case, null_source=(), pair=Case.pair), {-1: case.answer_a, 1: case.answer_b}
+    case, signed = replace(case, null_source=(), null_spans={}, pair=Case.pair), {-1: case.answer_a, 1: case.answer_b}
     terms = {sign: tuple((n, token, sign) for n, token in enumerate(answer)) for sign, answer in signed.items()}
     shorter, longer = sorted([case.answer_a[:-1], case.answer_b[:-1]], key=len)
     if longer[: len(shorter)] == shorter:

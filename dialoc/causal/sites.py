@@ -8,11 +8,10 @@ from typing import Any
 
 from torch import Tensor
 
+from dialoc.causal.cases import LAST, Case
 from dialoc.errors import DialocError, check_choice, check_index
 from dialoc.models import HookedModel
 from dialoc.models.points import point
-
-LAST = "last"
 
 
 @dataclass(frozen=True)
@@ -34,6 +33,10 @@ class Site:
     @property
     def point(self) -> str:
         return point(self.layer, self.component)
+
+    def for_cases(self, cases: Sequence[Case]) -> Site:
+        """The site that patches these cases, a row each. Override it where a patch depends on the case."""
+        return self
 
     def mix(self, target: Tensor, source: Tensor) -> Tensor:
         """The patched activation. Both are float32 copies with a row for each token: `[row, ...]`."""
@@ -74,6 +77,15 @@ class Joint:
         self.first_block = min(site.layer + (site.component == "resid") for site in self.members)
         self.points = list(dict.fromkeys(site.point for site in self.members))
         self.is_last = all(site.span == LAST for site in self.members)
+
+    @property
+    def can_splice(self) -> bool:
+        """Whether it takes a span's whole residual, so that the span may have another length in the source."""
+        site, *others = self.members
+        return not others and type(site) is Site and site.component == "resid" and site.index is None
+
+    def for_cases(self, cases: Sequence[Case]) -> Joint:
+        return Joint([site.for_cases(cases) for site in self.members])
 
     @property
     def labels(self) -> dict[str, Any]:

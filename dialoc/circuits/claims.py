@@ -15,14 +15,14 @@ from dialoc.stats import SIGNIFICANT
 
 MOST = 0.7  # of the shift. A circuit is the smallest set that recovers as much
 _NAMED, _WELL_PAST_ALL = 8, 1.1
-_ADVICE = ("That is the shift to explain.", "So a circuit would not be the variety's.")
 
 
-def premise(row: pd.Series, about: Mapping[str, Any]) -> Finding:
+def premise(row: pd.Series, about: Mapping[str, Any], sought: str = "circuit") -> Finding:
     """Whether there is a shift at all."""
     if about["at"] == "answer":
         return answers_differ(row)
-    return follows_cue(row, about["names"], about["passed_over"], _ADVICE)
+    advice = "That is the shift to explain.", f"So a {sought} would not be the variety's."
+    return follows_cue(row, about["names"], about["passed_over"], advice)
 
 
 def circuit_row(curve: pd.DataFrame) -> pd.Series:

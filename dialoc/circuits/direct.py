@@ -94,7 +94,13 @@ class DirectPaths:
         written = self._parts.output_weight(layer, "neuron")[:, neuron] + 0
         if norm := self._post_norms.get((layer, "neuron")):
             written = norm.direction(written)
-        logits = self._model.unembed(self._final.direction(written))[: len(self._model.tokenizer)]
+        return self.logits_along(written)
+
+    def logits_along(self, direction: Float[Tensor, " d_model"]) -> Float[Tensor, " vocab"] | None:
+        """How a step along a direction of the residual moves the logits by itself, up to a positive factor."""
+        if self._final is None:
+            return None
+        logits = self._model.unembed(self._final.direction(direction))[: len(self._model.tokenizer)]
         return logits - logits.mean()
 
 

@@ -3,14 +3,12 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from itertools import compress
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 import torch
 
-from dialoc.causal.builders import after_cues, at_answers
 from dialoc.causal.cases import Cases
 from dialoc.causal.forks import Patcher
 from dialoc.circuits import leaders
@@ -19,18 +17,18 @@ from dialoc.circuits.circuit import Circuit
 from dialoc.circuits.claims import premise
 from dialoc.circuits.direct import DirectPaths
 from dialoc.circuits.faithfulness import Order, faithfulness_table, patch_leaders, shared_table
+from dialoc.circuits.halves import halves_of
 from dialoc.contrasts import Contrast
 from dialoc.contrasts.reading import Pairs, as_contrast
 from dialoc.contrasts.templates import TEXT, filled
-from dialoc.contrasts.units import differing_words
 from dialoc.contrasts.varieties import side_names
-from dialoc.cues.choices import CUES, word_choices_of
+from dialoc.cues.choices import CUES
 from dialoc.cues.claims import preferences
 from dialoc.cues.following import cued_cases
 from dialoc.errors import DialocError, check_choice, check_positive
 from dialoc.inference import Units
 from dialoc.models.hooked import HookedModel
-from dialoc.models.pairs import MAX_TOKENS, tokenize_pairs
+from dialoc.models.pairs import MAX_TOKENS
 from dialoc.models.points import point
 
 log = logging.getLogger(__name__)
@@ -92,65 +90,24 @@ def _components(ranking: Attribution, held_out: Attribution) -> pd.DataFrame:
     return table.drop(columns="rank").reset_index(drop=True)
 
 
-def _difference(text_a: str, text_b: str) -> str:
-    """By this, a case is recognised in another contrast."""
-    return " ".join(sorted(differing_words(text_a, text_b)))
-
-
-def _halves_at_cues(model: HookedModel, pairs: Contrast, cues: int, seed: int) -> list[Cases]:
-    """The half to rank on, and the held-out one. A pair's cues come from its own half."""
-    facing, _ = word_choices_of(model.encoder, pairs)
-    is_held_out, halves = Units([choice.unit for choice in facing], seed=seed).held_out_half(), []
-    for is_in_half in (~is_held_out, is_held_out):
-        some = pairs.with_pairs(choice.pair for choice in compress(facing, is_in_half))
-        halves.append(half := after_cues(cued_cases(model, some, cues, seed), {}))
-        half.table["difference"] = list(map(_difference, half.table["word_a"], half.table["word_b"]))
-    return halves
-
-
-def _halves_at_answers(cases: Cases, seed: int) -> list[Cases]:
-    cases.table["difference"] = [_difference(case.pair.text_a, case.pair.text_b) for case in cases.rows]
-    is_held_out = Units.of(cases.table, seed).held_out_half()
-    return [cases.take(np.flatnonzero(is_in_half)) for is_in_half in (~is_held_out, is_held_out)]
-
-
-def rank(
-    model: HookedModel,
-    contrast: Contrast,
-    *,
-    at: str,
-    component: str | Sequence[str],
-    answers: Sequence[str] | None,
-    template: str,
-    cues: int,
-    seed: int,
-    max_tokens: int,
-) -> Ranked:
-    check_choice("place", at, ("cue", "answer"))
+def rank(model: HookedModel, contrast: Contrast, *, component: str | Sequence[str], **options: Any) -> Ranked:
+    """`options` are those of `halves_of`."""
     kinds = list(dict.fromkeys([component] if isinstance(component, str) else component))
     for kind in kinds or [""]:
         check_choice("component of a circuit", kind, KINDS)
-    if at == "cue" and (answers is not None or template != TEXT):
-        raise DialocError("Answers and a template need at='answer'.")
-    if model.remote:
-        raise DialocError("A circuit needs gradients, which a remote model does not give.")
-    places = _places(model, kinds)
-    about: dict[str, Any] = {"at": at, "names": side_names(contrast[0].lang_a, contrast[0].lang_b), "passed_over": {}}
-    if at == "cue":
-        pairs = tokenize_pairs(model, contrast, max_tokens)
-        cued, halves = cued_cases(model, pairs.contrast, cues, seed), _halves_at_cues(model, pairs.contrast, cues, seed)
-        about |= {"skipped": pairs.skipped, "passed_over": cued.passed_over}
-    else:
-        cases = at_answers(model, contrast, answers=answers, template=template, seed=seed, max_tokens=max_tokens)
-        halves, about["skipped"] = _halves_at_answers(cases, seed), cases.skipped
+    ranking, held_out, pairs, skipped = halves_of(model, contrast, **options)
+    halves, places, seed = (ranking, held_out), _places(model, kinds), options["seed"]
+    cued = cued_cases(model, pairs, options["cues"], seed) if options["at"] == "cue" else None
+    about: dict[str, Any] = {"at": options["at"], "names": side_names(contrast[0].lang_a, contrast[0].lang_b)}
+    about |= {"passed_over": cued.passed_over if cued else {}, "skipped": skipped}
     labels = f"Ranking on {contrast.name}", f"Reading the held-out half of {contrast.name}"
     found = [attribute_all(model, half.rows, places, label) for half, label in zip(halves, labels, strict=True)]
     by_half = [
         half.table.assign(held_out=held, m_a=measured.m[:, 0], m_b=measured.m[:, 1], rescaled=measured.rescaled)
         for held, half, measured in zip((False, True), halves, found, strict=True)
     ]
-    table, (ranking, held_out) = pd.concat(by_half, ignore_index=True), halves
-    tested = cued.test() if at == "cue" else preferences(contrast.name, table, seed)
+    table = pd.concat(by_half, ignore_index=True)
+    tested = cued.test() if cued else preferences(contrast.name, table, seed)
     about["model"] = asdict(model.signature)
     about["several_tokens"] = any(len(case.answer_a + case.answer_b) > 2 for case in held_out.rows)
 
@@ -164,7 +121,7 @@ def rank(
     tables = {name: pd.DataFrame(columns=columns) for name, columns in untried.items()}
     tables |= {"components": components, "cases": table, "preferences": tested.drop(columns="contrast")}
     held_pairs = dict.fromkeys(case.pair for case in held_out.rows)
-    texts = [filled(template, text) for pair in held_pairs for text in (pair.text_a, pair.text_b)]
+    texts = [filled(options["template"], text) for pair in held_pairs for text in (pair.text_a, pair.text_b)]
     return Ranked(Circuit(contrast.name, **tables, about=about, means=means), held_out, texts)
 
 

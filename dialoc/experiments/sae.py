@@ -10,7 +10,6 @@ from typing import Any, Literal
 from dialoc import ranks, work
 from dialoc.contrasts import Contrast
 from dialoc.errors import DialocError, check_index, check_positive
-from dialoc.models.naming import remembered_digest
 from dialoc.pins import pinned
 from dialoc.protocols import protocol_of
 from dialoc.running import inputs
@@ -109,17 +108,6 @@ def _split_texts(contrasts: list[Contrast], extra: list[str], settings: Settings
     return training, held_out
 
 
-def _content_of(name: str) -> Any:
-    """What stands for an SAE in a run's identity. One on the hub has to be fetched for that."""
-    if Path(name).is_dir():
-        parts = [path for path in Path(name).iterdir() if path.suffix in (".json", ".safetensors")]
-        return {path.name: remembered_digest(path) for path in parts}
-    from dialoc.activations.store import fingerprint
-    from dialoc.sae import load
-
-    return [name, fingerprint(load(name).state_dict()).hex()]
-
-
 def prepare(settings: Settings) -> Experiment:
     from dialoc.contrasts import read_sentences
 
@@ -132,7 +120,7 @@ def prepare(settings: Settings) -> Experiment:
     more_text = [pinned(read_sentences, path).texts for path in settings.text]
     others = {f"text {number}": texts for number, texts in enumerate(more_text, 1)}
     if settings.sae:
-        others["sae files"] = _content_of(settings.sae)
+        others["sae files"] = inputs.sae_content(settings.sae)
 
     @cache
     def loaded() -> tuple[Any, list[str], list[str]]:

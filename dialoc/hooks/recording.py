@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from dialoc.errors import DialocError
-from dialoc.hooks.selection import Layers, Positions, at, layout_of, ranks
+from dialoc.hooks.selection import PATTERN, Layers, Positions, at, layout_of, ranks
 
 
 class Recording(tuple):  # a hook must be a plain pair for TransformerLens
@@ -35,13 +35,15 @@ def record(layer: Layers, *, positions: Positions = "all", component: str = "res
     Args:
         layer: The layer, or several.
         positions: "all", "last", indices, a slice or a mask.
-        component: "resid", "resid_pre", "attn", "mlp", "head" or "neuron".
+        component: "resid", "resid_pre", "attn", "mlp", "head" or "neuron". Or "pattern" for where each
+            token attends, as [position, head, attended position]; texts are then run one at a time.
     """
     seen: dict[int, Any] = {}
     calls: dict[object, int] = {}
     fresh = count()
 
     def keep(activation: Tensor, hook: Any) -> None:
+        activation = activation.transpose(1, 2) if component == PATTERN else activation
         layout = layout_of(activation, hook)
         chosen = (ranks(layout, positions) >= 0) & ~layout.fork
         if layout.call is None or layout.sentences is None:
@@ -58,5 +60,6 @@ def record(layer: Layers, *, positions: Positions = "all", component: str = "res
 
     keep.keeps_values = True  # type: ignore[attr-defined]
     recording = Recording(at(layer, component, keep))
+    keep.layout_aware = component != PATTERN  # type: ignore[attr-defined]  # in a shared row, keys are no positions
     recording._seen = seen
     return recording

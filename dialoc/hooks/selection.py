@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from numbers import Integral
 from typing import Any, Literal, TypeVar
 
@@ -14,8 +15,9 @@ from torch import Tensor
 from dialoc.errors import DialocError, check_choice
 from dialoc.models.hooked import Hook
 from dialoc.models.layout import Layout
-from dialoc.models.points import point
+from dialoc.models.points import pattern_point, point
 
+PATTERN = "pattern"
 Layers = int | Iterable[int]
 Positions = Literal["all", "last"] | int | Sequence[int] | slice | Tensor
 F = TypeVar("F", bound=Callable[..., Any])
@@ -111,8 +113,11 @@ def select(activation: Tensor, hook: Any, positions: Positions) -> Bool[Tensor, 
 
 
 def at(layer: Layers, component: str, function: Callable[..., Tensor | None]) -> Hook:
+    if component == PATTERN and not getattr(function, "keeps_values", False):
+        raise DialocError("Attention patterns can only be recorded.")
     layers = [layer] if isinstance(layer, Integral) else list(layer)  # type: ignore[arg-type]
-    names = tuple(dict.fromkeys(point(int(each), component) for each in layers))
+    name_of = pattern_point if component == PATTERN else partial(point, component=component)
+    names = tuple(dict.fromkeys(name_of(int(each)) for each in layers))
     if not names:
         raise DialocError("A hook needs at least one layer.")
     return names[0] if len(names) == 1 else _AnyOf(names), layout_aware(function)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
+from typing import Any
 
 from jaxtyping import Float, Int
 from torch import Tensor
@@ -10,6 +11,7 @@ from torch import Tensor
 from dialoc.fast_paths import FastPath
 from dialoc.models.beginnings import Beginning
 from dialoc.models.engine import Engine
+from dialoc.models.kept import Start
 from dialoc.models.layout import Tokens, padded
 from dialoc.models.packing import Packed
 from dialoc.models.passes import Tap
@@ -41,24 +43,32 @@ class CheckedPath(FastPath):
         self,
         packed: Packed,
         wanted: Int[Tensor, "..."],
+        *,
         edits: Sequence[tuple[str, Tap]] = (),
         beginning: Beginning | None = None,
-    ) -> Float[Tensor, "... d_model"]:
-        """The last block's output at the `wanted` slots. The texts follow the `beginning`, if there is one."""
-        model, batch, inputs, start = self._model, packed.batch, {}, []
+        start: Start | None = None,
+        layers: Sequence[int] = (),
+    ) -> list[Float[Tensor, "... d_model"]]:
+        """The outputs of `layers` at the `wanted` slots, and then the last block's. The texts follow `beginning`."""
+        model, batch, inputs, cached = self._model, packed.batch, {}, []
         if beginning:
-            batch, start = beginning.before(batch), beginning.tokens
+            batch, cached = beginning.before(batch), beginning.tokens
             inputs = {"past_key_values": beginning.cache(len(batch.ids)), "use_cache": True}
         longest, its_slots = max(zip(packed.texts, packed.slots, strict=True), key=lambda both: len(both[1]))
 
-        def read(hidden: Tensor) -> tuple[Tensor, ...]:
-            slots = hidden.flatten(0, 1)
-            return slots[wanted], hidden[:, -1].clone(), batch.at_ends(hidden)[:, 0], slots[its_slots[-1]].clone()
+        def at_wanted(hidden: Tensor) -> Tensor:
+            return hidden.flatten(0, 1)[wanted]
+
+        def with_checks(hidden: Tensor) -> tuple[Tensor, ...]:
+            last = hidden.flatten(0, 1)[its_slots[-1]].clone()
+            return at_wanted(hidden), hidden[:, -1].clone(), batch.at_ends(hidden)[:, 0], last
 
         final = point(model.n_layers - 1)
-        found, canaries, copied, last = model.run(batch, {final: read}, edits=edits, inputs=inputs)[final]
-        firsts = [start + ids[: end + 1].tolist() for ids, end in zip(batch.ids, batch.ends[:, 0], strict=True)]
+        reads: dict[str, Any] = dict.fromkeys(map(point, layers), at_wanted) | {final: with_checks}
+        found = model.run(batch, reads, edits=edits, start=start, inputs=inputs)
+        found[final], canaries, copied, last = found[final]
+        firsts = [cached + ids[: end + 1].tolist() for ids, end in zip(batch.ids, batch.ends[:, 0], strict=True)]
         model.check_same(canaries, copied, firsts)
-        # A canary cannot show that the mask itself is wrong.
-        self.check_alone([*start, *longest.ids], len(start) + longest.prompt, last)
-        return found
+        if not start:  # a canary cannot show that the mask itself is wrong
+            self.check_alone([*cached, *longest.ids], len(cached) + longest.prompt, last)
+        return [found[name] for name in (*map(point, layers), final)]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, Literal
@@ -26,7 +26,7 @@ from dialoc.models.kept import KeptInputs, Start
 from dialoc.models.layout import Batch, Layout, Tokens, padded, plan_batches
 from dialoc.models.parts import Parts
 from dialoc.models.passes import Backend, Narrowing, Pass, Tap, live_slots
-from dialoc.models.points import COMPONENTS, HookPoint, layer_of, point
+from dialoc.models.points import COMPONENTS, HookPoint, layer_of, pattern_point, point
 from dialoc.models.readout import Readout
 from dialoc.models.refusals import Refusals
 from dialoc.models.rounding import SelfCheck, nudge
@@ -134,6 +134,8 @@ class Engine:
         if speeds_up:
             products.use_fast_products(model)
         self._points = frozenset(self._backend.points)
+        with_heads = [layer for layer in range(self.n_layers) if point(layer, "head") in self._points]
+        self._only_watched = frozenset(map(pattern_point, with_heads)) - self._points  # they cannot be edited
         self._readout = Readout(self._backend, self._architecture, self.device, self.dtype)
         self.check_same = SelfCheck(self.dtype, self._run_nudged)
         self.refusals = Refusals(self._backend, self._architecture, self.device, self.dtype, self.new_cache)
@@ -276,29 +278,26 @@ class Engine:
             gradients = torch.autograd.grad(objective(final), [watched[own] for own in points], materialize_grads=True)
         return [(watched[name].detach(), gradient) for name, gradient in zip(points, gradients, strict=True)]
 
-    def new_cache(self) -> Any:
-        return DynamicCache(config=self._model.config)
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name!r}: {self.n_layers} layers, {self.n_heads} heads, on {self.device}>"
+
+    def new_cache(self, *, keeps_all: bool = False) -> Any:
+        """Without `keeps_all`, a sliding-window layer drops what no later token can see."""
+        return DynamicCache(config=None if keeps_all and not self.parts.is_hybrid else self._model.config)
 
     def filled_cache(self, batch: Batch) -> Any:
         cache = self.new_cache()
         self.final_residual(batch, lambda hidden: hidden[:, -1], inputs={"past_key_values": cache, "use_cache": True})
         return cache
 
-    def attention_from_ends(self, batch: Batch, layers: Sequence[int]) -> Float[Tensor, "batch layer head slot"]:
+    def attention_from_ends(
+        self, batch: Batch, layers: Sequence[int], **options: Any
+    ) -> Float[Tensor, "batch layer head slot"]:
         """Where each row's last token attends."""
         rows, ends = torch.arange(len(batch.ids)), batch.ends[:, 0]
-        names = {layer: f"blocks.{layer}.attn.hook_pattern" for layer in layers}
-
-        def read(pattern: Tensor) -> Tensor:
-            return pattern[rows, :, ends].float()
-
-        if self._points.issuperset(names.values()):
-            found = self.run(batch, dict.fromkeys(names.values(), read))
-        else:
-            found = {}
-            with self.parts.watching_attention(layers, lambda layer, own: found.update({names[layer]: read(own)})):
-                self.final_residual(batch)
-        return torch.stack([found[name].to(self.device) for name in names.values()], dim=1).cpu()
+        reads = dict.fromkeys(map(pattern_point, layers), lambda pattern: pattern[rows, :, ends].float())
+        found = self.run(batch, reads, **options)
+        return torch.stack([found[name].to(self.device) for name in reads], dim=1).cpu()
 
     def has(self, name: str) -> bool:
         """Whether the hook point exists, and means what it says."""
@@ -378,7 +377,8 @@ class Engine:
         """
         used = [*reads, *(name for name, _ in edits)]
         for name in used:
-            self.check_point(name)
+            if name not in self._only_watched:
+                self.check_point(name)
         layout = replace(batch.layout, opening=len(self.encoder.opening))
         taps = [(name, _bind(name, function, layout)) for group in self._hooks for name, function in group]
         taps += edits
@@ -392,8 +392,7 @@ class Engine:
             if batch.live and batch.parents is not None:
                 narrowing = Narrowing(batch.live, batch.ids.shape[1], batch.parents.to(self.device))
             entering = None if residual is None else residual.to(self.device, self.dtype, copy=True)
-            with products.full_precision():
-                return self._backend.run(Pass(arguments, active, reads, first, entering, stop, narrowing))
+            return self._run_pass(Pass(arguments, active, reads, first, entering, stop, narrowing))
 
         if self._kept and not (start or inputs or self._backend.has_foreign_hooks()):
             used += [name for group in self._hooks[self._kept.settled :] for name, _ in group]
@@ -415,6 +414,18 @@ class Engine:
                 f"{'' if self.dtype == torch.float32 else ', or use --dtype auto'}."
             )
         return found
+
+    def _run_pass(self, forward: Pass) -> dict[str, Tensor]:
+        """Patterns for which the backend has no hook point are taken from the attention modules' own outputs."""
+        taps = [(name, tap) for name, tap in [*forward.edits, *forward.reads.items()] if name in self._only_watched]
+        seen: dict[str, Tensor] = {}
+
+        def keep(layer: int, pattern: Tensor) -> None:
+            seen.update((name, tap(pattern)) for name, tap in taps if layer_of(name) == layer)
+
+        watching = self.parts.watching_attention({layer_of(name) for name, _ in taps}, keep) if taps else nullcontext()
+        with watching, products.full_precision():
+            return self._backend.run(forward) | {name: seen[name] for name in seen.keys() & forward.reads.keys()}
 
     def _inputs(self, batch: Batch) -> dict[str, Any]:
         layout = batch.layout

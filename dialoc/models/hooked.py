@@ -43,7 +43,7 @@ class HookedModel(Engine):
                 raise DialocError("A recording would stay on the server. With a remote model, use `dialoc.capture`.")
             if check := getattr(hook[1], "check_model", None):
                 check(self)
-            names = self._resolve(hook[0], strictly=getattr(hook[1], "layout_aware", False))
+            names = self._resolve(*hook)
             entered += [(name, hook[1]) for name in names]
         self._hooks.append(entered)
         try:
@@ -152,7 +152,7 @@ class HookedModel(Engine):
             residual = self.final_residual(padded([[0] * len(residual)], [0]), start=(layer + 1, residual[None]))[0]
         return self.readout(residual)
 
-    def _resolve(self, where: str | Callable[[str], bool], *, strictly: bool) -> list[str]:
+    def _resolve(self, where: str | Callable[[str], bool], function: HookFunction) -> list[str]:
         if callable(where) and not hasattr(where, "names"):
             names = self._backend.distinct([name for name in self._backend.points if where(name)])
             if not names:
@@ -160,5 +160,6 @@ class HookedModel(Engine):
             return names
         names = list(getattr(where, "names", [where]))
         for name in names:
-            self.check_point(name, strictly=strictly)
+            if not (name in self._only_watched and getattr(function, "keeps_values", False)):
+                self.check_point(name, strictly=getattr(function, "layout_aware", False))
         return names

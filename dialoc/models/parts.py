@@ -1,6 +1,6 @@
 """The model's own modules around its heads and neurons, for what must be read off their weights."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
@@ -40,7 +40,7 @@ class Parts:
         return (projection.weight.T if isinstance(projection, Conv1D) else projection.weight).float()
 
     @contextmanager
-    def watching_attention(self, layers: Sequence[int], keep: Any) -> Iterator[None]:
+    def watching_attention(self, layers: Iterable[int], keep: Any) -> Iterator[None]:
         """Calls `keep(layer, pattern)` in each pass. It is for a model that no bridge has taken over."""
 
         def on_output(layer: int, _: nn.Module, __: Any, output: Any) -> None:

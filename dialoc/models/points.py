@@ -21,6 +21,11 @@ def point(layer: int, component: str = "resid") -> str:
     return f"blocks.{layer}.{COMPONENTS[component]}"
 
 
+def pattern_point(layer: int) -> str:
+    """Where each head attends: [batch, head, query, key]."""
+    return f"blocks.{layer}.attn.hook_pattern"
+
+
 def residual_points(n_layers: int) -> list[str]:
     """The first block's input, and every block's output."""
     return [point(0, "resid_pre"), *map(point, range(n_layers))]

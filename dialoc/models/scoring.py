@@ -79,7 +79,7 @@ class _Scorer:
 
     def _in_shared_rows(self, indices: list[int]) -> tuple[Tensor, dict[int, list[int]]]:
         packed = self._packer.lay_out([self._texts[index] for index in indices])
-        hidden = self._path.run_packed(packed, torch.arange(packed.batch.ids.numel()), beginning=self._beginning)
+        (hidden,) = self._path.run_packed(packed, torch.arange(packed.batch.ids.numel()), beginning=self._beginning)
         cached = [-1] * len(self._beginning)
         return hidden, {index: cached + slots for index, slots in zip(indices, packed.slots, strict=True)}
 

@@ -16,6 +16,14 @@ from dialoc.results.sides import Sides
 
 
 class Result(ABC):
+    def __init_subclass__(cls) -> None:
+        cls.__repr__ = cls.__repr__  # type: ignore[method-assign]  # or `dataclass` would write one with every table
+
+    def __repr__(self) -> str:
+        name = getattr(self, "contrast", getattr(self, "data", ""))
+        name = getattr(name, "name", name)
+        return f"<{type(self).__name__}{f' {name!r}' if name else ''}: see to_frame(), findings() and plot()>"
+
     @abstractmethod
     def to_frame(self) -> pd.DataFrame:
         """The result as one tidy table."""

@@ -20,7 +20,7 @@ FILE = "study.toml"
 FOLLOWS = "follows cue"
 _CUES = 2  # in every step, and on the same pairs, so that all come to one verdict
 # Roughly each step's time beside the gap's. It serves only to say how long is left.
-EFFORTS = {"gap": 1.0, "task": 0.3, "probes": 0.3, "sae": 2.3, "patching": 1.5, "circuit": 2.2, "steering": 1.7}
+EFFORTS = {"gap": 1.0, "task": 0.3, "probes": 0.3, "sae": 4, "patching": 0.4, "circuit": 1.8, "route": 6, "steering": 2}
 _TOKENS, _FEWEST_PAIRS, _MOST_PAIRS = 2000, 60, 200
 _MOST_CHOICES = 10
 _HEADER = "# Written by dialoc study, with the checksum "
@@ -107,6 +107,7 @@ def study_for(wishes: Wishes, contrasts: Sequence[Contrast]) -> dict[str, Any]:
             {"unless": FOLLOWS, "sample": min(sample, _FEWEST_PAIRS)},
         ],
         "circuit": {"needs": FOLLOWS, "component": "head", "cues": _CUES, "top": 8},
+        "route": {"needs": FOLLOWS, "cues": _CUES},
         "steering": {"needs": FOLLOWS, "cues": _CUES, "strengths": [1.0, 2.0], "no_erase": True, "max_new_tokens": 12},
         "decoupling": [
             {"corpus": name, "penalty_share": [0.01, 0.1, 1.0]} for name in wishes.contrast if wishes.fine_tune

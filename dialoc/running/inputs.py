@@ -11,6 +11,7 @@ from dialoc.contrasts import Contrast
 from dialoc.contrasts.pairs import drawn
 from dialoc.contrasts.reading import STARTERS
 from dialoc.errors import DialocError
+from dialoc.models.naming import remembered_digest
 from dialoc.pins import pinned
 from dialoc.running.settings import ContrastSettings, CorpusSettings, First, Usable
 
@@ -80,6 +81,17 @@ def read_contrasts(
             reasons = " or ".join(sorted({str(pair.defect) for pair in contrast}))
             raise DialocError(f"{contrast.name} has no usable pair: all {len(contrast)} are {reasons}.")
     return taken
+
+
+def sae_content(name: str) -> Any:
+    """What stands for an SAE in a run's identity. One on the hub has to be fetched for that."""
+    if Path(name).is_dir():
+        parts = [path for path in Path(name).iterdir() if path.suffix in (".json", ".safetensors")]
+        return {path.name: remembered_digest(path) for path in parts}
+    from dialoc.activations.store import fingerprint
+    from dialoc.sae import load
+
+    return [name, fingerprint(load(name).state_dict()).hex()]
 
 
 def check_enough(parts: Sequence[Contrast], fewest: int, purpose: str) -> None:

@@ -1,0 +1,141 @@
+"""The claims about a route."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dialoc import stats
+from dialoc.circuits.claims import premise
+from dialoc.cues.claims import follows_cue
+from dialoc.results import Estimate, Finding, Retelling, claim, verdict
+from dialoc.results.claims import Plain
+from dialoc.results.findings import p_text, too_few
+from dialoc.stats import SIGNIFICANT
+
+SPAN_NAMES = {
+    "before": "the text before the first difference",
+    "word": "the differing words",
+    "rest": "the rest of that sentence",
+    "start": "the text that follows it",
+    "last": "the last token",
+}
+_METHODS = {"mean": "the mean difference", "learned": "a learned subspace", "sae": "the SAE's leading features"}
+
+
+def crossings(spans: pd.DataFrame) -> tuple[int | None, int | None]:
+    """The layer by which half of the shift has left `word`, and that by which half has reached `last`."""
+    word, last = (spans[spans["span"] == span].set_index("layer")["recovered"] for span in ("word", "last"))
+    left = word.index[(word < 0.5) & (word.cummax() >= 0.5)]
+    return min(left, default=None), min(last.index[last >= 0.5], default=None)
+
+
+def _journey(spans: pd.DataFrame) -> str:
+    left, arrived = crossings(spans)
+    leaves = f"Half of the shift has left the differing words by layer {left}"
+    leaves = "After no layer do the differing words alone hold half of the shift" if left is None else leaves
+    return f"{leaves}." if arrived is None else f"{leaves}, and half has reached the last token by layer {arrived}."
+
+
+def _strongest(spans: pd.DataFrame) -> pd.Series:
+    """Of those that pass the test, if any do; and of the differing words, if they do and hold half of the shift."""
+    tested = spans[(spans["span"] != "last") | (spans["layer"] < spans["layer"].max())]
+    passes = (tested["lead_p"] < SIGNIFICANT) & (tested["low"] > tested["null"].clip(lower=0))
+    ranked = tested.assign(passes=passes, is_word=(tested["span"] == "word") & (tested["recovered"] >= 0.5))
+    return ranked.sort_values(["passes", "is_word", "recovered"]).iloc[-1]
+
+
+def _span_plainly(told: Retelling) -> Plain:
+    spans, model = told.rows("spans"), told.run.model_name
+    row = _strongest(spans)
+    if not told.found:
+        return f"No part of the text is shown to carry more of the effect in {model} than typing errors do.", ""
+    return (
+        f"In {model}, the effect of {told.sides.b} can be taken from {SPAN_NAMES[row.span]}. {_journey(spans)}",
+        f"At layer {row.layer} {told.layers}, that part carries {told.estimate:.0%} of it, and the same part of a "
+        f"sentence with typing errors {told.control:.0%}.",
+    )
+
+
+@claim(
+    "span carries",
+    question=4,
+    control="For a part of the text: the same part, taken from the first variety with typing errors.",
+    limit="That the parts add up: where two hold the same thing, each recovers it.",
+    plainly=_span_plainly,
+)
+def span_carries(spans: pd.DataFrame) -> Finding:
+    row = _strongest(spans)
+    found = None if pd.isna(row.lead_p) else bool(row.passes)
+    wording = {
+        None: "whether a span carries the shift is untested: {why}.",
+        True: "a span carries more of the shift than typing errors do ({p}, corrected for every layer and span).",
+        False: "no span clearly carries more of the shift than typing errors do ({p}).",
+    }[found]
+    wording += " Splicing in {name} at layer {layer} recovers {estimate:.2f}"
+    wording += ". {journey}" if pd.isna(row.null) else ", against {control_value:.2f} from typing errors. {journey}"
+    why = "no case has room for its control" if pd.isna(row.null) else too_few(row.units)
+    details = {"name": SPAN_NAMES[row.span], "layer": row.layer, "p": p_text(row.lead_p), "journey": _journey(spans)}
+    control = ("typing errors", row.null)
+    return verdict(row.contrast, wording, Estimate.of(row, "recovered"), found, control=control, why=why, **details)
+
+
+def passes(row: pd.Series, random: pd.Series, p: float) -> bool:
+    is_above = row.low > max(0, random.recovered) and row.removed_low > max(0, random.removed)
+    return bool(p < SIGNIFICANT and is_above and row.draws_beaten == row.draws)
+
+
+def control_of(row: pd.Series, directions: pd.DataFrame) -> pd.Series:
+    alike = (directions[["layer", "span", "rank"]] == row[["layer", "span", "rank"]]).all(axis=1)
+    return directions[alike & (directions["method"] == "random")].iloc[0]
+
+
+@claim(
+    "direction carries",
+    question=4,
+    control="For a direction: 20 random ones, or random subspaces of the same rank.",
+    limit="That the direction stands for the variety and nothing else, or that no other direction would do.",
+    in_summary=False,
+)
+def direction_carries(row: pd.Series, random: pd.Series, p: float) -> Finding:
+    found = None if math.isnan(p) else passes(row, random, p)
+    what = _METHODS[row.method] + (f" of rank {row['rank']}" if row.method == "learned" else "")
+    what = f"the SAE's top {row['rank']} features" if row.method == "sae" and row["rank"] > 1 else what
+    wording = {
+        None: "whether the shift is carried by {what} is untested: in the held-out half, {too_few}.",
+        True: "in {name} at layer {row[layer]}, {amount} of the shift is carried by {what}.",
+        False: "in {name} at layer {row[layer]}, the shift is not clearly carried by {what}.",
+    }[found]
+    wording += (
+        " On held-out units, exchanging it recovers {estimate:.2f} and removing it takes away {removed:.2f}, against "
+        "{control_value:z.2f} and {random[removed]:z.2f} for random ones"
+    )
+    wording += (
+        "."
+        if found is None
+        else " ({p} after Holm's correction; it beats {row[draws_beaten]:.0f} of {row[draws]:.0f})."
+    )
+    details = {"what": what, "name": SPAN_NAMES[row.span], "row": row, "random": random, "p": p_text(p)}
+    details |= {"amount": "most" if min(row.low, row.removed_low) > 0.5 else "part", "too_few": too_few(row.units)}
+    details |= {"removed": Estimate.of(row, "removed"), "control": ("random subspaces", random.recovered)}
+    return verdict(row.contrast, wording, Estimate.of(row, "recovered"), found, **details)
+
+
+def route_findings(table: Callable[[str], pd.DataFrame], about: Mapping[str, Mapping[str, Any]]) -> Iterator[Finding]:
+    for _, row in table("preferences").iterrows():
+        yield (shifts := premise(row, about[row.contrast], "route"))
+        spans, directions = (rows[rows["contrast"] == row.contrast] for rows in map(table, ("spans", "directions")))
+        why = "the model is not shown to follow the cue" if shifts.claim == follows_cue.name else "no shift was shown"
+        why = "one half of the units has no case to try it on" if shifts.outcome == "found" else why
+        if len(spans):
+            yield span_carries(spans)
+        else:
+            yield span_carries.untested(row.contrast, f"whether a span carries the shift is untested, as {why}.")
+        chosen = directions[directions["chosen"].astype(bool)]
+        if chosen.empty:
+            yield direction_carries.untested(row.contrast, f"whether a direction carries it is untested, as {why}.")
+        both = np.maximum(chosen["lead_p"], chosen["removed_p"]).astype(float)  # it must pass both ways
+        for (_, each), p in zip(chosen.iterrows(), stats.holm(both.tolist()), strict=True):
+            yield direction_carries(each, control_of(each, directions), p)

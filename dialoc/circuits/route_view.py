@@ -1,0 +1,201 @@
+"""Figures of a route, and its view."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import regex
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import LinearSegmentedColormap, Normalize
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from dialoc.circuits.claims import names_of
+from dialoc.circuits.route_claims import SPAN_NAMES, crossings, route_findings
+from dialoc.results import Run, View, drawing
+from dialoc.results.views import stacked, topics_beside, with_intervals
+
+_RIGHT_TO_LEFT, _LEFT_TO_RIGHT = (
+    regex.compile(r"[\p{Bidi_Class=R}\p{Bidi_Class=AL}]"),
+    regex.compile(r"\p{Bidi_Class=L}"),
+)
+_WIDE = regex.compile(r"[\p{East_Asian_Width=W}\p{East_Asian_Width=F}]")
+_SHADES, _ARROW = colormaps["Blues"], drawing.PALETTE[1]
+_MOST_ARROWS, _LONGEST_TEXT, _MOST_NUMBERS = 4, 30, 16
+_CAPTIONS = {"before": "before", "word": "differs", "rest": "the rest", "start": "what follows", "last": "last\ntoken"}
+_METHOD_COLOURS = {"mean": drawing.PALETTE[0], "learned": drawing.PALETTE[1], "sae": drawing.PALETTE[2]}
+
+
+def _shortened(text: str) -> str:
+    text = text.replace("\n", "↵").strip()
+    return text if len(text) <= _LONGEST_TEXT else f"{text[: _LONGEST_TEXT // 2]}…{text[-_LONGEST_TEXT // 2 :]}"
+
+
+def _columns(example: pd.DataFrame) -> pd.DataFrame:
+    """One for each stretch of a span, with its text and its edges."""
+    stretches = example.groupby((example["span"] != example["span"].shift()).cumsum())
+    columns = stretches.agg({"span": "first", "text": "sum", "text_a": "sum"})
+    columns[["text", "text_a"]] = columns[["text", "text_a"]].map(_shortened)
+    widths = columns[["text", "text_a"]].map(lambda text: len(text) + len(_WIDE.findall(text))).max(axis=1).clip(5) + 2
+    return columns.assign(left=widths.cumsum() - widths, width=widths, middle=widths.cumsum() - widths / 2)
+
+
+def _draw_arrows(axes: Axes, sources: pd.DataFrame, columns: pd.DataFrame) -> None:
+    """A head reads the layer below its own, from the span that gives it most."""
+    widest = columns.sort_values("width").drop_duplicates("span", keep="last").set_index("span")
+    last, edge = widest.loc["last"], columns["width"].sum()
+    leaders = sources[sources["span"].isin(widest.index)].groupby(["layer", "index"], sort=False)["recovered"].idxmax()
+    for layer, heads in sources.loc[leaders[:_MOST_ARROWS]].groupby("layer"):
+        for origin in (widest.loc[span] for span in heads["span"].unique()):
+            tail, tip = (origin.middle + 0.3 * origin.width, layer - 1), (last.left + 0.2 * last.width, layer)
+            tail = (tip[0], tail[1]) if origin.name == "last" else tail
+            style = {"arrowstyle": "-|>", "color": _ARROW, "linewidth": 1.8, "shrinkA": 0, "shrinkB": 0}
+            axes.annotate("", tip, tail, arrowprops=style)
+            axes.plot(*tail, "o", color=_ARROW, markersize=5)
+        label = "head" + "s" * (len(heads) > 1) + " " + ", ".join(names_of(heads))
+        side = "right" if axes.xaxis_inverted() else "left"
+        axes.text(edge + 0.5, layer, label, color=_ARROW, ha=side, va="center", fontweight="bold")
+
+
+def draw_route(
+    axes: Axes, spans: pd.DataFrame, sources: pd.DataFrame, example: pd.DataFrame, about: Mapping[str, Any]
+) -> None:
+    if spans.empty:
+        axes.text(0.5, 0.5, "No clear effect to explain, so no route", ha="center", transform=axes.transAxes)
+        return
+    columns, shares, text = (
+        _columns(example),
+        spans.pivot(index="layer", columns="span", values="recovered"),
+        "".join(example["text"]),
+    )
+    layers, edge = len(shares), columns["width"].sum()
+    is_turned = len(_RIGHT_TO_LEFT.findall(text)) > len(_LEFT_TO_RIGHT.findall(text))
+    axes.set(xlim=(0, edge)[:: -1 if is_turned else 1], ylim=(-0.5, layers - 0.5), ylabel="Layer", xticks=[])
+    below: dict[str, Any] = {"xycoords": axes.get_xaxis_transform(), "textcoords": "offset points", "ha": "center", "va": "top"}
+    for column in columns.itertuples():
+        values = shares[column.span].clip(0, 1)
+        axes.barh(
+            shares.index, column.width, 1, column.left, color=_SHADES(0.85 * values), edgecolor="white", linewidth=0.8
+        )
+        for layer, value in values[values >= 0.095][:: 1 + (layers - 1) // _MOST_NUMBERS].items():
+            ink = "white" if value > 0.55 else "black"
+            axes.text(column.middle, layer, f"{value:.0%}", ha="center", va="center", fontsize=7.5, color=ink)
+        style: dict[str, Any] = {"fontweight": "bold", "color": drawing.PALETTE[0]} if column.span == "word" else {}
+        axes.annotate(column.text, (column.middle, 0), (0, -6), fontsize=10, **below | style)
+        axes.annotate(column.text_a, (column.middle, 0), (0, -20), fontsize=10, color=drawing.GREY, **below)
+        axes.annotate(_CAPTIONS[column.span], (column.middle, 0), (0, -36), fontsize=7.5, style="italic", **below)
+    if len(sources):
+        _draw_arrows(axes, sources, columns)
+    word_a, word_b = map(_shortened, about["choice"])
+    ending: dict[str, Any] = {"xycoords": axes.get_xaxis_transform(), "textcoords": "offset points", "fontsize": 10, "va": "top"}
+    ending["ha"] = "right" if is_turned else "left"
+    axes.annotate(word_b, (edge + 0.5, 0), (0, -6), fontweight="bold", color=drawing.PALETTE[0], **ending)
+    axes.annotate(word_a, (edge + 0.5, 0), (0, -20), color=drawing.GREY, **ending)
+    axes.annotate("the choice", (edge + 0.5, 0), (0, -36), style="italic", **ending | {"fontsize": 7.5})
+    axes.yaxis.set_major_locator(MaxNLocator(integer=True))
+    if is_turned:
+        axes.yaxis.set(ticks_position="right", label_position="right")
+    axes.spines[:].set_visible(False)
+    axes.grid(False)
+    shades = ScalarMappable(Normalize(0, 1), LinearSegmentedColormap.from_list("", _SHADES(np.linspace(0, 0.85))))
+    bar = axes.figure.colorbar(shades, ax=axes, location="top", shrink=0.4, aspect=40, format=PercentFormatter(1))
+    bar.set_label("How much of the effect on the choice is held there, over all pairs")
+
+
+def _draw_spans(axes: Axes, spans: pd.DataFrame, colour: Mapping[str, Any]) -> None:
+    for span, rows in spans.groupby("span", sort=False):
+        drawing.curve(axes, rows, "layer", "recovered", color=colour[span])
+        drawing.curve(axes, rows, "layer", "null", band=False, color=colour[span], linestyle=":")
+    axes.set(xlabel="Layer", ylabel="Share of the effect, with 95% interval")
+
+
+def _draw_directions(axes: Axes, rows: pd.DataFrame) -> None:
+    for method, of_method in rows.groupby("method", sort=False):
+        style: dict[str, Any] = {"color": _METHOD_COLOURS.get(method, drawing.GREY), "markevery": 1}
+        drawing.curve(axes, of_method, "rank", "recovered", marker="o", **style)
+        drawing.curve(axes, of_method, "rank", "removed", band=False, linestyle="--", marker="x", **style)
+        axes.vlines(of_method["rank"], of_method["low"], of_method["high"], color=style["color"])
+    axes.set(xticks=rows["rank"].unique(), xlabel="Number of directions", ylabel="Share of the effect, held out")
+
+
+def _of(run: Run, table: str, contrast: str) -> pd.DataFrame:
+    rows = run.table(table)
+    return rows[rows["contrast"] == contrast]
+
+
+def _by_span(run: Run, name: str, title: str, spans: pd.DataFrame, keys: list[str]) -> None:
+    parts, colour = list(spans.groupby(keys, sort=False)), drawing.colours(SPAN_NAMES)
+    with drawing.panels(run, name, title, len(parts), height=3.6, sharey=True) as panels:
+        for axes, (key, rows) in zip(panels, parts, strict=True):
+            _draw_spans(axes, rows, colour)
+            axes.set_title(": ".join(key))
+        named = {SPAN_NAMES[span]: tint for span, tint in colour.items()}
+        drawing.legend(panels[0], named, {"control: from typing errors": ":"})
+
+
+def draw(run: Run) -> None:
+    traced = run.table("spans")["contrast"].unique()
+    if not len(traced):
+        return
+    title = f"From the word to the choice in {run.model_name}"
+    with drawing.figure(run, "route", title, len(traced), size=(9, 0.4 + 5.4 * len(traced))) as grid:
+        for (axes,), name in zip(grid, traced, strict=True):
+            spans, sources, example = (_of(run, table, name) for table in ("spans", "sources", "example"))
+            draw_route(axes, spans, sources, example, run.record["routes"][name])
+            axes.set_title(name)
+    _by_span(run, "spans", f"Where the effect is in {run.model_name}", run.table("spans"), ["contrast"])
+    if places := list(run.table("directions").groupby(["contrast", "span", "layer"], sort=False)):
+        title = f"How much a few directions carry in {run.model_name}"
+        with drawing.panels(run, "directions", title, len(places), height=3.2, sharey=True) as panels:
+            for axes, ((name, span, layer), rows) in zip(panels, places, strict=True):
+                _draw_directions(axes, rows)
+                axes.set_title(f"{name}: \n{SPAN_NAMES[span]}, layer {layer}")
+            colour = {
+                name: tint for name, tint in _METHOD_COLOURS.items() if name in set(run.table("directions")["method"])
+            }
+            drawing.legend(panels[0], colour | {"control: random": drawing.GREY}, {"exchanged": "-", "removed": "--"})
+
+
+def summary(run: Run) -> pd.DataFrame:
+    """Each method at its chosen rank, and at rank 1; or if there are none, the shifts."""
+    rows, shifts = run.table("directions"), run.table("preferences")
+    if rows.empty:
+        return shifts[["contrast", "points"]].assign(**{"shift (95% interval)": with_intervals(shifts, "gap")})
+    rows = rows[rows["chosen"] | (rows["rank"] == 1)]
+    shown = {"exchanging recovers": "recovered", "removing takes away": "removed"}
+    table = rows[["contrast", "span", "layer", "method", "rank"]]
+    return table.assign(**{heading: with_intervals(rows, column) for heading, column in shown.items()})
+
+
+def compare(runs: Mapping[str, Run], out: Run) -> None:
+    traced = {label: run for label, run in runs.items() if len(run.table("spans"))}
+    out.write_table("comparison", spans := stacked(traced or runs, "spans"))
+    rows = []
+    for (label, contrast), of_contrast in spans.groupby(["model", "contrast"], sort=False):
+        layers = [math.nan if layer is None else layer for layer in crossings(of_contrast)]
+        rows.append((label, contrast, *layers, *np.divide(layers, max(of_contrast["layer"].max(), 1))))
+    names = [
+        "model",
+        "contrast",
+        "left the word by layer",
+        "reached the last token by",
+        "depth, left",
+        "depth, reached",
+    ]
+    if rows:
+        out.write_table("summary", pd.DataFrame(rows, columns=names).astype(dict.fromkeys(names[2:4], "Int64")))
+        _by_span(out, "comparison", "Routes across models", spans, ["model", "contrast"])
+
+
+VIEW = View(
+    topic=topics_beside(__file__)["route"],
+    findings=lambda run: route_findings(run.table, run.record["routes"]),
+    draw=draw,
+    summary=summary,
+    compare=compare,
+    variants={"at": "cue"},
+    details=("fetched", "sources", "promoted", "shared"),
+)
