@@ -15,7 +15,10 @@ from sae_lens import StandardSAE, StandardSAEConfig
 
 import dialoc
 from dialoc import behaviour, circuits, hooks, patching, probes, sae, steering
-from dialoc.circuits import search
+from dialoc.circuits import features, search
+from dialoc.circuits.directions import DirectionTrial
+from dialoc.circuits.halves import halves_of
+from dialoc.circuits.route_claims import direction_findings
 from dialoc.contrasts.typos import with_typos
 from dialoc.decoupling import Recipe, Task, training
 from dialoc.decoupling.acting import Inspector, acting_table
@@ -89,6 +92,11 @@ def trial(name, *claims, placebo=None, planted="a model that knows the varieties
 
 def _findings(*results):
     return [row for result in results for row in result.findings().itertuples()]
+
+
+def _found_first(result):
+    """For a claim that is made several times in one result, so that any of them counts."""
+    return sorted(_findings(result), key=lambda row: row.outcome != "found")
 
 
 def _seed(random):
@@ -191,6 +199,44 @@ def circuit_order(random, planted):
 def circuit_of_another(random, planted):
     own, other = _ranked(random, True, "first"), _ranked(random, planted, "second")
     return _findings(search.confirm(trained(), own, [other.circuit], 1, _seed(random)))
+
+
+@trial("route", "span carries", "direction carries")
+def route(random, planted):
+    """A placebo is traced though the model does not follow its cue."""
+    with nullcontext() if planted else gate_off():
+        return _found_first(circuits.route(trained(), _pairs(random, planted, 40), cues=2, seed=_seed(random)))
+
+
+@trial("route", "direction carries", placebo="a random direction as the fitted one", planted="the mean difference")
+def route_direction(random, planted):
+    contrast, seed, fitted = varieties(random, 40), _seed(random), features.differences
+    halves = halves_of(trained(), contrast, at="cue", answers=None, template="{text}", cues=1, seed=seed, max_tokens=99)
+    stand_in = torch.from_numpy(random.normal(size=(1, trained().d_model))).float()
+    with mock.patch.object(features, "differences", fitted if planted else lambda _: stand_in):
+        table, _ = DirectionTrial(trained(), *halves[:2], 1, "last", seed).run(None, learns=False)
+    return direction_findings(table.assign(contrast="pairs", layer=1, span="last"))
+
+
+def _exchanged_at_random(random, before, after):
+    """Each unit's rows go to either gap."""
+    gaps = [before, after]
+    for name in ("cues", "table"):
+        tables, units = [getattr(gap, name) for gap in gaps], getattr(before, name)["unit"]
+        stays = units.map({unit: random.random() < 0.5 for unit in units.unique()})
+        gaps = [replace(gaps[n], **{name: tables[n].where(stays, tables[1 - n], axis=0)}) for n in (0, 1)]
+    return gaps
+
+
+@trial("Gap.against", "gap changes", planted="steering toward b")
+def gap_change(random, planted):
+    contrast, seed = varieties(random, 30), _seed(random)
+    before = behaviour.gap(trained(), contrast, cues=1, seed=seed)
+    direction = probes.direction(dialoc.capture(trained(), varieties(random, 20), store=False), layer=1)
+    with trained().hooks(hooks.steer(direction, strength=0.3)):
+        after = behaviour.gap(trained(), contrast, cues=1, seed=seed)
+    before, after = (before, after) if planted else _exchanged_at_random(random, before, after)
+    return _found_first(after.against(before))
 
 
 @trial("patching --at decision", "fits context", "commits apart from null")

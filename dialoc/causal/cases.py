@@ -63,9 +63,8 @@ class Case:
     def positions(self, span: str) -> tuple[list[int], list[int]]:
         """In the target, and in the source."""
         stretches = self.stretches(span)
-        return [n for in_target, _ in stretches for n in in_target], [
-            n for _, in_source in stretches for n in in_source
-        ]
+        in_target, in_source = ([n for both in stretches for n in both[side]] for side in (0, 1))
+        return in_target, in_source
 
     def reversed(self) -> "Case":
         spans = {name: [both[::-1] for both in self.stretches(name)] for name in self.spans}

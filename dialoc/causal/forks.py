@@ -20,7 +20,7 @@ from dialoc import fast_paths, work
 from dialoc.causal.cases import Case
 from dialoc.causal.metrics import Finals, Measure, Reading
 from dialoc.causal.sites import Joint, Site, Sites, mixed
-from dialoc.causal.splices import in_own_rows, in_shared_rows, splice
+from dialoc.causal.splices import in_own_rows, in_shared_rows, longest_spliced, splice
 from dialoc.errors import DialocError
 from dialoc.models import HookedModel
 from dialoc.models.checked import CheckedPath
@@ -49,10 +49,8 @@ class Patcher:
         clean = torch.tensor([slots[-packer.chain :] for slots in packed.slots]).unflatten(0, (-1, 2))
         width = packed.batch.ids.shape[1]
         sources, forks = clean[:, 1, 0].to(self._model.device), packed.forks.to(self._model.device)
-        joints, by_point = (
-            [joint.for_cases([reading.case for reading in readings]) for joint in joints],
-            defaultdict(list),
-        )
+        joints = [joint.for_cases([reading.case for reading in readings]) for joint in joints]
+        by_point = defaultdict(list)
         for number, joint in enumerate(joints):
             for name in joint.points:
                 by_point[name].append(number)
@@ -101,27 +99,31 @@ class Patcher:
         model, jobs, budget = self._model, list(map(_texts, readings)), self._model.batch_tokens
         first_blocks, chain = [joint.first_block for joint in joints], 1 + len(readings[0].tail)
         packer, path = Packer(model.d_model, model.hooked, first_blocks, model.n_layers, chain), self._path
+        longest, sites = max(len(text.ids) for job in jobs for text in job), [joint.members[0] for joint in joints]
         if all(joint.is_last for joint in joints):
             method = "forks"
-        elif all(joint.can_splice for joint in joints):  # its clean pass keeps every layer's output
-            method, packer, path, budget = "splices", replace(packer, first_blocks=()), self._splicing, budget // 2
+        elif all(joint.can_splice for joint in joints):
+            method, packer, path = "splices", replace(packer, first_blocks=()), self._splicing
+            budget //= 2  # its clean pass keeps every layer's output
+            longest = max(longest, longest_spliced(readings, {site.span for site in sites}))
+            if not model.can_hold((0,) * longest):
+                raise DialocError(f"A spliced run has {longest} tokens, which is more than the model holds.")
         else:
             method = "rerun"
             fast_paths.note("patching", "rerun", "a site lies before the last token")
-        path.cause = path.cause or model.why_alone(max(len(text.ids) for job in jobs for text in job))
+        path.cause = path.cause or model.why_alone(longest)
 
         def finals_of(some: list[Reading]) -> Finals:
             def by_reruns() -> Finals:
                 return torch.stack([self._by_reruns(reading, joints) for reading in some])
 
+            if method == "forks":
+                return path.run(partial(self._by_forks, packer, some, joints), by_reruns)
             if method == "splices":
-                runners = partial(in_shared_rows, model, path), partial(in_own_rows, model)
-                return path.run(
-                    *(partial(splice, model, some, [each.members[0] for each in joints], run) for run in runners)
-                )
-            return (
-                path.run(partial(self._by_forks, packer, some, joints), by_reruns) if method == "forks" else by_reruns()
-            )
+                by_splices = partial(splice, model, some, sites)
+                shared, alone = partial(in_shared_rows, model, path), partial(in_own_rows, model)
+                return path.run(partial(by_splices, shared), partial(by_splices, alone))
+            return by_reruns()
 
         def compute(numbers: list[int]) -> work.Step:
             some = [readings[number] for number in numbers]

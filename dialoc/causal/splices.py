@@ -4,7 +4,7 @@ Positions follow the spliced row. With equal lengths, that is ordinary patching.
 clean pass, so the packer sees what it shares with the others, as it does for tokens.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from dataclasses import replace
 from itertools import accumulate, groupby, pairwise
 from typing import NamedTuple
@@ -69,6 +69,15 @@ def _spliced(case: Case, span: str, target: list[int], source: list[int]) -> Sen
         slots += target[done : in_target.start] + source[in_source.start : in_source.stop]
         done = in_target.stop
     return (*slots, *target[done:])
+
+
+def longest_spliced(readings: Sequence[Reading], spans: Set[str]) -> int:
+    """A spliced row can be longer than either of its runs."""
+    return max(
+        len(reading.case.target + reading.tail) + sum(len(b) - len(a) for a, b in reading.case.stretches(span))
+        for reading in readings
+        for span in spans
+    )
 
 
 def splice(model: HookedModel, readings: Sequence[Reading], sites: Sequence[Site], run: Runner) -> Finals:

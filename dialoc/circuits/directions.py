@@ -18,7 +18,7 @@ from dialoc.inference import Units
 from dialoc.models import HookedModel
 
 DIRECTIONS = ["layer", "span", "method", "rank", "recovered", "low", "high", "removed", "removed_low", "removed_high"]
-DIRECTIONS += ["on_training", "chosen", "lead_p", "removed_p", "draws", "draws_beaten", "units"]
+DIRECTIONS += ["on_training", "removed_on_training", "chosen", "lead_p", "removed_p", "draws", "draws_beaten", "units"]
 _BLOCKS, _DRAWS_A_BLOCK = 4, 5  # 20 random subspaces. To keep that cheap, each is tried on one block of the cases
 _NEARLY_ALL = 0.9  # of what a method's best rank recovers
 
@@ -35,7 +35,7 @@ def with_span(cases: Cases, span: str) -> Cases:
     return cases.take(number for number, case in enumerate(cases.rows) if all(span_positions(case, span)))
 
 
-class Trial:
+class DirectionTrial:
     """One span at one layer. Both halves must have cases."""
 
     def __init__(self, model: HookedModel, choosing: Cases, held_out: Cases, layer: int, span: str, seed: int) -> None:
@@ -94,6 +94,10 @@ class Trial:
         table = pd.DataFrame(list(candidates), columns=["method", "rank"])
         moved = [self.fitting.margins(fitted_on, A, each.exchange(self.fitting)) - m_a for each in candidates.values()]
         table["on_training"] = [float(each.sum() / (m_b - m_a).sum()) for each in moved]
+        for number in table.index[table["rank"] == 1]:
+            removal = candidates[table["method"][number], 1].removal(self.fitting)
+            left = self.fitting.margins(fitted_on, B, removal) - self.fitting.margins(fitted_on, A, removal)
+            table.loc[number, "removed_on_training"] = 1 - float(left.sum() / (m_b - m_a).sum())
         best = table.groupby("method")["on_training"].transform("max")
         enough = table[table["on_training"] >= np.minimum(best, _NEARLY_ALL * best)]
         table["chosen"] = table.index.isin(enough.drop_duplicates("method").index)

@@ -123,6 +123,14 @@ def direction_carries(row: pd.Series, random: pd.Series, p: float) -> Finding:
     return verdict(row.contrast, wording, Estimate.of(row, "recovered"), found, **details)
 
 
+def direction_findings(directions: pd.DataFrame) -> list[Finding]:
+    """Of each method at its chosen rank, in each place."""
+    chosen = directions[directions["chosen"].astype(bool)]
+    both_ways = np.maximum(chosen["lead_p"], chosen["removed_p"]).astype(float)
+    corrected = zip(chosen.iterrows(), stats.holm(both_ways.tolist()), strict=True)
+    return [direction_carries(row, control_of(row, directions), p) for (_, row), p in corrected]
+
+
 def route_findings(table: Callable[[str], pd.DataFrame], about: Mapping[str, Mapping[str, Any]]) -> Iterator[Finding]:
     for _, row in table("preferences").iterrows():
         yield (shifts := premise(row, about[row.contrast], "route"))
@@ -133,9 +141,5 @@ def route_findings(table: Callable[[str], pd.DataFrame], about: Mapping[str, Map
             yield span_carries(spans)
         else:
             yield span_carries.untested(row.contrast, f"whether a span carries the shift is untested, as {why}.")
-        chosen = directions[directions["chosen"].astype(bool)]
-        if chosen.empty:
-            yield direction_carries.untested(row.contrast, f"whether a direction carries it is untested, as {why}.")
-        both = np.maximum(chosen["lead_p"], chosen["removed_p"]).astype(float)  # it must pass both ways
-        for (_, each), p in zip(chosen.iterrows(), stats.holm(both.tolist()), strict=True):
-            yield direction_carries(each, control_of(each, directions), p)
+        untested = direction_carries.untested(row.contrast, f"whether a direction carries it is untested, as {why}.")
+        yield from direction_findings(directions) or [untested]

@@ -27,6 +27,7 @@ _SHADES, _ARROW = colormaps["Blues"], drawing.PALETTE[1]
 _MOST_ARROWS, _LONGEST_TEXT, _MOST_NUMBERS = 4, 30, 16
 _CAPTIONS = {"before": "before", "word": "differs", "rest": "the rest", "start": "what follows", "last": "last\ntoken"}
 _METHOD_COLOURS = {"mean": drawing.PALETTE[0], "learned": drawing.PALETTE[1], "sae": drawing.PALETTE[2]}
+_ASIDE = {"mean": -0.2, "sae": 0.2}  # so that no method hides another
 
 
 def _shortened(text: str) -> str:
@@ -66,21 +67,23 @@ def draw_route(
     if spans.empty:
         axes.text(0.5, 0.5, "No clear effect to explain, so no route", ha="center", transform=axes.transAxes)
         return
-    columns, shares, text = (
-        _columns(example),
-        spans.pivot(index="layer", columns="span", values="recovered"),
-        "".join(example["text"]),
-    )
+    columns, text = _columns(example), "".join(example["text"])
+    shares = spans.pivot(index="layer", columns="span", values="recovered")
     layers, edge = len(shares), columns["width"].sum()
     is_turned = len(_RIGHT_TO_LEFT.findall(text)) > len(_LEFT_TO_RIGHT.findall(text))
     axes.set(xlim=(0, edge)[:: -1 if is_turned else 1], ylim=(-0.5, layers - 0.5), ylabel="Layer", xticks=[])
-    below: dict[str, Any] = {"xycoords": axes.get_xaxis_transform(), "textcoords": "offset points", "ha": "center", "va": "top"}
+    below: dict[str, Any] = {
+        "xycoords": axes.get_xaxis_transform(),
+        "textcoords": "offset points",
+        "ha": "center",
+        "va": "top",
+    }
     for column in columns.itertuples():
         values = shares[column.span].clip(0, 1)
         axes.barh(
             shares.index, column.width, 1, column.left, color=_SHADES(0.85 * values), edgecolor="white", linewidth=0.8
         )
-        for layer, value in values[values >= 0.095][:: 1 + (layers - 1) // _MOST_NUMBERS].items():
+        for layer, value in values[values >= 0.05][:: 1 + (layers - 1) // _MOST_NUMBERS].items():
             ink = "white" if value > 0.55 else "black"
             axes.text(column.middle, layer, f"{value:.0%}", ha="center", va="center", fontsize=7.5, color=ink)
         style: dict[str, Any] = {"fontweight": "bold", "color": drawing.PALETTE[0]} if column.span == "word" else {}
@@ -90,7 +93,12 @@ def draw_route(
     if len(sources):
         _draw_arrows(axes, sources, columns)
     word_a, word_b = map(_shortened, about["choice"])
-    ending: dict[str, Any] = {"xycoords": axes.get_xaxis_transform(), "textcoords": "offset points", "fontsize": 10, "va": "top"}
+    ending: dict[str, Any] = {
+        "xycoords": axes.get_xaxis_transform(),
+        "textcoords": "offset points",
+        "fontsize": 10,
+        "va": "top",
+    }
     ending["ha"] = "right" if is_turned else "left"
     axes.annotate(word_b, (edge + 0.5, 0), (0, -6), fontweight="bold", color=drawing.PALETTE[0], **ending)
     axes.annotate(word_a, (edge + 0.5, 0), (0, -20), color=drawing.GREY, **ending)
@@ -100,9 +108,10 @@ def draw_route(
         axes.yaxis.set(ticks_position="right", label_position="right")
     axes.spines[:].set_visible(False)
     axes.grid(False)
+    arrows = "\nArrows: the attention heads that fetch it to the last token" * bool(len(sources))
     shades = ScalarMappable(Normalize(0, 1), LinearSegmentedColormap.from_list("", _SHADES(np.linspace(0, 0.85))))
     bar = axes.figure.colorbar(shades, ax=axes, location="top", shrink=0.4, aspect=40, format=PercentFormatter(1))
-    bar.set_label("How much of the effect on the choice is held there, over all pairs")
+    bar.set_label("Shade: the share of the effect on the choice that is held there, over all pairs" + arrows)
 
 
 def _draw_spans(axes: Axes, spans: pd.DataFrame, colour: Mapping[str, Any]) -> None:
@@ -115,9 +124,10 @@ def _draw_spans(axes: Axes, spans: pd.DataFrame, colour: Mapping[str, Any]) -> N
 def _draw_directions(axes: Axes, rows: pd.DataFrame) -> None:
     for method, of_method in rows.groupby("method", sort=False):
         style: dict[str, Any] = {"color": _METHOD_COLOURS.get(method, drawing.GREY), "markevery": 1}
-        drawing.curve(axes, of_method, "rank", "recovered", marker="o", **style)
-        drawing.curve(axes, of_method, "rank", "removed", band=False, linestyle="--", marker="x", **style)
-        axes.vlines(of_method["rank"], of_method["low"], of_method["high"], color=style["color"])
+        aside = of_method.assign(rank=of_method["rank"] + _ASIDE.get(method, 0))
+        drawing.curve(axes, aside, "rank", "recovered", band=False, **style)
+        drawing.curve(axes, aside, "rank", "removed", band=False, linestyle="--", marker="x", **style)
+        axes.vlines(aside["rank"], aside["low"], aside["high"], color=style["color"])
     axes.set(xticks=rows["rank"].unique(), xlabel="Number of directions", ylabel="Share of the effect, held out")
 
 

@@ -21,7 +21,7 @@ from dialoc.circuits import features
 from dialoc.circuits.circuit import Circuit
 from dialoc.circuits.claims import circuit_row, kind_of
 from dialoc.circuits.direct import DirectPaths
-from dialoc.circuits.directions import DIRECTIONS, Trial, with_span
+from dialoc.circuits.directions import DIRECTIONS, DirectionTrial, with_span
 from dialoc.circuits.features import subspace
 from dialoc.circuits.fetching import SOURCES, sources_of
 from dialoc.circuits.halves import Halves, halves_of
@@ -144,10 +144,10 @@ def sae_layer(model: HookedModel, sae: Any) -> int:
     return (outputs | inputs)[sae.cfg.metadata.hook_name]
 
 
-def _trial(model: HookedModel, halves: Halves, layer: int, span: str, seed: int) -> Trial | None:
+def _trial(model: HookedModel, halves: Halves, layer: int, span: str, seed: int) -> DirectionTrial | None:
     choosing, held_out = (with_span(half, span) for half in halves[:2])
     choosing, held_out = _first_cues(choosing, _FITTING_CUES), _first_cues(held_out)
-    return Trial(model, choosing, held_out, layer, span, seed) if choosing.rows and held_out.rows else None
+    return DirectionTrial(model, choosing, held_out, layer, span, seed) if choosing.rows and held_out.rows else None
 
 
 def _with_directions(
@@ -175,7 +175,8 @@ def _with_directions(
         if (vector := torch.tensor(steps[row.layer, row.span][row.method])).any():
             is_shown = passes(row, control_of(row, table), max(row.lead_p, row.removed_p))
             found = Direction(vector, int(row.layer), row.method, way.contrast, model.signature)
-            ranked.append((is_shown, row.on_training, found, row.span))
+            # By the lesser of the two, since an exchange alone can work through a path that the model never uses.
+            ranked.append((is_shown, min(row.on_training, row.removed_on_training), found, row.span))
     best: Any = max(ranked, key=lambda each: each[:2])[2:] if ranked else None
     return replace(way, directions=table, best=best, promoted=_promoted(model, *best) if best else way.promoted)
 

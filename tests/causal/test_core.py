@@ -81,9 +81,11 @@ def test_a_new_kind_of_site_gets_forks_and_a_null_and_equals_plain_hooks(archite
 def test_a_span_is_patched_by_reruns(backend):
     model, plain = twins("llama", backend)
     with fast_paths.recording() as paths:
-        effects = causal.patch(model, Cases(CASES), [Site(1, span="word"), Site(1), Site(0, span="word")], null=False)
+        effects = causal.patch(
+            model, Cases(CASES), [Site(1, span="word"), Site(1), Site(0, "mlp", span="word")], null=False
+        )
     word, last = (lambda x, source: x[1:3].copy_(source[2:4])), (lambda x, source: x[-1].copy_(source[-1]))
-    edits = [(1, "resid", word), (1, "resid", last), (0, "resid", word)]
+    edits = [(1, "resid", word), (1, "resid", last), (0, "mlp", word)]
     np.testing.assert_allclose(effects.m_patched, [[plainly(plain, c, e) for e in edits] for c in CASES], atol=1e-3)
     assert {"job": "patching", "path": "rerun", "cause": "a site lies before the last token"} in paths
 

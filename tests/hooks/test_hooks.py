@@ -200,3 +200,17 @@ def test_a_direction_is_refused_in_another_model_of_the_same_shape_but_its_vecto
         with model.hooks(hook):
             changed = model.logits("Ja visst")
         assert not torch.allclose(changed, model.logits("Ja visst"), atol=1e-3)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("architecture", ["llama", "gpt2"])
+def test_recorded_attention_is_the_models_own(architecture, backend, d1):
+    model, plain = twins(architecture, backend)[0], plain_model(architecture).requires_grad_(False)
+    plain.set_attn_implementation("eager")
+    with model.hooks(recording := hooks.record([0, 2], component="pattern")):
+        model.logits(d1.texts_a[:3])
+    for found, ids in zip(recording.at(2), model.tokenize(d1.texts_a[:3]), strict=True):
+        expected = plain(torch.tensor([ids]), output_attentions=True).attentions[2][0].transpose(0, 1)
+        torch.testing.assert_close(found, expected, atol=1e-5, rtol=1e-4)
+    with pytest.raises(DialocError, match="only be recorded"):
+        hooks.steer(torch.ones(32), 0, component="pattern")
