@@ -50,6 +50,7 @@ def test_the_manual_and_the_benchmark_have_every_claim_with_its_placebo():
         ["patching", "--at", "decision"],
         ["patching", "--component", "mlp"],
         ["circuit"],
+        ["route"],
         ["probes"],
         ["heads", "--top", 2],
         ["steering", "--layers", 1, "--strengths", 1, "--max-new-tokens", 2],

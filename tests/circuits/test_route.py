@@ -22,11 +22,10 @@ from dialoc.results import load_run
 from tests.circuits.wiring import ANSWERS, HEADS, pairs, saved, wired
 from tests.support import (
     BACKENDS,
-    chat_tokenizer,
+    chat_twins,
     command,
     plain_activations,
     plain_logits,
-    plain_model,
     refused,
     torch_hook,
     twins,
@@ -162,9 +161,11 @@ def test_a_moved_span_and_its_gradient_are_those_of_plain_pytorch(backend, d1):
 
 
 def test_a_chats_opening_comes_before_and_its_closing_after_the_sentence(d1):
-    hooked = dialoc.HookedModel(plain_model(), chat_tokenizer(), chat=True)
-    built = causal.at_answers(hooked, d1[:4], answers=("ja", "nei"), template="Sant? {text} Svar:")
-    for case in with_spans(hooked, built, d1, "Sant? {text} Svar:", 0).rows:
+    hooked, template = chat_twins()[0], "Sant? {text} Svar:"
+    with hooked.chat():
+        built = causal.at_answers(hooked, d1[:4], answers=("ja", "nei"), template=template)
+        cases = with_spans(hooked, built, d1, template, 0)
+    for case in cases.rows:
         before, start = (hooked.tokenizer.decode([case.source[n] for n in case.positions(s)[1]]) for s in SPANS[::3])
         assert "Sant?" in before
         assert start.startswith(" Svar:<|endoftext|>assistant") and before.startswith("<|endoftext|>user")

@@ -22,6 +22,7 @@ COMMANDS = [
     "patching --limit 20 --at decision",
     "patching --at positions",
     "circuit --limit 60 --cues 1 --top 2 --contrast d1 --at answer --answers i det",
+    "route --limit 60 --contrast d1 --at answer --answers i det",
     "probes --limit 12 --contrast d1 --no-store",
     "heads --limit 12 --contrast d1 --top 3",
     "geometry --limit 12 --probe-tokens 40 --protocol paper --no-store",

@@ -47,10 +47,17 @@ def test_a_model_that_follows_the_cue_is_asked_every_question_once(knowing, caps
     with mock.patch.multiple(following, cued_choices=built, evened=evened):
         command(*BASE, "--model", knowing)
     printed = capsys.readouterr()
-    # Once for all four steps. A circuit's halves have cues of their own.
+    # Once for all five steps. A circuit's halves have cues of their own.
     assert [len(call.args[1]) == 80 for call in built.call_args_list] == [True, False, False]
     assert sum(bool(call.args[1]) for call in evened.call_args_list) == 1
-    assert ran() == [("circuit", "cue"), ("gap", ""), ("patching", "cue"), ("probes", ""), ("steering", "")]
+    assert ran() == [
+        ("circuit", "cue"),
+        ("gap", ""),
+        ("patching", "cue"),
+        ("probes", ""),
+        ("route", "cue"),
+        ("steering", ""),
+    ]
     assert (
         "[found] After a sentence in Coastal, knowing leans further toward Coastal" in printed.out
         and "minute" in printed.err
@@ -83,7 +90,7 @@ def test_a_placebo_skips_what_is_pointless_and_a_failure_stops_nothing_else(know
     page = summary()
     assert "is not shown to make knowing lean toward Coastal" in page
     assert "probes on knowing</b> is left out. It failed" in page
-    assert page.count("do not show that knowing follows a") == 3
+    assert page.count("do not show that knowing follows a") == 4
 
 
 def test_slow_analyses_are_flags_and_long_sentences_get_a_smaller_sample():

@@ -18,6 +18,7 @@ from tests.support import command, save_model
 SAME = {
     "out": Path("elsewhere"),
     "overwrite": True,
+    "circuit": Path("any"),
     "backend": "nnsight",
     "device": "cpu",
     "device_map": "auto",
@@ -100,11 +101,13 @@ OTHER = {
 NEED_MORE = {"model", "pair", "heads", "pivot", "corpus_path", "scores", "sae", "text"}  # see the tests below
 NEED_MORE |= {"system", "reply", "answer", "answers", "positions", "pattern"}
 REQUIRED = {"task": {"contrast": ("d1",), "choices": ("ja", "nei")}}
-EXCEPTIONS = {(name, "protocol") for name in ("gap", "task", "circuit", "evaluate")}  # their default takes all of d1
+EXCEPTIONS = {
+    (name, "protocol") for name in ("gap", "task", "circuit", "route", "evaluate")
+}  # their default takes all of d1
 EXCEPTIONS |= {("task", "max_new_tokens")}  # nothing is generated with --choices
 EXCEPTIONS |= {("decoupling", "device"), ("patching", "cues")}  # cues count only with --at cue
 REFUSED = {("heads", "remote"), ("decoupling", "remote"), ("decoupling", "device_map"), ("patching", "template")}
-REFUSED |= {("circuit", "remote"), ("circuit", "template"), ("circuit", "at")}  # answers are tried below
+REFUSED |= {(name, flag) for name in ("circuit", "route") for flag in ("remote", "template", "at")}  # see below
 
 
 def key(name, tiny, **changes):
@@ -136,7 +139,8 @@ def test_answers_templates_and_the_chat_count_when_they_are_used(tiny, d1):
     patching = {"contrast": ("pairs.jsonl",), "at": "answer"}
     more = [{"answers": ("nei", "ja")}, {"template": "Svar: {text}"}, {"positions": True}]
     keys += [key("patching", tiny, **patching | own) for own in both + more]
-    keys += [key("circuit", tiny, **patching | own) for own in [*both, *more[:2], {"at": "cue"}]]
+    for name in ("circuit", "route"):
+        keys += [key(name, tiny, **patching | own) for own in [*both, *more[:2], {"at": "cue"}]]
     assert len(set(keys)) == len(keys)
     assert key("patching", tiny, **patching, answers=("ja", "nei")) == key("patching", tiny, **patching)
 
