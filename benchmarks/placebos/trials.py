@@ -215,7 +215,7 @@ def route_direction(random, planted):
     stand_in = torch.from_numpy(random.normal(size=(1, trained().d_model))).float()
     with mock.patch.object(features, "differences", fitted if planted else lambda _: stand_in):
         table, _ = DirectionTrial(trained(), *halves[:2], 1, "last", seed).run(None, learns=False)
-    return direction_findings(table.assign(contrast="pairs", layer=1, span="last"))
+    return direction_findings(table.assign(contrast="pairs", layer=1, span="last", whole_span=1, left_out=0))
 
 
 def _exchanged_at_random(random, before, after):

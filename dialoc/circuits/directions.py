@@ -19,6 +19,7 @@ from dialoc.models import HookedModel
 
 DIRECTIONS = ["layer", "span", "method", "rank", "recovered", "low", "high", "removed", "removed_low", "removed_high"]
 DIRECTIONS += ["on_training", "removed_on_training", "chosen", "lead_p", "removed_p", "draws", "draws_beaten", "units"]
+DIRECTIONS += ["whole_span", "left_out"]  # what splicing all of it recovers; and the held-out cases that lack it
 _BLOCKS, _DRAWS_A_BLOCK = 4, 5  # 20 random subspaces. To keep that cheap, each is tried on one block of the cases
 _NEARLY_ALL = 0.9  # of what a method's best rank recovers
 
@@ -112,6 +113,6 @@ class DirectionTrial:
             for rank, moves in random.items()
         ]
         gap = features.differences(self.fitting).mean(dim=0)
-        units = {name: torch.nn.functional.normalize(each.decoder[0], dim=0) for (name, _), each in candidates.items()}
+        units = {name: torch.nn.functional.normalize(each.first, dim=0) for (name, _), each in candidates.items()}
         vectors = {name: unit * (gap @ unit) for name, unit in units.items()}
         return pd.concat([table.join(pd.DataFrame(rows)), pd.DataFrame(controls)], ignore_index=True), vectors

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from torch import Tensor
 
 from dialoc import work
@@ -21,25 +21,26 @@ class Features(NamedTuple):
     """What they leave of a residual, such as an SAE's error, is never changed."""
 
     encode: Callable[[States], Float[Tensor, "token feature"]]
-    decoder: Float[Tensor, "feature d_model"]
+    written: Callable[[States, Float[Tensor, "... feature"]], States]  # what a change of them adds to these residuals
+    first: Float[Tensor, " d_model"]  # the leading one's direction
 
     def difference(self, runs: SpanRuns, number: int) -> Float[Tensor, " feature"]:
         return self.encode(runs.span(number, B)).mean(dim=0) - self.encode(runs.span(number, A)).mean(dim=0)
 
     def exchange(self, runs: SpanRuns) -> Change:
         """Moves side a's span by the difference of the two sides' means."""
-        return lambda number, states: states + self.difference(runs, number) @ self.decoder
+        return lambda number, states: states + self.written(states, self.difference(runs, number))
 
     def removal(self, fitted_on: SpanRuns) -> Change:
         """Sets them to their mean over both sides."""
         every = torch.cat([fitted_on.span(number, side) for number in range(fitted_on.count) for side in (A, B)])
         centre = self.encode(every).mean(dim=0)
-        return lambda _, states: states + (centre - self.encode(states)) @ self.decoder
+        return lambda _, states: states + self.written(states, centre - self.encode(states))
 
 
 def subspace(columns: Float[Tensor, "d_model rank"]) -> Features:
     basis = torch.linalg.qr(columns).Q  # its first k columns span the first k that were given
-    return Features(lambda states: states @ basis, basis.T)
+    return Features(lambda states: states @ basis, lambda _, change: change @ basis.T, basis[:, 0])
 
 
 def differences(runs: SpanRuns) -> Float[Tensor, "case d_model"]:
@@ -74,12 +75,23 @@ def learned_columns(runs: SpanRuns, m_b: Float[Tensor, " case"], seed: int) -> F
     return columns.detach()
 
 
+def _of_sae(sae: Any, numbers: Int[Tensor, " feature"]) -> Features:
+    def decoded(states: States, activations: Tensor) -> States:
+        sae.encode(states.to(sae.device))  # an SAE that normalises its input undoes that by what it saw last
+        return sae.decode(activations.to(sae.W_dec)).float().cpu()
+
+    def written(states: States, change: Tensor) -> States:
+        activations = torch.zeros(len(states), len(sae.W_dec))
+        activations[:, numbers] = change
+        return decoded(states, activations) - decoded(states, 0 * activations)
+
+    first = sae.W_dec[int(numbers[0])].detach().float().cpu()
+    return Features(lambda states: sae.encode(states.to(sae.device)).float().cpu()[:, numbers], written, first)
+
+
 def leading_sae_features(sae: Any, runs: SpanRuns) -> dict[int, Features]:
     """By rank: those whose mean difference writes most to the residual."""
-    whole = Features(lambda states: sae.encode(states.to(sae.device)).float().cpu(), sae.W_dec.detach())
-    mean = torch.stack([whole.difference(runs, number) for number in range(runs.count)]).mean(dim=0)
-    order = (mean.abs() * whole.decoder.norm(dim=1).cpu()).argsort(descending=True, stable=True)[: RANKS[-1]]
-    # Through the SAE's own decoding, which may scale what it writes.
-    one_hot = torch.nn.functional.one_hot(order, len(mean)).to(whole.decoder)
-    decoder = (sae.decode(one_hot) - sae.decode(0 * one_hot)).float().cpu()
-    return {rank: Features(lambda x, k=rank: whole.encode(x)[:, order[:k]], decoder[:rank]) for rank in RANKS}  # type: ignore[misc]
+    every = _of_sae(sae, torch.arange(len(sae.W_dec)))
+    mean = torch.stack([every.difference(runs, number) for number in range(runs.count)]).mean(dim=0)
+    order = (mean.abs() * sae.W_dec.norm(dim=1).cpu()).argsort(descending=True, stable=True)
+    return {rank: _of_sae(sae, order[:rank]) for rank in RANKS}

@@ -33,10 +33,16 @@ def crossings(spans: pd.DataFrame) -> tuple[int | None, int | None]:
 
 
 def _journey(spans: pd.DataFrame) -> str:
-    left, arrived = crossings(spans)
-    leaves = f"Half of the shift has left the differing words by layer {left}"
-    leaves = "After no layer do the differing words alone hold half of the shift" if left is None else leaves
-    return f"{leaves}." if arrived is None else f"{leaves}, and half has reached the last token by layer {arrived}."
+    """The layers are read off the estimates, and have no test of their own."""
+    (left, arrived), differs = crossings(spans), spans["last_differs"].iloc[0]
+    if differs == 1:
+        return "The last token itself differs in every case, so nothing shows a way to it."
+    text = f"Half of the shift has left the differing words by about layer {left}"
+    text = "After no layer do the differing words alone hold half of the shift" if left is None else text
+    text += "." if arrived is None else f", and half has reached the last token by about layer {arrived}."
+    if differs:
+        text += f" In {differs:.0%} of the cases the last token itself differs, and is not counted among those words."
+    return text
 
 
 def _strongest(spans: pd.DataFrame) -> pd.Series:
@@ -75,7 +81,8 @@ def span_carries(spans: pd.DataFrame) -> Finding:
         False: "no span clearly carries more of the shift than typing errors do ({p}).",
     }[found]
     wording += " Splicing in {name} at layer {layer} recovers {estimate:.2f}"
-    wording += ". {journey}" if pd.isna(row.null) else ", against {control_value:.2f} from typing errors. {journey}"
+    wording += "." if pd.isna(row.null) else ", against {control_value:.2f} from typing errors."
+    wording += " {journey}" if found else ""
     why = "no case has room for its control" if pd.isna(row.null) else too_few(row.units)
     details = {"name": SPAN_NAMES[row.span], "layer": row.layer, "p": p_text(row.lead_p), "journey": _journey(spans)}
     control = ("typing errors", row.null)
@@ -112,11 +119,12 @@ def direction_carries(row: pd.Series, random: pd.Series, p: float) -> Finding:
         " On held-out units, exchanging it recovers {estimate:.2f} and removing it takes away {removed:.2f}, against "
         "{control_value:z.2f} and {random[removed]:z.2f} for random ones"
     )
-    wording += (
-        "."
-        if found is None
-        else " ({p} after Holm's correction; it beats {row[draws_beaten]:.0f} of {row[draws]:.0f})."
-    )
+    test = " ({p} after Holm's correction; it beats {row[draws_beaten]:.0f} of {row[draws]:.0f})."
+    wording += "." if found is None else test
+    if row.low > max(row.whole_span, row.removed_high):
+        wording += " The exchange overshoots, since the whole span recovers only {row[whole_span]:.2f}: go by removal."
+    if row.left_out:
+        wording += " That leaves out {row[left_out]:.0f} of the cases, which have no token there but the first."
     details = {"what": what, "name": SPAN_NAMES[row.span], "row": row, "random": random, "p": p_text(p)}
     details |= {"amount": "most" if min(row.low, row.removed_low) > 0.5 else "part", "too_few": too_few(row.units)}
     details |= {"removed": Estimate.of(row, "removed"), "control": ("random subspaces", random.recovered)}
@@ -136,7 +144,7 @@ def route_findings(table: Callable[[str], pd.DataFrame], about: Mapping[str, Map
         yield (shifts := premise(row, about[row.contrast], "route"))
         spans, directions = (rows[rows["contrast"] == row.contrast] for rows in map(table, ("spans", "directions")))
         why = "the model is not shown to follow the cue" if shifts.claim == follows_cue.name else "no shift was shown"
-        why = "one half of the units has no case to try it on" if shifts.outcome == "found" else why
+        why = "one half has no case for it, or the model has one layer" if shifts.outcome == "found" else why
         if len(spans):
             yield span_carries(spans)
         else:

@@ -41,18 +41,19 @@ def _columns(example: pd.DataFrame) -> pd.DataFrame:
     columns = stretches.agg({"span": "first", "text": "sum", "text_a": "sum"})
     columns[["text", "text_a"]] = columns[["text", "text_a"]].map(_shortened)
     widths = columns[["text", "text_a"]].map(lambda text: len(text) + len(_WIDE.findall(text))).max(axis=1).clip(5) + 2
+    columns["is_widest"] = columns.index.isin(widths.groupby(columns["span"]).idxmax())
     return columns.assign(left=widths.cumsum() - widths, width=widths, middle=widths.cumsum() - widths / 2)
 
 
 def _draw_arrows(axes: Axes, sources: pd.DataFrame, columns: pd.DataFrame) -> None:
     """A head reads the layer below its own, from the span that gives it most."""
-    widest = columns.sort_values("width").drop_duplicates("span", keep="last").set_index("span")
+    widest = columns[columns["is_widest"]].set_index("span")
     last, edge = widest.loc["last"], columns["width"].sum()
     leaders = sources[sources["span"].isin(widest.index)].groupby(["layer", "index"], sort=False)["recovered"].idxmax()
     for layer, heads in sources.loc[leaders[:_MOST_ARROWS]].groupby("layer"):
         for origin in (widest.loc[span] for span in heads["span"].unique()):
-            tail, tip = (origin.middle + 0.3 * origin.width, layer - 1), (last.left + 0.2 * last.width, layer)
-            tail = (tip[0], tail[1]) if origin.name == "last" else tail
+            tip = last.left + 0.2 * last.width, layer
+            tail = tip[0] if origin.name == "last" else origin.middle + 0.3 * origin.width, max(layer - 1, -0.4)
             style = {"arrowstyle": "-|>", "color": _ARROW, "linewidth": 1.8, "shrinkA": 0, "shrinkB": 0}
             axes.annotate("", tip, tail, arrowprops=style)
             axes.plot(*tail, "o", color=_ARROW, markersize=5)
@@ -67,7 +68,8 @@ def draw_route(
     if spans.empty:
         axes.text(0.5, 0.5, "No clear effect to explain, so no route", ha="center", transform=axes.transAxes)
         return
-    columns, text = _columns(example), "".join(example["text"])
+    columns = _columns(example)
+    text = "".join(example["text"][example["span"].isin(["word", "rest"])])  # the other spans may hold a template
     shares = spans.pivot(index="layer", columns="span", values="recovered")
     layers, edge = len(shares), columns["width"].sum()
     is_turned = len(_RIGHT_TO_LEFT.findall(text)) > len(_LEFT_TO_RIGHT.findall(text))
@@ -78,18 +80,19 @@ def draw_route(
         "ha": "center",
         "va": "top",
     }
+    captions = _CAPTIONS | ({"start": "next sentence"} if about["at"] == "cue" else {})
     for column in columns.itertuples():
-        values = shares[column.span].clip(0, 1)
-        axes.barh(
-            shares.index, column.width, 1, column.left, color=_SHADES(0.85 * values), edgecolor="white", linewidth=0.8
-        )
-        for layer, value in values[values >= 0.05][:: 1 + (layers - 1) // _MOST_NUMBERS].items():
+        values = shares[column.span]
+        shades = _SHADES(0.85 * values.clip(0, 1))
+        axes.barh(shares.index, column.width, 1, column.left, color=shades, edgecolor="white", linewidth=0.8)
+        # The stretches of a span are spliced together, so their share stands once.
+        for layer, value in values[(values >= 0.05) & column.is_widest][:: 1 + (layers - 1) // _MOST_NUMBERS].items():
             ink = "white" if value > 0.55 else "black"
             axes.text(column.middle, layer, f"{value:.0%}", ha="center", va="center", fontsize=7.5, color=ink)
         style: dict[str, Any] = {"fontweight": "bold", "color": drawing.PALETTE[0]} if column.span == "word" else {}
         axes.annotate(column.text, (column.middle, 0), (0, -6), fontsize=10, **below | style)
         axes.annotate(column.text_a, (column.middle, 0), (0, -20), fontsize=10, color=drawing.GREY, **below)
-        axes.annotate(_CAPTIONS[column.span], (column.middle, 0), (0, -36), fontsize=7.5, style="italic", **below)
+        axes.annotate(captions[column.span], (column.middle, 0), (0, -36), fontsize=7.5, style="italic", **below)
     if len(sources):
         _draw_arrows(axes, sources, columns)
     word_a, word_b = map(_shortened, about["choice"])
@@ -102,16 +105,20 @@ def draw_route(
     ending["ha"] = "right" if is_turned else "left"
     axes.annotate(word_b, (edge + 0.5, 0), (0, -6), fontweight="bold", color=drawing.PALETTE[0], **ending)
     axes.annotate(word_a, (edge + 0.5, 0), (0, -20), color=drawing.GREY, **ending)
-    axes.annotate("the choice", (edge + 0.5, 0), (0, -36), style="italic", **ending | {"fontsize": 7.5})
+    ending["fontsize"] = 7.5
+    axes.annotate("the next word?", (edge + 0.5, 0), (0, -36), style="italic", **ending)
+    ending["ha"] = "left" if is_turned else "right"
+    for name, colour, drop in zip(about["names"], (drawing.GREY, drawing.PALETTE[0]), (-21, -7), strict=True):
+        axes.annotate(_shortened(name), (0, 0), (0, drop), color=colour, style="italic", **ending)
     axes.yaxis.set_major_locator(MaxNLocator(integer=True))
     if is_turned:
         axes.yaxis.set(ticks_position="right", label_position="right")
     axes.spines[:].set_visible(False)
     axes.grid(False)
-    arrows = "\nArrows: the attention heads that fetch it to the last token" * bool(len(sources))
-    shades = ScalarMappable(Normalize(0, 1), LinearSegmentedColormap.from_list("", _SHADES(np.linspace(0, 0.85))))
-    bar = axes.figure.colorbar(shades, ax=axes, location="top", shrink=0.4, aspect=40, format=PercentFormatter(1))
-    bar.set_label("Shade: the share of the effect on the choice that is held there, over all pairs" + arrows)
+    arrows = "\nArrows: attention heads (layer.number), which fetch it to the last token" * bool(len(sources))
+    scale = ScalarMappable(Normalize(0, 1), LinearSegmentedColormap.from_list("", _SHADES(np.linspace(0, 0.85))))
+    bar = axes.figure.colorbar(scale, ax=axes, location="top", shrink=0.4, aspect=40, format=PercentFormatter(1))
+    bar.set_label("Shade: how much of the effect on the next word that part carries alone, over all pairs" + arrows)
 
 
 def _draw_spans(axes: Axes, spans: pd.DataFrame, colour: Mapping[str, Any]) -> None:

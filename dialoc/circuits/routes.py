@@ -3,15 +3,16 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 import torch
 from matplotlib.axes import Axes
+from torch import Tensor
 
 from dialoc import work
-from dialoc.causal.cases import LAST, Cases
+from dialoc.causal.cases import LAST, Case, Cases
 from dialoc.causal.effects import patch
 from dialoc.causal.forks import Patcher
 from dialoc.causal.metrics import MARGIN
@@ -40,7 +41,7 @@ from dialoc.models.tokens import token_pieces
 from dialoc.results import Finding, Result
 from dialoc.sae.loading import check_usable, check_width, takes_means
 
-_SPANS = ["layer", "span", "recovered", "low", "high", "null", "lead_p", "units"]
+_SPANS = ["layer", "span", "recovered", "low", "high", "null", "lead_p", "units", "last_differs"]
 _SHARED = ["fitted_on", "layer", "span", "cosine", "cosine_of_halves", "recovered", "low", "high", "own", "random"]
 _EXAMPLE = ["span", "text", "text_a"]
 TABLES = {"spans": _SPANS, "sources": SOURCES, "fetched": SOURCES[2:], "directions": DIRECTIONS}
@@ -48,6 +49,12 @@ TABLES |= {"promoted": ["layer", "span", "method", "toward", "token", "value"], 
 _MOST_HEADS, _TOKENS_LISTED, _EXAMPLE_TOKENS = 8, 8, 16
 _FITTING_CUES = 2  # of each pair. Elsewhere it has one, since a further cue adds no unit
 _STILL_THERE, _ARRIVED = 0.75, 0.8
+
+
+class Best(NamedTuple):
+    direction: Direction
+    span: str
+    mean: Tensor  # the mean difference in the same place
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +71,7 @@ class Route(Result):
     promoted: pd.DataFrame  # the tokens that `direction` promotes toward each side
     shared: pd.DataFrame  # fitted_on, cosine, and what that other contrast's direction recovers here
     example: pd.DataFrame  # span, text, text_a: a row for each word
-    best: tuple[Direction, str] | None = None  # with its span
+    best: Best | None = None
     halves: Halves | None = None
 
     @property
@@ -72,7 +79,7 @@ class Route(Result):
         """The best of rank 1: by the half that it was fitted on, among those that pass their test if any do."""
         if self.best is None:
             raise DialocError(f"{self.contrast} has no direction, as its route was not traced. See its findings.")
-        return self.best[0]
+        return self.best.direction
 
     def table(self, name: str) -> pd.DataFrame:
         table = getattr(self, name)
@@ -119,8 +126,9 @@ def _spans(model: HookedModel, halves: Halves, seed: int) -> tuple[pd.DataFrame,
     """The table; and by span, the layer for its directions, which the held-out half has no say in."""
     choosing, held_out = _first_cues(halves.choosing), _first_cues(halves.held_out)
     table = pd.concat([choosing.table, held_out.table], ignore_index=True)
+    cases = Cases([*choosing.rows, *held_out.rows], table, choosing.name)
     sites = [Site(layer, span=span) for layer in range(model.n_layers) for span in SPANS]
-    effects = patch(model, Cases([*choosing.rows, *held_out.rows], table, choosing.name), sites)
+    effects = patch(model, cases, sites)
     # The last token of the last layer recovers everything by construction.
     tested, untested = effects.at_sites(slice(-1)).curves(seed=seed), effects.at_sites([-1]).curves(seed=seed)
     curves = pd.concat([tested, untested.assign(lead_p=np.nan)], ignore_index=True)
@@ -128,6 +136,7 @@ def _spans(model: HookedModel, halves: Halves, seed: int) -> tuple[pd.DataFrame,
     word, last = recovered[:, SPANS.index("word")], recovered[:, SPANS.index(LAST)]
     layers = {"word": np.flatnonzero(word >= min(word.max(), _STILL_THERE * word.max()))[-1:]} if len(word) else {}
     layers |= {LAST: np.flatnonzero(last >= min(last.max(), _ARRIVED))[:1]} if len(last) else {}
+    curves["last_differs"] = np.mean([case.target[-1] != case.source[-1] for case in cases.rows])
     table = curves.rename(columns={"transfer": "recovered"}).reindex(columns=_SPANS)
     return table, {span: int(found[0]) for span, found in layers.items() if len(found)}
 
@@ -162,10 +171,12 @@ def _with_directions(
         layer, span = place
         with work.using(work.Runner()):  # one process takes a place whole
             trial = _trial(model, halves, layer, span, seed)
-            table, vectors = (
-                trial.run(sae if layer == at_sae else None, layer == layers[span]) if trial else (pd.DataFrame(), {})
-            )
-        rows = table.assign(layer=layer, span=span).to_dict("records")
+            if trial is None:
+                return work.as_step([])
+            table, vectors = trial.run(sae if layer == at_sae else None, layer == layers[span])
+        whole = way.spans.set_index(["layer", "span"])["recovered"][layer, span]
+        left_out = halves.held_out.table["pair_id"].nunique() - trial.testing.count
+        rows = table.assign(layer=layer, span=span, whole_span=whole, left_out=left_out).to_dict("records")
         return work.as_step(rows) | {method: vector.numpy() for method, vector in vectors.items()}
 
     steps = dict(zip(places, work.steps(f"Directions of {way.contrast}", places, tried, key=None), strict=True))
@@ -176,9 +187,12 @@ def _with_directions(
             is_shown = passes(row, control_of(row, table), max(row.lead_p, row.removed_p))
             found = Direction(vector, int(row.layer), row.method, way.contrast, model.signature)
             # By the lesser of the two, since an exchange alone can work through a path that the model never uses.
-            ranked.append((is_shown, min(row.on_training, row.removed_on_training), found, row.span))
-    best: Any = max(ranked, key=lambda each: each[:2])[2:] if ranked else None
-    return replace(way, directions=table, best=best, promoted=_promoted(model, *best) if best else way.promoted)
+            merit = is_shown, min(row.on_training, row.removed_on_training)
+            ranked.append((merit, Best(found, row.span, torch.tensor(steps[row.layer, row.span]["mean"]))))
+    if not ranked:
+        return replace(way, directions=table)
+    _, best = max(ranked, key=lambda each: each[0])
+    return replace(way, directions=table, best=best, promoted=_promoted(model, best.direction, best.span))
 
 
 def _promoted(model: HookedModel, direction: Direction, span: str) -> pd.DataFrame:
@@ -199,13 +213,15 @@ def _example(model: HookedModel, cases: Cases) -> tuple[pd.DataFrame, list[str]]
         return missing, len(case.stretches("word")), abs(len(case.source) - _EXAMPLE_TOKENS)
 
     number = min(range(len(cases.rows)), key=awkwardness)
-    case, opening, rows = cases.rows[number], len(model.encoder.opening), []
+    case, rows = cases.rows[number], []
+    opening = max(len(model.encoder.opening), case.source[0] in model.tokenizer.all_special_ids)
     of_a, of_b = (token_pieces(model.tokenizer, ids) for ids in (case.target, case.source))
     stretches = [(span, *both) for span in SPANS for both in case.stretches(span)]
     for span, in_a, in_b in sorted(stretches, key=lambda each: (each[2].start, each[1].start)):
         edges = [edge for edge in word_edges(model.tokenizer, case.source) if in_b.start < edge < in_b.stop]
         for start, end in pairwise([in_b.start, *edges * (span != "word"), in_b.stop]):
-            text, text_a = "".join(of_b[start:end]), "".join(of_a[in_a.start : in_a.stop]) * (span == "word")
+            text, text_a = "".join(of_b[start:end]), "".join(of_a[in_a.start : in_a.stop])
+            text_a *= span == "word" or (span == LAST and text_a != text)
             rows += [(span, text, text_a)] if text_a or end > max(start, opening) else []
     return pd.DataFrame(rows, columns=_EXAMPLE), cases.table.loc[number, ["word_a", "word_b"]].tolist()
 
@@ -228,22 +244,31 @@ def trace(model: HookedModel, circuit: Circuit, halves: Halves, sae: Any, templa
     return _with_directions(model, way, halves, layers, sae, seed)
 
 
+def _differing_tokens(case: Case) -> frozenset[int]:
+    return frozenset(case.target) ^ frozenset(case.source)
+
+
 @torch.no_grad()
 def beside_others(model: HookedModel, way: Route, others: Sequence[Route], seed: int) -> Route:
-    """Each other direction in its own place, on the held-out cases whose words had no part in fitting it."""
+    """Each other's mean difference, in its best direction's place, on the held-out cases that are new to it.
+
+    Means are compared, since two learned directions can differ where the model does not tell them apart.
+    """
     rows = []
     for other in others:
         if not (way.halves and other.halves and other.best):
             continue
-        (direction, span), held_out = other.best, way.halves.held_out
+        (direction, span, their_mean), held_out = other.best, way.halves.held_out
         if direction.origin and not direction.origin.matches(model.signature):
             raise DialocError(f"The route of {other.contrast} is of another model.")
+        fitted_on = set(map(_differing_tokens, other.halves.choosing.rows))
         is_new = ~held_out.table["difference"].isin(other.halves.choosing.table["difference"])
+        is_new &= np.array([_differing_tokens(case) not in fitted_on for case in held_out.rows], dtype=bool)
         halves = way.halves._replace(held_out=held_out.take(np.flatnonzero(is_new)))
         if trial := _trial(model, halves, direction.layer, span, seed):
             mean, held_mean = (features.differences(runs).mean(dim=0) for runs in (trial.fitting, trial.testing))
-            cosines = [float(torch.cosine_similarity(mean, vector, dim=0)) for vector in (direction.vector, held_mean)]
-            theirs, ours = (trial.row(trial.moves([subspace(each[:, None])])) for each in (direction.vector, mean))
+            cosines = [float(torch.cosine_similarity(mean, vector, dim=0)) for vector in (their_mean, held_mean)]
+            theirs, ours = (trial.row(trial.moves([subspace(each[:, None])])) for each in (their_mean, mean))
             random = trial.random_moves(1, 1).exchanged.sum() / trial.shifts.sum()
             recovered = [theirs[name] for name in ("recovered", "low", "high")]
             rows.append((other.contrast, direction.layer, span, *cosines, *recovered, ours["recovered"], random))

@@ -15,8 +15,11 @@ from sae_lens.saes.sae import SAEMetadata
 import dialoc
 from dialoc import DialocError, behaviour, causal, circuits, hooks, probes
 from dialoc.causal.spans import SPANS, with_spans
+from dialoc.circuits.features import leading_sae_features
 from dialoc.circuits.fetching import parts_by_span, sources_of
+from dialoc.circuits.route_claims import direction_findings
 from dialoc.circuits.route_view import draw_route
+from dialoc.circuits.routes import Best
 from dialoc.circuits.span_runs import A, SpanRuns
 from dialoc.results import load_run
 from tests.circuits.wiring import ANSWERS, HEADS, pairs, saved, wired
@@ -39,9 +42,11 @@ def model():
     return dialoc.HookedModel(wired(), language.tokenizer())
 
 
-def axes_as_sae(point="blocks.0.hook_resid_post"):
+def axes_as_sae(point="blocks.0.hook_resid_post", **options):
     """Feature n is the positive part of axis n."""
-    sae = StandardSAE(StandardSAEConfig(d_in=32, d_sae=32, metadata=SAEMetadata(hook_name=point))).requires_grad_(False)
+    sae = StandardSAE(
+        StandardSAEConfig(d_in=32, d_sae=32, metadata=SAEMetadata(hook_name=point), **options)
+    ).requires_grad_(False)
     sae.W_enc.copy_(sae.W_dec.copy_(torch.eye(32)))
     return sae
 
@@ -68,7 +73,7 @@ def test_the_wired_mark_sits_at_the_word_until_its_head_fetches_it():
     leader, *others = way.sources.sort_values("recovered", ascending=False).itertuples()
     assert ((leader.layer, leader.index), leader.span) == (HEADS[0], "word") and leader.low > 0.8 > abs(leader.null)
     assert max(abs(other.recovered) for other in others) < 0.1 and outcomes(way, "span carries") == ["found"]
-    assert "left the differing words by layer 1" in way.findings()["sentence"][1]
+    assert "left the differing words by about layer 1" in way.findings()["sentence"][1]
 
 
 def test_each_method_finds_the_wired_axis_and_random_ones_do_not():
@@ -80,10 +85,36 @@ def test_each_method_finds_the_wired_axis_and_random_ones_do_not():
     assert way.direction.unit[axis] > 0.8 and way.direction.layer == axis // 2
 
 
+@pytest.mark.parametrize("norm", ["layer_norm", "constant_norm_rescale"])
+def test_an_sae_that_normalises_its_input_writes_at_each_tokens_own_scale(norm, d1):
+    hooked = twins()[0]
+    runs = SpanRuns(hooked, spanned(hooked, d1[:6]).rows, 0, "rest")
+    leading = leading_sae_features(axes_as_sae(normalize_activations=norm), runs)[1]
+    states = 3 * leading.first + torch.randn(4, 32, generator=torch.Generator().manual_seed(0)) * torch.rand(4, 1)
+    centred = states - states.mean(dim=1, keepdim=True) * (norm == "layer_norm")
+    torch.testing.assert_close(
+        leading.written(states, leading.encode(states)), centred * leading.first, atol=1e-3, rtol=0
+    )
+
+
+def test_a_last_token_that_is_itself_the_difference_is_said_to_be():
+    ending = [(" ".join(pair.text_a.split()[:3]), " ".join(pair.text_b.split()[:3])) for pair in pairs("first")]
+    way = circuits.route(model(), ending, **AT_ANSWERS)
+    assert "last token itself differs in every case" in way.findings()["sentence"][1]
+    assert way.example.iloc[-1].text_a.strip() in {a for a, _ in language.FORMS}
+
+
+def test_an_exchange_past_its_whole_span_and_cases_left_out_are_said():
+    rows = wired_route().table("directions").query("span == 'word'")
+    assert not any(word in each.sentence for each in direction_findings(rows) for word in ("overshoots", "leaves out"))
+    sentence = direction_findings(rows.assign(whole_span=0.4, removed_high=0.5, left_out=3))[0].sentence
+    assert "whole span recovers only 0.40" in sentence and "leaves out 3 of the cases" in sentence
+
+
 def test_a_direction_is_shared_only_where_the_same_wire_carries_both():
     shared = circuits.route(model(), pairs("second"), others=[wired_route()], **AT_ANSWERS).shared.iloc[0]
     assert shared.fitted_on == "first" and min(shared.cosine, shared.recovered) > 0.6 > 0.2 > abs(shared.random)
-    at_word = probes.Direction(torch.eye(32)[0], 0), "word"
+    at_word = Best(probes.Direction(torch.eye(32)[0], 0), "word", torch.eye(32)[0])
     with mock.patch.dict(wired_route().__dict__, best=at_word):
         apart = circuits.route(model(), pairs("apart"), others=[wired_route()], **AT_ANSWERS).shared.iloc[0]
     assert abs(apart.cosine) < 0.2 and abs(apart.recovered) < 0.1

@@ -21,8 +21,8 @@ COMMANDS = [
     "patching --limit 6 --backend nnsight --component head",
     "patching --limit 20 --at decision",
     "patching --at positions",
-    "circuit --limit 60 --cues 1 --top 2 --contrast d1 --at answer --answers i det",
-    "route --limit 60 --contrast d1 --at answer --answers i det",
+    "circuit --limit 60 --cues 1 --top 2 --contrast d2 --at answer --answers ble blir",
+    "route --limit 60 --contrast d2 --at answer --answers ble blir",
     "probes --limit 12 --contrast d1 --no-store",
     "heads --limit 12 --contrast d1 --top 3",
     "geometry --limit 12 --probe-tokens 40 --protocol paper --no-store",
@@ -62,6 +62,8 @@ def check_same_tables(device):
     cpu, gpu = load_run("cpu"), load_run("gpu")
     assert gpu.record["model"]["device"].startswith(device) and "16 bits" in gpu.record["model"]["arithmetic"]
     assert gpu.tables == cpu.tables
+    for name in {"components", "sources", "directions"} & set(cpu.tables):
+        assert len(cpu.table(name)), "without a shift, nothing is searched"
     for name in cpu.tables:
         # A sentence holds rounded numbers, which can fall either way.
         tables = [run.table(name).drop(columns="sentence", errors="ignore") for run in (gpu, cpu)]
