@@ -25,7 +25,7 @@ _RIGHT_TO_LEFT, _LEFT_TO_RIGHT = (
 _WIDE = regex.compile(r"[\p{East_Asian_Width=W}\p{East_Asian_Width=F}]")
 _SHADES, _ARROW = colormaps["Blues"], drawing.PALETTE[1]
 _MOST_ARROWS, _LONGEST_TEXT, _MOST_NUMBERS = 4, 30, 16
-_CAPTIONS = {"before": "before", "word": "differs", "rest": "the rest", "start": "what follows", "last": "last\ntoken"}
+_CAPTIONS = {"before": "before", "word": "differs", "rest": "the rest", "start": "what follows", "last": "last token"}
 _METHOD_COLOURS = {"mean": drawing.PALETTE[0], "learned": drawing.PALETTE[1], "sae": drawing.PALETTE[2]}
 _ASIDE = {"mean": -0.2, "sae": 0.2}  # so that no method hides another
 
@@ -40,7 +40,7 @@ def _columns(example: pd.DataFrame) -> pd.DataFrame:
     stretches = example.groupby((example["span"] != example["span"].shift()).cumsum())
     columns = stretches.agg({"span": "first", "text": "sum", "text_a": "sum"})
     columns[["text", "text_a"]] = columns[["text", "text_a"]].map(_shortened)
-    widths = columns[["text", "text_a"]].map(lambda text: len(text) + len(_WIDE.findall(text))).max(axis=1).clip(5) + 2
+    widths = columns[["text", "text_a"]].map(lambda text: len(text) + len(_WIDE.findall(text))).max(axis=1).clip(6) + 2
     columns["is_widest"] = columns.index.isin(widths.groupby(columns["span"]).idxmax())
     return columns.assign(left=widths.cumsum() - widths, width=widths, middle=widths.cumsum() - widths / 2)
 
@@ -78,7 +78,7 @@ def draw_route(
         "xycoords": axes.get_xaxis_transform(),
         "textcoords": "offset points",
         "ha": "center",
-        "va": "top",
+        "va": "baseline",
     }
     captions = _CAPTIONS | ({"start": "next sentence"} if about["at"] == "cue" else {})
     for column in columns.itertuples():
@@ -90,9 +90,9 @@ def draw_route(
             ink = "white" if value > 0.55 else "black"
             axes.text(column.middle, layer, f"{value:.0%}", ha="center", va="center", fontsize=7.5, color=ink)
         style: dict[str, Any] = {"fontweight": "bold", "color": drawing.PALETTE[0]} if column.span == "word" else {}
-        axes.annotate(column.text, (column.middle, 0), (0, -6), fontsize=10, **below | style)
-        axes.annotate(column.text_a, (column.middle, 0), (0, -20), fontsize=10, color=drawing.GREY, **below)
-        axes.annotate(captions[column.span], (column.middle, 0), (0, -36), fontsize=7.5, style="italic", **below)
+        axes.annotate(column.text, (column.middle, 0), (0, -14), fontsize=10, **below | style)
+        axes.annotate(column.text_a, (column.middle, 0), (0, -29), fontsize=10, color=drawing.GREY, **below)
+        axes.annotate(captions[column.span], (column.middle, 0), (0, -43), fontsize=7.5, style="italic", **below)
     if len(sources):
         _draw_arrows(axes, sources, columns)
     word_a, word_b = map(_shortened, about["choice"])
@@ -100,15 +100,15 @@ def draw_route(
         "xycoords": axes.get_xaxis_transform(),
         "textcoords": "offset points",
         "fontsize": 10,
-        "va": "top",
+        "va": "baseline",
     }
     ending["ha"] = "right" if is_turned else "left"
-    axes.annotate(word_b, (edge + 0.5, 0), (0, -6), fontweight="bold", color=drawing.PALETTE[0], **ending)
-    axes.annotate(word_a, (edge + 0.5, 0), (0, -20), color=drawing.GREY, **ending)
+    axes.annotate(word_b, (edge + 0.5, 0), (0, -14), fontweight="bold", color=drawing.PALETTE[0], **ending)
+    axes.annotate(word_a, (edge + 0.5, 0), (0, -29), color=drawing.GREY, **ending)
     ending["fontsize"] = 7.5
-    axes.annotate("the next word?", (edge + 0.5, 0), (0, -36), style="italic", **ending)
+    axes.annotate("the next word?", (edge + 0.5, 0), (0, -43), style="italic", **ending)
     ending["ha"] = "left" if is_turned else "right"
-    for name, colour, drop in zip(about["names"], (drawing.GREY, drawing.PALETTE[0]), (-21, -7), strict=True):
+    for name, colour, drop in zip(about["names"], (drawing.GREY, drawing.PALETTE[0]), (-29, -14), strict=True):
         axes.annotate(_shortened(name), (0, 0), (0, drop), color=colour, style="italic", **ending)
     axes.yaxis.set_major_locator(MaxNLocator(integer=True))
     if is_turned:
