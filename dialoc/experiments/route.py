@@ -11,8 +11,6 @@ from typing import Any
 from dialoc import circuits, ranks
 from dialoc.contrasts import Contrast
 from dialoc.errors import DialocError
-from dialoc.report.answers import is_older
-from dialoc.results import load_run
 from dialoc.running import inputs
 from dialoc.running.analysis import Analysis, Experiment
 from dialoc.running.command import run_analysis
@@ -44,6 +42,8 @@ class Settings(CaseSettings):
 def _stored_circuit(folder: Path, contrast: Contrast, settings: Settings, context: Context) -> Any:
     from dialoc.circuits.halves import halves_of
     from dialoc.circuits.routes import why_not_its_circuit
+    from dialoc.report.answers import is_older
+    from dialoc.results import load_run
 
     circuit, run = circuits.load(folder, contrast.name), load_run(folder)
     if is_older(run):

@@ -32,6 +32,8 @@ def simulated(tiny, monkeypatch):
         with monkeypatch.context() as hidden:
             for name in [name for name in sys.modules if name.partition(".")[0] in ("dialoc", "jaxtyping", "pandas")]:
                 hidden.setitem(sys.modules, name, None)
+            # A server has classes of its own. Here the copies would be written over dialoc's.
+            hidden.setattr("cloudpickle.cloudpickle._DYNAMIC_CLASS_TRACKER_BY_ID", {})
             arrived = serialization.loads(payload)
         return run(replace(forward, edits=arrived.edits, reads=arrived.reads, narrowing=arrived.narrowing))
 
