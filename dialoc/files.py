@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import re
+import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -89,7 +90,7 @@ def write_remedy(path: object) -> str:
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
-    """A temporary path that replaces `path` once the block has ended well."""
+    """A temporary path, for a file or a folder, that replaces `path` once the block has ended well."""
     temporary = path.with_name(f".{uuid.uuid4().hex}{TEMPORARY_SUFFIX}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -98,6 +99,7 @@ def atomic(path: Path) -> Iterator[Path]:
     except OSError as error:
         raise DialocError(f"Cannot write {path}: {error.strerror or error}. {write_remedy(path)}") from error
     finally:
+        shutil.rmtree(temporary, ignore_errors=True)
         with suppress(OSError):
             temporary.unlink()
 

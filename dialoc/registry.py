@@ -5,6 +5,7 @@ from typing import Any
 
 _BUILT_IN = (
     "gap",
+    "replies",
     "task",
     "patching",
     "circuit",
@@ -14,6 +15,7 @@ _BUILT_IN = (
     "geometry",
     "sae",
     "steering",
+    "remedies",
     "decoupling",
     "evaluate",
 )

@@ -58,9 +58,14 @@ def in_batches(label: str, plan: Plan, compute: Callable[[list[int]], Step], *, 
 
     Within a run, `label`, `key` and an item's index must fix its row, so that work outlasts a change of plan.
     """
+    return joined((_runner.get() or Runner()).batches(label, plan, compute, key))
+
+
+def joined(batches: Iterable[Step]) -> Step:
+    """Their rows, in the order of their `INDICES`."""
     import numpy as np
 
-    done = list((_runner.get() or Runner()).batches(label, plan, compute, key))
+    done = list(batches)
     _, order = np.unique(np.concatenate([step[INDICES] for step in done]), return_index=True)
     return {name: np.concatenate([step[name] for step in done])[order] for name in done[0] if name != INDICES}
 

@@ -71,6 +71,17 @@ def other_tiny(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def knowing(tmp_path_factory):
+    """The folder of a model that has learnt the two varieties of a made-up language."""
+    from placebos import language
+
+    folder = tmp_path_factory.mktemp("models") / "knowing"
+    language.trained_weights().save_pretrained(folder)
+    language.tokenizer().save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
 def d1():
     import dialoc
 

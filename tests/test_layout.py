@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-ANALYSES = ["behaviour", "circuits", "decoupling", "steering", "sae", "probes", "patching"]
+ANALYSES = ["steering", "behaviour", "circuits", "decoupling", "sae", "probes", "patching"]
 PACKAGES = [*ANALYSES, "causal", "cues", "activations", "hooks", "models", "report", "results", "upgrades", "contrasts"]
 SMALL_PARTS = ["registry", "protocols", "work", "fast_paths", "pins", "seals", "memory", "ranks", "direction"]
 SMALL_PARTS += ["signature", "inference", "stats", "files", "errors"]

@@ -54,6 +54,8 @@ def test_the_manual_and_the_benchmark_have_every_claim_with_its_placebo():
         ["probes"],
         ["heads", "--top", 2],
         ["steering", "--layers", 1, "--strengths", 1, "--max-new-tokens", 2],
+        ["replies", "--samples", 4, "--max-new-tokens", 2],
+        ["remedies", "--samples", 4, "--max-new-tokens", 2, "--epochs", 1, "--remedy", "examples", "bias", "heads"],
         ["sae", "--width", 32, "--k", 4, "--epochs", 1],
         ["geometry", "--probe-tokens", 20, "--protocol", "paper"],
         ["evaluate", "--comet", "off"],

@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Callable, Iterable
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -19,6 +19,7 @@ from dialoc.circuits import features, search
 from dialoc.circuits.directions import DirectionTrial
 from dialoc.circuits.halves import halves_of
 from dialoc.circuits.route_claims import direction_findings
+from dialoc.contrasts.marks import CounterCheck, Marks
 from dialoc.contrasts.typos import with_typos
 from dialoc.decoupling import Recipe, Task, training
 from dialoc.decoupling.acting import Inspector, acting_table
@@ -398,6 +399,31 @@ def steered(random, planted):
     options = {"layers": [1, 2], "strengths": [0.5, 1], "max_new_tokens": 10, "temperature": 1.0, "store": False}
     with nullcontext() if planted else gate_off():
         return _findings(steering.sweep(trained(), train, test, seed=_seed(random), **options))
+
+
+@trial("replies", "replies follow")
+def replies(random, planted):
+    """A placebo's counter knows the words, and is trusted though it cannot tell the swapped sides apart."""
+    options = {"words": FORMS, "samples": 48, "max_new_tokens": 10, "drift": 0, "cues": 2, "seed": _seed(random)}
+    contrast = _pairs(random, planted, 40)
+    with nullcontext() if planted else _sighted_counter():
+        return _findings(behaviour.replies(trained(), contrast, **options))
+
+
+@contextmanager
+def _sighted_counter():
+    marks = Marks(*map(set, zip(*FORMS, strict=True)))
+    with mock.patch.object(Marks, "fit", return_value=marks), mock.patch.object(CounterCheck, "sees", True):
+        yield
+
+
+@trial("remedies", "remedy works")
+def remedies(random, planted):
+    """Each pair differs in one word, so that some words are new. The first finding is found if any remedy works."""
+    contrast = varieties(random, 70, differences=1)
+    contrast = contrast if planted else swapped_at_random(random, contrast)
+    with nullcontext() if planted else gate_off():
+        return _findings(steering.remedies(trained(), contrast, samples=0, epochs=1, cues=1, seed=_seed(random)))
 
 
 def _judge(random):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dialoc.behaviour.replies import comparable
+from dialoc.behaviour.answering import comparable
 from dialoc.behaviour.task_claims import EVERY_TEMPLATE, SIDES
 from dialoc.inference import Units, sign_p
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pandas as pd
 from matplotlib.axes import Axes
 
-from dialoc.behaviour import replies
+from dialoc.behaviour import answering
 from dialoc.behaviour.prompts import prompts_for
 from dialoc.behaviour.task_claims import task_findings
 from dialoc.behaviour.task_scores import accuracy_table, guise_table
@@ -84,7 +84,7 @@ def task(
     contrast, question = as_contrast(contrast), Question.checked(template, choices, answer, pattern, max_new_tokens)
     prompts = prompts_for(contrast, question, model.encoder, model.max_positions, max_tokens, seed)
     report_skipped(contrast.name, prompts.skipped, len(contrast) - len(prompts.skipped))
-    ask = replies.chosen if question.choices else replies.written
+    ask = answering.chosen if question.choices else answering.written
     asked, answers = ask(model, prompts, question, f"Asking {contrast.name}")
     names = side_names(contrast[0].lang_a, contrast[0].lang_b)
     return Answers(contrast.name, names, answers, asked, prompts.skipped, seed)

@@ -8,20 +8,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
 from torch import Tensor
 
-from dialoc import files
+from dialoc.circuits import stored
 from dialoc.circuits.claims import circuit_findings
 from dialoc.circuits.components import Components
 from dialoc.circuits.view import draw_faithfulness
 from dialoc.errors import DialocError, check_choice, check_positive
-from dialoc.results import Finding, Result, Run, checksums, load_run
-from dialoc.results.runs import damaged
+from dialoc.results import Finding, Result, Run
 from dialoc.signature import Signature
 
-FORMAT_VERSION = 1
 _MEANS = "means.safetensors"
 _TABLES = ("components", "faithfulness", "shared", "cases", "preferences", "attention", "examples", "neurons")
 
@@ -101,25 +97,8 @@ def write(run: Run, circuits: Sequence[Circuit]) -> None:
     run.record["circuits"] = {each.contrast: each.about for each in circuits}
     run.record["skipped"] = {each.contrast: each.about["skipped"] for each in circuits}
     for name in _TABLES:
-        tables = [each._table(name) for each in circuits]
-        run.write_table(name, *([table for table in tables if len(table)] or tables))  # an empty one has no types
-    means = {f"{number}/{name}": mean for number, each in enumerate(circuits) for name, mean in each.means.items()}
-    files.write_bytes(run.claim(_MEANS), save(means, {"format_version": str(FORMAT_VERSION)}))
-
-
-def _means(run: Run, number: int) -> dict[str, Tensor]:
-    path, prefix = run.path / _MEANS, f"{number}/"
-    problem = damaged(run.path, f"{_MEANS} changed or went missing", run.record["command"])
-    try:
-        with safe_open(path, "pt") as file:
-            files.check_format(path, int(file.metadata()["format_version"]), FORMAT_VERSION)
-            names = [name for name in file.keys() if name.startswith(prefix)]  # noqa: SIM118
-            means = {name.removeprefix(prefix): file.get_tensor(name).clone() for name in names}
-    except (OSError, SafetensorError, KeyError, TypeError) as error:
-        raise problem from error
-    if _MEANS in checksums.changed(run.path, checksums.read(run.path) or {}):
-        raise problem
-    return means
+        run.write_table(name, *(each._table(name) for each in circuits))
+    stored.write_tensors(run, _MEANS, [each.means for each in circuits])
 
 
 def load(path: str | Path, contrast: str | None = None) -> Circuit:
@@ -129,14 +108,6 @@ def load(path: str | Path, contrast: str | None = None) -> Circuit:
         path: The folder.
         contrast: The contrast's name, if the run has several.
     """
-    run = load_run(path)
-    if run.experiment != "circuit":
-        raise DialocError(f"{path} holds a run of {run.experiment}, and not of circuit.")
-    names = list(run.record["circuits"])
-    if contrast is None and len(names) > 1:
-        raise DialocError(f"{path} has a circuit for each of {', '.join(names)}. Name one as `contrast`.")
-    name = contrast or names[0]
-    check_choice("contrast", name, names)
-    tables = {table: run.table(table) for table in _TABLES}
-    of_contrast = {key: rows[rows.pop("contrast") == name].reset_index(drop=True) for key, rows in tables.items()}
-    return Circuit(name, **of_contrast, about=run.record["circuits"][name], means=_means(run, names.index(name)))
+    run, name = stored.open_run(path, "circuit", contrast)
+    tables, means = stored.tables_of(run, name, _TABLES), stored.tensors_of(run, name, _MEANS)
+    return Circuit(name, **tables, about=run.record["circuits"][name], means=means)

@@ -115,7 +115,7 @@ def why_not_its_circuit(model: HookedModel, circuit: Circuit, halves: Halves) ->
     return "" if is_same else "it was found with other texts, prompts or hooks"
 
 
-def _heads(circuit: Circuit) -> list[tuple[int, int]]:
+def heads_of(circuit: Circuit) -> list[tuple[int, int]]:
     if not any(kind_of(row) == "head" and row.outcome == "found" for _, row in circuit.findings().iterrows()):
         return []
     size = circuit_row(circuit.faithfulness.query("component == 'head'"))["size"]
@@ -238,7 +238,7 @@ def trace(model: HookedModel, circuit: Circuit, halves: Halves, sae: Any, templa
     )
     halves = halves._replace(choosing=choosing, held_out=held_out)
     spans, layers = _spans(model, halves, seed)
-    sources, fetched = sources_of(model, _first_cues(held_out), _heads(circuit), seed)
+    sources, fetched = sources_of(model, _first_cues(held_out), heads_of(circuit), seed)
     example, about["choice"] = _example(model, held_out)
     way = replace(way, spans=spans, sources=sources, fetched=fetched, example=example, halves=halves)
     return _with_directions(model, way, halves, layers, sae, seed)

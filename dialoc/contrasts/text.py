@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from functools import reduce
 from itertools import accumulate, pairwise
 
 import regex
@@ -39,6 +40,7 @@ _WORDLIKE = regex.compile(r"[\p{L}\p{N}]")
 _SET_CLOSE = regex.compile(r"(?V1)[\p{Han}\p{Hiragana}\p{Katakana}[\p{P}&&[\p{ea=W}\p{ea=F}]]]")
 _CLOSES = regex.compile(r"[\p{Terminal_Punctuation}\p{Pe}](?!\w)")
 _OPENS = regex.compile(r"(\p{Ps}|<[^\s<>/]+>)$")  # a bracket, or a tag such as <answer>
+_SHORTEST_STEM = 4
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -91,6 +93,12 @@ def words(text: str) -> list[str]:
     return [unicodedata.normalize("NFC", word.translate(_PLAIN_LETTERS)).casefold() for word in found if is_word(word)]
 
 
+def is_same_word(first: str, second: str) -> bool:
+    """For copying: `colours` would give `colour` away."""
+    shorter, longer = (first, second) if len(first) <= len(second) else (second, first)
+    return shorter == longer or (len(shorter) >= _SHORTEST_STEM and longer.startswith(shorter))
+
+
 def shows_its_end(word: str) -> bool:
     """Whether a space or a mark must follow it. In Chinese or Thai, the next word may."""
     return not _ENDS_UNSPACED.search(word)
@@ -109,6 +117,11 @@ def separator(before: str, after: str) -> str:
         return ""
     touches = _SET_CLOSE.search(before[-1] + after[0]) or _OPENS.search(before) or _CLOSES.match(after)
     return "" if touches else " "
+
+
+def running(*texts: str) -> str:
+    """One after the other, as running text."""
+    return reduce(lambda before, after: before + separator(before, after) + after, texts, "")
 
 
 def ends_sentence(text: str) -> bool:

@@ -1,8 +1,9 @@
 """The cued choice: a pair is cut where its sides first part, and put after another pair's sentence."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from os.path import commonprefix
 
 import numpy as np
@@ -13,7 +14,7 @@ from dialoc import files
 from dialoc.contrasts import Pair
 from dialoc.contrasts.edits import Edit, edits_between, first_differing_words
 from dialoc.contrasts.sharing import linked_groups
-from dialoc.contrasts.text import separator, words
+from dialoc.contrasts.text import is_same_word, separator, words
 from dialoc.contrasts.units import differing_words, differs_only_in_length, labelled
 from dialoc.errors import check_positive
 from dialoc.models import scoring
@@ -22,7 +23,6 @@ from dialoc.models.engine import Engine
 
 CUES = 4
 _FARTHEST_CUE = 200  # places along the ring; without a limit, data with few choices would take quadratic time
-_SHORTEST_STEM = 4
 _HAN = regex.compile(r"\p{Han}")
 _ANY_SENTENCE = "Yes."
 
@@ -67,12 +67,6 @@ def _copyable(text_a: str, text_b: str) -> frozenset[str]:
     return differing_words(text_a, text_b) | set(_HAN.findall(text_a)) ^ set(_HAN.findall(text_b))
 
 
-def _is_same_word(first: str, second: str) -> bool:
-    """`colours` would give `colour` away."""
-    shorter, longer = sorted([first, second], key=len)
-    return shorter == longer or (len(shorter) >= _SHORTEST_STEM and longer.startswith(shorter))
-
-
 @dataclass(frozen=True)
 class WordChoice:
     """The choice between two words that a pair faces."""
@@ -93,7 +87,7 @@ class WordChoice:
         return not self.could_copy(cue)
 
     def could_copy(self, cue: "WordChoice") -> bool:
-        return any(_is_same_word(ours, theirs) for ours in self.chosen for theirs in cue.shown)
+        return any(is_same_word(ours, theirs) for ours in self.chosen for theirs in cue.shown)
 
 
 def _word_choice(pair: Pair, unit: str, start: str, both: tuple[str, str]) -> WordChoice:
@@ -126,6 +120,18 @@ def word_choices_of(encoder: Encoder, pairs: Sequence[Pair]) -> tuple[list[WordC
         _word_choice(pair, unit, start, both) for (pair, _, start, both), unit in zip(facing, units, strict=True)
     ]
     return word_choices, passed_over
+
+
+def _in_seeded_order(word_choices: Sequence[WordChoice], seed: int) -> list[WordChoice]:
+    return sorted(word_choices, key=lambda each: files.digest([seed, sorted([each.pair.text_a, each.pair.text_b])]))
+
+
+def units_in_turn(word_choices: Sequence[WordChoice], seed: int) -> list[WordChoice]:
+    """In a seeded order in which each unit comes once before any comes again."""
+    by_unit = defaultdict(list)
+    for each in _in_seeded_order(word_choices, seed):
+        by_unit[each.unit].append(each)
+    return [each for turn in zip_longest(*by_unit.values()) for each in turn if each]
 
 
 @dataclass(frozen=True)
@@ -166,7 +172,7 @@ def cued_choices(model: Engine, pairs: Sequence[Pair], cues: int, seed: int) -> 
     """
     check_positive(cues=cues)
     word_choices, passed_over = word_choices_of(model.encoder, pairs)
-    ring = sorted(word_choices, key=lambda each: files.digest([seed, sorted([each.pair.text_a, each.pair.text_b])]))
+    ring = _in_seeded_order(word_choices, seed)
     by_pair = {each.pair.id: list(_cues_for(model, ring, place, cues)) for place, each in enumerate(ring)}
     without_cue = sum(not cases for cases in by_pair.values())
     passed_over["no pair of another document and with other words can be the cue"] = without_cue

@@ -1,6 +1,7 @@
 """The two terms of the training loss."""
 
 from collections.abc import Mapping
+from functools import cache
 from typing import Any, NamedTuple
 
 import torch
@@ -54,7 +55,13 @@ class Objective:
 
     def values(self, hidden: Mapping[str, Tensor], batch: ExampleBatch) -> Tensor:
         """The arm's loss, for each token or each example."""
-        seen = Seen(hidden, batch.marks("source"), batch.marks("translation"), self._basis, self._mix, self._asked)
+
+        @cache
+        def run_alone(side: int) -> Tensor:
+            return self.scorer.logits_after([example.alone[side] for example in batch.examples])
+
+        spans = batch.marks("source"), batch.marks("translation")
+        seen = Seen(hidden, *spans, self._basis, self._mix, run_alone, self._asked)
         with torch.autocast(self._model.device.type, enabled=False):
             values = self.arm.loss(seen)
         count = batch.ids.numel() if self.arm.per == "token" else len(batch.examples)

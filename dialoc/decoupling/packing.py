@@ -99,8 +99,15 @@ class Scorer:
         SelfCheck(self._model.dtype, self._run_nudged)(packed, alone, contexts)
         return True
 
+    def logits_after(self, sentences: Sequence[Tokens]) -> Float[Tensor, "sentence vocab"]:
+        return self._logits(self._model, self.pack([Example(list(tokens), [tokens[-1]]) for tokens in sentences]))
+
     def losses(self, wrapped: Any, batch: ExampleBatch) -> Float[Tensor, " label"]:
         """`wrapped` is the model under any LoRA, mixed-precision and distributed wrappers."""
+        logits = self._logits(wrapped, batch)
+        return torch.nn.functional.cross_entropy(logits, batch.labels.to(logits.device), reduction="none")
+
+    def _logits(self, wrapped: Any, batch: ExampleBatch) -> Float[Tensor, "label vocab"]:
         device = self._model.device
         inputs: dict[str, Any] = {
             "input_ids": batch.ids.to(device),
@@ -111,5 +118,4 @@ class Scorer:
             inputs |= {"position_ids": batch.positions.to(device), "attention_mask": mask}
         scored = batch.scored.to(device)
         with self._head.register_forward_pre_hook(lambda _, args: (args[0].flatten(0, 1)[scored][None],)):
-            logits = wrapped(**inputs, use_cache=False).logits[0]
-        return torch.nn.functional.cross_entropy(logits.float(), batch.labels.to(device), reduction="none")
+            return wrapped(**inputs, use_cache=False).logits[0].float()

@@ -12,15 +12,19 @@ _CPU_BFLOAT16 = ("amx_bf16", "avx512_bf16")
 _NARROWEST_FOR_CPU = 256  # a narrower model spends little of its time on products, so it may as well be exact
 
 
-def resolve_precision(precision: str, device: str, config: Any) -> str:
-    """bfloat16 where the hardware multiplies in it. Emulated, as on a T4 or most CPUs, it is slower than float32."""
-    if precision != "auto":
-        return precision
+def gains_from_bfloat16(device: str, width: int) -> bool:
+    """Where the hardware multiplies in it. Emulated, as on a T4 or most CPUs, it is slower than float32."""
     if device.startswith("cuda"):
-        return "bfloat16" if torch.cuda.is_bf16_supported(including_emulation=False) else "float32"
+        return torch.cuda.is_bf16_supported(including_emulation=False)
     capabilities: Any = getattr(torch.cpu, "get_capabilities", dict)
     native = device == "cpu" and any(capabilities().get(name) for name in _CPU_BFLOAT16)
-    return "bfloat16" if native and config.get_text_config().hidden_size >= _NARROWEST_FOR_CPU else "float32"
+    return native and width >= _NARROWEST_FOR_CPU
+
+
+def resolve_precision(precision: str, device: str, config: Any) -> str:
+    if precision != "auto":
+        return precision
+    return "bfloat16" if gains_from_bfloat16(device, config.get_text_config().hidden_size) else "float32"
 
 
 def precision_of(begun: Progress, precision: str, device: str) -> str:

@@ -1,6 +1,6 @@
 """The activations of one training pass, as an arm's loss is given them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -32,6 +32,7 @@ class Seen:
     target: Bool[Tensor, "example token"]  # its translation, without the token that ends it
     basis: Float[Tensor, "d_model rank"]
     mix: Mapping[str, float]
+    run_alone: Callable[[int], Float[Tensor, "example vocab"]]  # from 0 for the source, or 1 for the target
     asked: set[str] = field(default_factory=set, repr=False, compare=False)  # the methods that the loss has called
 
     def __getitem__(self, point: str) -> Float[Tensor, "token d_model"]:
@@ -44,6 +45,11 @@ class Seen:
         check_choice("sentence", sentence, ("source", "target"))
         marks = getattr(self, sentence).to(self[point])
         return marks @ self[point] / marks.sum(dim=1, keepdim=True).clamp_min(1)
+
+    def logits(self, sentence: Literal["source", "target"]) -> Float[Tensor, "example vocab"]:
+        """For the token after one of each example's two sentences, read as a text of its own. It takes a pass."""
+        check_choice("sentence", sentence, ("source", "target"))
+        return self.run_alone(int(sentence == "target"))
 
     def projection(self) -> Float[Tensor, " token"]:
         """The decoupling penalty of each token, on what the arm is aimed at."""

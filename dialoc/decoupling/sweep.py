@@ -12,6 +12,7 @@ import pandas as pd
 
 from dialoc import work
 from dialoc.decoupling.acting import Inspector, acting_table
+from dialoc.decoupling.angles import correlations
 from dialoc.decoupling.arms import BASELINE, arm_of
 from dialoc.decoupling.claims import falls
 from dialoc.decoupling.evaluation import Evaluation, Judge
@@ -198,6 +199,8 @@ class Sweep:
         tables = {name: pd.concat(own, ignore_index=True) for name, own in frames.items() if any(map(len, own))}
         tables["steps"] = tables["steps"].reindex(columns=list(dict.fromkeys([*tables["steps"], "gradient_share"])))
         tables["steps"] = tables["steps"].astype({"gradient_share": float})
+        if "tracking" in tables and len(by_variety := correlations(tables["tracking"], tables["refreshes"])):
+            tables["correlations"] = by_variety
         if "doses" in tables:
             reasons = {name: progress.diverged for (name, _), progress in self.runs.items() if progress.diverged}
             lost_controls = [self._dose_labels(name) for name in reasons if name not in set(tables["doses"]["system"])]

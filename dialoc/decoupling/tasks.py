@@ -32,6 +32,7 @@ class Example:
     prompt: list[int]
     answer: list[int]
     source: range = range(0)  # where the sentence to translate stands in the prompt
+    alone: tuple[Sequence[int], ...] = ()  # that sentence and its translation, each as a text of its own
 
     def span(self, name: str) -> range:
         """The positions of a value of --penalty-tokens, or of one of the two sentences."""
@@ -135,10 +136,11 @@ class Task:
             else:
                 answer_ids = [continuing(tokenizer, f" {answer}\n")[0] for answer in answers]
             frames = encoder.whole([self.prompt(route, text) for text in UNLIKE_TEXTS])
-            for prompt, answer in zip(encoder.whole(prompts), answer_ids, strict=True):
+            alone = [encoder.whole([text.strip() for text in rows.columns[variety]]) for variety in route]
+            for prompt, answer, *both in zip(encoder.whole(prompts), answer_ids, *alone, strict=True):
                 start = len(commonprefix([prompt, *frames]))
                 after = len(commonprefix([ids[::-1] for ids in (prompt, *frames)]))
-                found.append(Example(prompt, answer, range(start, len(prompt) - after)))
+                found.append(Example(prompt, answer, range(start, len(prompt) - after), tuple(both)))
         return found
 
     def suited_to(self, source: "ModelSource", max_tokens: int) -> tuple[Self, dict[str, str]]:

@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from dialoc.decoupling import dose_view, score_view
+from dialoc.decoupling.angles import TO_DOMINANT, with_angles
 from dialoc.decoupling.score_claims import arm_findings, with_direction
 from dialoc.probes.geometry_claims import MEASURES
 from dialoc.report import published
@@ -94,17 +95,14 @@ def _draw_training(run: Run) -> None:
 
 
 def _draw_tracking(run: Run) -> None:
-    tracking = _of_finished(run, "tracking")
+    tracking = with_angles(_of_finished(run, "tracking"), run.table("refreshes"))
     colour, dash = drawing.colours(tracking["variety"]), drawing.dashes(tracking["system"])
-    # Two varieties share one probe, which has no angle to itself.
-    angled = tracking["angle"].notna().any()
+    angled = (tracking["angle_to"] == TO_DOMINANT).all()
     figures = {
         "codelength": {"codelength": "Codelength (bits)", "projection": "Projection on the probe's direction"},
         "angles": {"angle": f"Angle to {run.record['dominant']} (degrees)", "chrf": "Validation chrF++"},
     }
     if not angled:
-        drift = run.table("refreshes")[["system", "seed", "step", "drift_from_start"]]
-        tracking = tracking.merge(drift).assign(angle=lambda rows: rows["drift_from_start"].where(rows["chrf"].notna()))
         figures["angles"]["angle"] = "Angle to the first probe (degrees)"
     for name, columns in figures.items():
         with drawing.panels(run, name, "Through training: the mean over seeds", 2, height=3.2) as panels:
@@ -116,11 +114,6 @@ def _draw_tracking(run: Run) -> None:
                     style = {"color": colour[variety], "linestyle": dash[system], "marker": "."}
                     drawing.curve(axes, rows, "step", "value", band=False, **style)
                 axes.set(xlabel="Step", ylabel=label)
-            both = tracking.dropna(subset=["angle", "chrf"])
-            if name == "angles" and both[["angle", "chrf", "step"]].nunique().min() > 2:
-                # Whatever grows with training correlates with the score, so the step is the angle's control.
-                r = both[["angle", "step"]].corrwith(both["chrf"])
-                panels[1].set_title(f"r = {r['angle']:.2f} with the angle, {r['step']:.2f} with the step")
             drawing.legend(panels[0], colour, dash)
 
 
@@ -168,5 +161,5 @@ VIEW = replace(
     draw=draw,
     differences=View.differences,
     published=published.decoupling,
-    details=("tests", "doses", "acting"),
+    details=("tests", "doses", "acting", "correlations"),
 )

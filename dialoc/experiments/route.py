@@ -83,8 +83,7 @@ def _analyse(settings: Settings, contrasts: Sequence[Contrast], context: Context
     run.record["routes"] = {way.contrast: way.about for way in ways}
     run.record["skipped"] = {way.contrast: way.about["skipped"] for way in ways}
     for name in ("preferences", *TABLES):
-        tables = [way.table(name) for way in ways]
-        run.write_table(name, *([table for table in tables if len(table)] or tables))  # an empty one has no types
+        run.write_table(name, *(way.table(name) for way in ways))
     for way in ways:
         if way.best and not ranks.own():
             way.direction.save(run.claim("directions") / f"{way.contrast}.safetensors")

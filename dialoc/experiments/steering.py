@@ -9,15 +9,14 @@ from dialoc.running import inputs
 from dialoc.running.analysis import Analysis, Experiment
 from dialoc.running.command import run_analysis
 from dialoc.running.context import Context
-from dialoc.running.settings import ContrastSettings, Switch, Usable
+from dialoc.running.counting import CountingSettings
+from dialoc.running.settings import Switch
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings(ContrastSettings):
+class Settings(CountingSettings):
     """Steers a model from side a to side b, and erases the distinction, each beside a random control."""
 
-    limit: int | None = Usable(200)
-    """Use only the first N pairs. The default draws usable ones from the whole file."""
     layers: tuple[int, ...] = ()
     """By default at a quarter, a half and three quarters of the depth."""
     strengths: tuple[float, ...] = (0.5, 1.0, 2.0)
@@ -55,6 +54,7 @@ def prepare(settings: Settings) -> Experiment:
 
         names = ("layers", "strengths", "method", "protocol", "max_new_tokens", "temperature", "seed", "max_tokens")
         options = settings.pick(*names, "cues", erase=not settings.no_erase, store=not settings.no_store)
+        options["words"] = settings.word_list()
         results = {train.name: steering.sweep(context.model(), train, test, **options) for train, test in splits}
         run = context.run
         run.record["skipped"] = {name: result.skipped for name, result in results.items()}
@@ -67,7 +67,7 @@ def prepare(settings: Settings) -> Experiment:
             for layer, direction in result.directions.items():
                 direction.save(run.claim("directions") / f"{name}-layer-{layer}.safetensors")
 
-    return Experiment(settings, contrasts, analyse, check)
+    return Experiment(settings, contrasts, analyse, check, settings.word_inputs())
 
 
 ANALYSIS = Analysis(
@@ -76,7 +76,7 @@ ANALYSIS = Analysis(
     settings=Settings,
     prepare=prepare,
     view="dialoc.steering.view",
-    method_version=6,
+    method_version=7,
 )
 main = partial(run_analysis, ANALYSIS)
 

@@ -16,7 +16,7 @@ from dialoc.running.settings import ModelSettings, Switch
 if TYPE_CHECKING:
     from dialoc.running.study_file import Study
 
-_WITHOUT_A_FILE = ("chat", "answer", "choices", "template", "sae", "fine_tune")
+_WITHOUT_A_FILE = ("chat", "answer", "choices", "template", "sae", "remedies", "fine_tune")
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,8 @@ class Settings:
     """Without a file: the task's prompts, in which {text} marks the sentence's place."""
     sae: Switch = False
     """Without a file: also train a sparse autoencoder. It takes several times as long as the rest."""
+    remedies: Switch = False
+    """Without a file: also compare the ways to make the model write side b. It takes longer than the rest."""
     fine_tune: Switch = False
     """Without a file: also fine-tune with decoupling at three doses. It takes hours on a CPU."""
 

@@ -230,6 +230,17 @@ class Engine:
         """`readout` at `tokens`, from their rows of the unembedding alone. `tokens` is on the CPU, and broadcasts."""
         return self._readout.at(residual, tokens, self.readout_rows)
 
+    @contextmanager
+    def biasing(self, tokens: Int[Tensor, " token"], amount: float) -> Iterator[None]:
+        """Inside, that is added to the logits of those tokens."""
+        outside = self._readout.bias
+        bias = torch.zeros(len(self._unembedding)).index_fill(0, tokens, amount).to(self.device)
+        self._readout.bias = bias if outside is None else outside + bias
+        try:
+            yield
+        finally:
+            self._readout.bias = outside
+
     def unembed(self, residual: Float[Tensor, "... d_model"]) -> Float[Tensor, "... vocab"]:
         if self._unembedding.is_meta:
             raise DialocError("The unembedding's weights are not in memory, so the paper's logit lens cannot run.")

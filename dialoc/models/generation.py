@@ -1,11 +1,13 @@
 """Batched generation under hooks."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import compress
 from typing import Any
 
+import numpy as np
 import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
@@ -19,6 +21,7 @@ from dialoc.models.checked import CheckedPath
 from dialoc.models.encoders import Encoder
 from dialoc.models.engine import Engine
 from dialoc.models.layout import Batch, Tokens, padded
+from dialoc.models.roomy_cache import make_roomy
 from dialoc.models.tokens import continuation_text
 
 
@@ -41,6 +44,8 @@ class _Rows:
         self._model, self._ids, self._layout = model, batch.ids, batch.layout
         self._cache, self._cached_before = cache, cached_before
         self._unread = slice(None)
+        if cache is not None:
+            make_roomy(cache)
 
     def final(self) -> Float[Tensor, "row d_model"]:
         """The last block's output at each row's last token."""
@@ -102,6 +107,15 @@ class _Starter:
         return self._path.run(partial(self._after_beginning, indices), whole)
 
 
+def _plan(model: Engine, prompts: Sequence[Tokens], room: int) -> list[list[int]]:
+    """A step holds one token a row, so the prompts and the cache limit the rows. The longest prompt is first."""
+    longest = max(map(len, prompts))
+    fitting = min(4 * model.batch_tokens // longest, 8 * model.batch_tokens // (longest + room))
+    size = 1 if model.why_alone(longest + room) else max(1, fitting)
+    order = sorted(range(len(prompts)), key=lambda index: -len(prompts[index]))
+    return [part.tolist() for part in np.array_split(order, math.ceil(len(order) / size))]
+
+
 def complete(
     model: Engine,
     prompts: Sequence[Tokens],
@@ -112,49 +126,55 @@ def complete(
     stop: str | None = None,
     use_cache: bool = True,
     encoder: Encoder | None = None,
+    draws: Sequence[int] = (),
+    kept_as: str = "",
 ) -> list[Completion]:
-    """`encoder` is the one that made the prompts, and by default the model's. It knows what ends their text or turn."""
+    """`encoder` is the one that made the prompts, and by default the model's. It knows what ends their text or turn.
+
+    Prompts with the same number in `draws` are sampled with the same noise. By default each has its own.
+    With a label in `kept_as`, a command keeps each finished batch, and divides them between its processes.
+    """
     room = [max_new_tokens] * len(prompts) if isinstance(max_new_tokens, int) else max_new_tokens
     check_positive(max_new_tokens=min(room, default=1))
-    if temperature < 0:
+    if not 0 <= temperature < math.inf:
         raise DialocError(f"The temperature must be 0 or more, not {temperature}.")
+    if not prompts:
+        return []
     model.check_lengths(prompts, room)
     encoder = encoder or model.encoder
     ends = end_tokens(model.generation_config, model.tokenizer) | encoder.end_tokens
     stops = [text for text in (stop, encoder.end_text) if text]
-    seeds = sampling.seeds_for(len(prompts), seed)
-    written: list[list[int]] = [[] for _ in prompts]
-    finished = [False] * len(prompts)
+    draws = list(draws or range(len(prompts)))
+    seeds = sampling.seeds_for(max(draws) + 1, seed)[draws]
+    starter = _Starter(model, prompts, max(room), use_cache)
 
-    def text_of(index: int) -> str:
-        return continuation_text(model.tokenizer, written[index])
+    def text_of(tokens: np.ndarray) -> str:
+        return continuation_text(model.tokenizer, tokens[tokens >= 0].tolist())
 
-    def extend(index: int, token: int) -> None:
-        if token not in ends:
-            written[index].append(token)
-        finished[index] = token in ends or any(text in text_of(index) for text in stops)
-
-    # A step holds one token a row, so rows and not tokens set the cost here.
-    longest = max(map(len, prompts), default=1)
-    size = 1 if model.why_alone(longest + max(room, default=0)) else max(1, 4 * model.batch_tokens // longest)
-    starter = _Starter(model, prompts, max(room, default=0), use_cache)
-    order = sorted(range(len(prompts)), key=lambda index: -len(prompts[index]))
-    for indices in work.track("Generating", [order[n : n + size] for n in range(0, len(order), size)]):
-        rows, final = starter.start(indices)
+    def write(indices: list[int]) -> work.Step:
+        written, finished = np.full((len(indices), max(room)), -1), np.zeros(len(indices), dtype=bool)
+        (rows, final), live = starter.start(indices), list(range(len(indices)))
         for step in range(max(room)):
-            parts = zip(final.split(model.readout_rows), seeds[indices].split(model.readout_rows), strict=True)
-            tokens = torch.cat(
-                [sampling.choose(model.readout(x), temperature, keys, step) for x, keys in parts]
-            ).tolist()
-            for index, token in zip(indices, tokens, strict=True):
-                extend(index, token)
-            going = torch.tensor([not finished[index] and step + 1 < room[index] for index in indices])
+            parts = zip(final.split(model.readout_rows), seeds[indices][live].split(model.readout_rows), strict=True)
+            chosen = [sampling.choose(model.readout(hidden), temperature, keys, step) for hidden, keys in parts]
+            tokens = torch.cat(chosen).tolist()
+            for row, token in zip(live, tokens, strict=True):
+                written[row, step] = -1 if token in ends else token
+                finished[row] = token in ends or any(text in text_of(written[row]) for text in stops)
+            going = torch.tensor([not finished[row] and step + 1 < room[indices[row]] for row in live])
             if not going.any():
                 break
-            indices = list(compress(indices, going))
+            live = list(compress(live, going))
             rows.extend(tokens, going)
             final = rows.final()
-    texts = [text_of(index) for index in range(len(prompts))]
+        return {"written": written, "finished": finished}
+
+    plan = _plan(model, prompts, max(room))
+    if kept_as:
+        done = work.in_batches(kept_as, plan, write, key=[prompts, room, draws, seed, temperature, stop])
+    else:
+        done = work.joined(write(indices) | {work.INDICES: indices} for indices in work.track("Generating", plan))
+    texts = list(map(text_of, done["written"]))
     for ending in stops:
         texts = [text.split(ending)[0] for text in texts]
-    return list(map(Completion, texts, finished))
+    return list(map(Completion, texts, done["finished"].tolist()))

@@ -1,8 +1,8 @@
 """The TransformerLens backend: hooks sit on the hook points of a `TransformerBridge`."""
 
 import copy
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any
 
@@ -17,7 +17,7 @@ from dialoc.errors import DialocError, first_line
 from dialoc.models.architecture import Architecture, walk
 from dialoc.models.passes import LOGITS, Narrowing, Pass, as_output, hidden_of, in_float32, output_length, with_hidden
 from dialoc.models.points import COMPONENTS, layer_of, point
-from dialoc.models.torch_hooks import TorchHookWatch
+from dialoc.models.torch_hooks import TorchHookWatch, replacing_forward
 
 _LEVEL = -1  # marks our hooks on a hook point; TransformerLens counts its own levels up from 0
 
@@ -28,18 +28,6 @@ class _Stop(Exception):
 
 def _stop(*_: Any) -> None:
     raise _Stop
-
-
-@contextmanager
-def _replaced(module: nn.Module, forward: Callable[..., Any]) -> Iterator[None]:
-    previous = module.__dict__.get("forward")
-    module.__dict__["forward"] = forward
-    try:
-        yield
-    finally:
-        del module.__dict__["forward"]
-        if previous is not None:
-            module.__dict__["forward"] = previous
 
 
 def _bridged(model: Any, tokenizer: Any) -> Any:
@@ -117,7 +105,7 @@ class LensBackend:
 
         with ExitStack() as stack, suppress(_Stop):
             for bridge in self._fusing(forward):
-                stack.enter_context(_replaced(bridge, partial(_fused_attention, bridge, self._fused_config)))
+                stack.enter_context(replacing_forward(bridge, partial(_fused_attention, bridge, self._fused_config)))
             for name, tap in [*forward.edits, *((name, partial(read, name)) for name in forward.reads)]:
                 self._points[name].add_hook(lambda activation, hook, tap=tap: tap(activation), level=_LEVEL)
                 stack.callback(self._points[name].remove_hooks, level=_LEVEL)
@@ -125,9 +113,9 @@ class LensBackend:
             if forward.residual is not None:
                 skipped = as_output(self._output_length, forward.residual)
                 for block in self._blocks[: forward.start]:
-                    stack.enter_context(_replaced(block, lambda *args, **kwargs: skipped))
+                    stack.enter_context(replacing_forward(block, lambda *args, **kwargs: skipped))
             for module, outputs in forward.ending(self._ending):
-                stack.enter_context(_replaced(module, partial(in_float32, module, outputs=outputs)))
+                stack.enter_context(replacing_forward(module, partial(in_float32, module, outputs=outputs)))
             if forward.narrowing:
                 self._narrow(stack, forward.narrowing)
             if forward.stop is not None:

@@ -25,11 +25,14 @@ class Parts:
         ends_in_norm = len(before) == 1 and not isinstance(before[0], nn.Linear)
         self.final_norm: nn.Module | None = before[0] if ends_in_norm else None
         self.projections: dict[tuple[int, str], Any] = {}  # by layer and component
+        self.blocks = architecture.blocks  # this and `paths` are in the plain model
+        self.paths: dict[tuple[int, str], str] = {}  # of the projections
         self.post_norms: dict[tuple[int, str], nn.Module] = {}  # where a block norms a branch before it adds it
         self._attention: dict[int, nn.Module] = {}
         for layer, (block, paths) in enumerate(zip(walk(model, architecture.blocks), architecture.parts, strict=True)):
             for component in BRANCH_OF.keys() & paths.keys():
                 self.projections[layer, component] = walk(block, paths[component])
+                self.paths[layer, component] = f"{self.blocks}.{layer}.{paths[component]}"
                 if (branch := paths.get(BRANCH_OF[component], "")) in POST_NORMS.values():
                     self.post_norms[layer, component] = walk(block, branch)
             if "head" in paths:

@@ -22,6 +22,7 @@ class Readout:
     architecture: Architecture
     device: torch.device
     dtype: torch.dtype
+    bias: Float[Tensor, " vocab"] | None = None
 
     def __call__(self, residual: Float[Tensor, "... d_model"], tokens: Int[Tensor, " k"] | None = None) -> Tensor:
         narrow = self.dtype.itemsize < 4
@@ -31,8 +32,10 @@ class Readout:
         inputs = {"input_ids": torch.zeros(len(rows), 1, dtype=torch.long, device=self.device), "use_cache": False}
         forward = Pass(inputs, start=len(self.architecture.parts), residual=rows, float32_ending=narrow, tokens=tokens)
         with products.full_precision():
-            found = self.backend.run(forward)
-        return found[LOGITS].float().reshape(*residual.shape[:-1], -1)
+            logits = self.backend.run(forward)[LOGITS].float().reshape(*residual.shape[:-1], -1)
+        if self.bias is None:
+            return logits
+        return logits + (self.bias[: logits.shape[-1]] if tokens is None else self.bias[tokens]).to(logits.device)
 
     @cached_property
     def _why_whole_vocabulary(self) -> str:

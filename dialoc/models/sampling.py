@@ -1,8 +1,11 @@
 """Choosing the next token. The noise is a hash of a seed and the token, so each device makes the same by itself."""
 
+import math
+
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
+from torch.nn.functional import pad
 
 _LOW_BITS = 2**32 - 1
 
@@ -19,13 +22,22 @@ def seeds_for(prompts: int, seed: int) -> Int[Tensor, " prompt"]:
     return torch.randint(_LOW_BITS, (prompts,), generator=torch.Generator().manual_seed(seed))
 
 
+def _race(weights: Float[Tensor, "row runner"], keys: Int[Tensor, " row"]) -> Int[Tensor, " row"]:
+    """Of exponential clocks. Unlike a draw along the cumulative sum, rounding hardly ever changes its winner."""
+    runners = _hashed(torch.arange(weights.shape[1], device=weights.device))
+    uniform = _hashed(runners ^ keys[:, None]).float().add_(0.5).div_(2**32)
+    return (weights / uniform.neg_().log1p_().neg_()).argmax(dim=-1)
+
+
 def choose(
     logits: Float[Tensor, "row vocab"], temperature: float, seeds: Int[Tensor, " row"], step: int
 ) -> Int[Tensor, " row"]:
-    """A race of exponential clocks. Unlike a draw along the cumulative sum, rounding hardly ever changes its winner."""
+    """First a block of tokens and then one within it, so that few of them need noise."""
     if not temperature:
         return logits.argmax(dim=-1)
+    size = math.isqrt(logits.shape[1])
+    chances = pad((logits / temperature).softmax(dim=-1), (0, -logits.shape[1] % size)).unflatten(1, (-1, size))
     keys = _hashed(seeds ^ _hashed(torch.tensor(step))).to(logits.device)
-    tokens = _hashed(torch.arange(logits.shape[1], device=logits.device))
-    uniform = _hashed(tokens ^ keys[:, None]).float().add_(0.5).div_(2**32)
-    return ((logits / temperature).softmax(dim=-1) / uniform.neg_().log1p_().neg_()).argmax(dim=-1)
+    blocks = _race(chances.sum(dim=-1), keys)
+    within = chances[torch.arange(len(blocks), device=logits.device), blocks]
+    return blocks * size + _race(within, _hashed(_hashed(keys) ^ blocks))

@@ -64,7 +64,8 @@ class _Scorer:
         self._model, self._sentences, self._queries, self._prompts = model, sentences, queries, prompts
         self._most_queries = max(map(len, queries))
         self._call, lengths = object(), list(map(len, sentences))
-        unasked = [ids[: min(asked, default=(0, 0))[0]] for ids, asked in zip(sentences, queries, strict=True)]
+        firsts = [min(asked, default=(0, 0))[0] for asked in queries]
+        unasked = [ids[: min(first, prompt - 1)] for ids, first, prompt in zip(sentences, firsts, prompts, strict=True)]
         self._beginning = Beginning(model, unasked, max(lengths))
         cached = len(self._beginning)
         self._texts = [Text(tuple(ids[cached:]), n - cached) for ids, n in zip(sentences, prompts, strict=True)]

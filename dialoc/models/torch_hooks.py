@@ -1,6 +1,6 @@
 """Plain PyTorch hooks, outside the backends."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
@@ -27,6 +27,18 @@ class TorchHookWatch:
             for table in self._tables
             for key, hook in table.items()
         )
+
+
+@contextmanager
+def replacing_forward(module: nn.Module, forward: Callable[..., Any]) -> Iterator[None]:
+    previous = module.__dict__.get("forward")
+    module.__dict__["forward"] = forward
+    try:
+        yield
+    finally:
+        del module.__dict__["forward"]
+        if previous is not None:
+            module.__dict__["forward"] = previous
 
 
 def watchable(n_layers: int) -> dict[str, tuple[int, str]]:

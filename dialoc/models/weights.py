@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -49,6 +50,18 @@ def _safetensors_files(source: ModelSource) -> list[str]:
     if absent := [name for name, path in shards.items() if not path]:
         raise DialocError(f"{source.location} lacks its file {absent[0]}. Save or download the model again.")
     return [str(path) for path in shards.values()]
+
+
+def stored_dtype(source: ModelSource) -> str:
+    """The type of most of the checkpoint's numbers. A configuration may name another, or none."""
+    if source.base:
+        return stored_dtype(source.base)
+    sizes = Counter[torch.dtype]({source.config.dtype or torch.float32: 1})  # pickles go by the configuration
+    for path in _safetensors_files(source):
+        for tensor in load_file(path).values():
+            sizes[tensor.dtype] += tensor.numel()
+    names = {dtype: name for name, dtype in DTYPES.items()}
+    return next((names[dtype] for dtype, _ in sizes.most_common() if dtype in names), "float32")
 
 
 def _as_stored(source: ModelSource, paths: list[str]) -> tuple[Any, dict[str, Any]]:

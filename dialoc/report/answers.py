@@ -62,6 +62,9 @@ def leading(run: Run, every: list[Answer]) -> list[Answer]:
     """
     cheaper = {(answer.contrast, "costs more") for answer in every if answer.claim == "costs less"}
     every = [answer for answer in every if (answer.contrast, answer.claim) not in cheaper]
+    firsts = {(answer.contrast, answer.claim): answer for answer in reversed(every)}
+    summed_up = {name for name, claim in every_claim().items() if claim.first_sums_up}
+    every = [each for each in every if each.claim not in summed_up or each is firsts[each.contrast, each.claim]]
     main = {name: claim.question for name, claim in every_claim().items() if claim.question is not None}
     telling = [each for each in every if each.claim in main and (is_own(run, each) or each.outcome != "found")]
     telling.sort(key=lambda each: (main[each.claim], list(main).index(each.claim)))

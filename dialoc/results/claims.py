@@ -56,6 +56,7 @@ class Claim:
     control: str = ""
     limit: str = ""
     in_summary: bool = True
+    first_sums_up: bool = False
     plainly: Callable[[Retelling], Plain] | None = None
 
     def __call__(self, *evidence: Any, **options: Any) -> Finding:
@@ -80,7 +81,8 @@ def claim(name: str, *, placebo: str = SWAPPED, **about: Any) -> Callable[[Test]
         placebo: Data in which the claim must not hold.
         about: For the report. `question` is the one that it answers, from 2 to 5, or 0 for any; without one it is a
             side check. `control` and `limit` say what it is set against, and what one may not conclude. `in_summary`
-            is True by default. `plainly` retells a tested finding for a lay reader.
+            is True by default. `first_sums_up` says that a contrast's first finding stands for its others. `plainly`
+            retells a tested finding for a lay reader.
     """
 
     def declare(test: Test) -> Claim:

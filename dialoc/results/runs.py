@@ -159,7 +159,8 @@ class Run:
         self.write_table(name, pd.concat(frames, names=[column]).reset_index(column))
 
     def write_table(self, name: str, *frames: pd.DataFrame) -> None:
-        frame = pd.concat(frames, ignore_index=True).infer_objects()
+        filled = [frame for frame in frames if len(frame)]  # an empty one has no types
+        frame = pd.concat(filled or frames, ignore_index=True).infer_objects()
         numeric = set(frame.select_dtypes(["number", "bool"]))
         for column in frame.columns.difference(list(numeric)):
             text = frame[column].fillna("").astype(str)

@@ -23,6 +23,7 @@ class Experiment:
     check: Callable[[Context], None] = lambda context: None  # refuses what it can before the weights load
     inputs: Mapping[str, Any] = field(default_factory=dict)  # by role, the content of all else that it reads
     weight_copies: int = 1  # how many times the model's weights it holds in memory
+    afterwards: Callable[["Run"], None] = lambda run: None  # on the finished run, also if it was so before
 
 
 @dataclass(frozen=True)

@@ -78,7 +78,7 @@ def _present(run: Run) -> None:
     run.record["findings"] = findings["sentence"].tolist()
 
 
-def carry_out(job: Job) -> Run:
+def _finished(job: Job) -> Run:
     """Under a launcher, every process runs the analysis and takes some of its steps; the first one writes."""
     # Looked up anew: a study may list one run twice.
     if finished := job.finished_run():
@@ -101,6 +101,12 @@ def carry_out(job: Job) -> Run:
         run.record["timings"]["seconds_since_last_start"] = round(time.perf_counter() - start, 1)
         _present(run)
     ranks.wait()
+    return run
+
+
+def carry_out(job: Job) -> Run:
+    run = _finished(job)
+    ranks.from_first(lambda: job.experiment.afterwards(run))
     return run
 
 

@@ -20,7 +20,8 @@ FILE = "study.toml"
 FOLLOWS = "follows cue"
 _CUES = 2  # in every step, and on the same pairs, so that all come to one verdict
 # Roughly each step's time beside the gap's. It serves only to say how long is left.
-EFFORTS = {"gap": 1.0, "task": 0.3, "probes": 0.3, "sae": 4, "patching": 0.4, "circuit": 1.8, "route": 6, "steering": 2}
+EFFORTS = {"gap": 1.0, "replies": 1.0, "task": 0.3, "probes": 0.3, "sae": 4, "patching": 0.4, "circuit": 1.8}
+EFFORTS |= {"route": 6, "steering": 2, "remedies": 15}
 _TOKENS, _FEWEST_PAIRS, _MOST_PAIRS = 2000, 60, 200
 _MOST_CHOICES = 10
 _HEADER = "# Written by dialoc study, with the checksum "
@@ -38,6 +39,7 @@ class Wishes:
     choices: Sequence[str] = ()
     template: Sequence[str] = ()
     sae: bool = False
+    remedies: bool = False
     fine_tune: bool = False
 
 
@@ -99,6 +101,7 @@ def study_for(wishes: Wishes, contrasts: Sequence[Contrast]) -> dict[str, Any]:
         "limit": wishes.limit,
         "chat": wishes.chat,
         "gap": {"cues": _CUES},
+        "replies": {"cues": _CUES, "samples": 48, "max_new_tokens": 12, "drift": 32},
         "task": _tasks(wishes, contrasts),
         "probes": {},
         "sae": {} if wishes.sae else None,
@@ -109,6 +112,7 @@ def study_for(wishes: Wishes, contrasts: Sequence[Contrast]) -> dict[str, Any]:
         "circuit": {"needs": FOLLOWS, "component": "head", "cues": _CUES, "top": 8},
         "route": {"needs": FOLLOWS, "cues": _CUES},
         "steering": {"needs": FOLLOWS, "cues": _CUES, "strengths": [1.0, 2.0], "no_erase": True, "max_new_tokens": 12},
+        "remedies": {"sample": max(sample, _MOST_PAIRS)} if wishes.remedies else None,
         "decoupling": [
             {"corpus": name, "penalty_share": [0.01, 0.1, 1.0]} for name in wishes.contrast if wishes.fine_tune
         ],

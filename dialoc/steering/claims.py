@@ -60,7 +60,7 @@ def _continues_plainly(told: Retelling) -> Plain:
         f"When it writes freely, the steered model uses {b} more often."
         if told.found
         else f"In {len(texts)} short texts that it wrote, the steered model is not shown to use {b} more often.",
-        f"Words or letters that mark it show in {told.estimate:.0%} of texts of up to {tokens} tokens, against "
+        f"Words that mark it show in {told.estimate:.0%} of texts of up to {tokens} tokens, against "
         f"{Estimate(unsteered):.0%} without steering and {told.control:.0%} with a random direction.",
     )
 
@@ -90,10 +90,10 @@ def continues_in_b(
             f"with that setting, the text {'goes' if found else 'does not clearly go'} on in {{b}} more often ({{p}})."
         )
     wording += (
-        " A share of {estimate:.2f} of the continuations holds evidence of {b}, against {plain[target_rate]:.2f} "
+        " A share of {estimate:.2f} of the continuations has mostly marks of {b}, against {plain[target_rate]:.2f} "
         "unsteered and {control_value:.2f} for a random direction; {chosen[undecided_rate]:.2f} are undecided, and "
-        "{chosen[broken_rate]:.2f} broken. Of real sentences, {rates[b]:.2f} of those in {b} hold such "
-        "evidence, and {rates[a]:.2f} of those in {a}."
+        "{chosen[broken_rate]:.2f} broken. Of real sentences, {rates[b]:.2f} of those in {b} do, "
+        "and {rates[a]:.2f} of those in {a}."
     )
     details = {**rows, "rates": reference_rates, "p": p_text(chosen.rate_p), "too_few": too_few(chosen.units)}
     details |= {"a": names[0], "b": names[1]}

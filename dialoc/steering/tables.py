@@ -10,9 +10,9 @@ from einops import rearrange
 from scipy.stats import t as student
 
 from dialoc import stats
+from dialoc.contrasts.marks import Marks, distinct_share
 from dialoc.inference import Units
 from dialoc.results import Estimate
-from dialoc.steering.evidence import Evidence, distinct_share
 from dialoc.steering.measures import HeldOutTest
 
 Trial = tuple[str, int | None, float | None]  # the kind of direction, the layer and the strength
@@ -29,14 +29,14 @@ def _by_side(rows: list[float]) -> np.ndarray:
     return rearrange(np.array(rows), "(side pair) -> side pair", side=2)
 
 
-def _per_pair(raw: dict[str, Any], evidence: Evidence) -> dict[str, np.ndarray]:
+def _per_pair(raw: dict[str, Any], marks: Marks, tester: HeldOutTest) -> dict[str, np.ndarray]:
     losses, tokens = (_by_side(raw[name]) for name in ("losses", "tokens"))
     each = losses / np.maximum(tokens, 1)
     found = {"preference": each[0] - each[1], "probe_accuracy": np.array(raw["accuracy"])}
-    verdicts = evidence.verdicts(raw["a"])
+    verdicts = marks.verdicts(raw["a"], tester.prompts("a"))
     found |= {name: verdicts == verdict for name, verdict in _VERDICTS.items()}
     if "b" in raw:
-        found["kept_rate"] = evidence.verdicts(raw["b"]) == "b"
+        found["kept_rate"] = marks.verdicts(raw["b"], tester.prompts("b")) == "b"
     found["distinct_words"] = np.array(list(map(distinct_share, raw["a"])))
     return found
 
@@ -91,10 +91,10 @@ def _against_swapped(raws: Raws, trial: Trial, tester: HeldOutTest) -> dict[str,
     return {"swapped_ratio": cost, "cost_p": float(np.maximum(over_pairs, min(among_draws, 1)))}
 
 
-def tabulate(raws: Raws, evidence: Evidence, tester: HeldOutTest) -> pd.DataFrame:
+def tabulate(raws: Raws, marks: Marks, tester: HeldOutTest) -> pd.DataFrame:
     groups, pairs = Units(tester.groups, seed=tester.seed), len(tester.groups)
     counts = np.vstack([np.ones(pairs), groups.weights()])  # the sample comes first
-    by_trial = {trial: _per_pair(raw, evidence) for trial, raw in raws.items() if trial[0] != ERASED_SWAPPED}
+    by_trial = {trial: _per_pair(raw, marks, tester) for trial, raw in raws.items() if trial[0] != ERASED_SWAPPED}
     rows, plain, chosen = [], by_trial[UNSTEERED], chosen_setting(raws)
     for trial, measures in by_trial.items():
         row: dict[str, Any] = dict(zip(("direction", "layer", "strength"), trial, strict=True))

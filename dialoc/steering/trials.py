@@ -13,8 +13,10 @@ from matplotlib.axes import Axes
 from dialoc import hooks, work
 from dialoc.activations import Activations, capture
 from dialoc.contrasts import Contrast
+from dialoc.contrasts.marks import Marks
 from dialoc.contrasts.reading import Pairs, as_contrast
 from dialoc.contrasts.sharing import linked_groups
+from dialoc.contrasts.word_lists import Words, as_word_list
 from dialoc.cues.choices import CUES
 from dialoc.cues.following import cued_cases
 from dialoc.direction import Direction
@@ -27,7 +29,6 @@ from dialoc.protocols import ProtocolName
 from dialoc.results import Finding, Result
 from dialoc.results.sides import Sides, languages_of
 from dialoc.steering.claims import steering_findings
-from dialoc.steering.evidence import Evidence
 from dialoc.steering.measures import HeldOutTest
 from dialoc.steering.tables import ERASED_SWAPPED, UNSTEERED, Trial, tabulate
 from dialoc.steering.view import draw_strengths
@@ -100,6 +101,7 @@ def sweep(
     protocol: ProtocolName = "controlled",
     max_new_tokens: int = 24,
     temperature: float = 0.7,
+    words: Words = (),
     cues: int = CUES,
     seed: int = 0,
     store: bool = True,
@@ -122,13 +124,14 @@ def sweep(
         protocol: "paper" makes the paper's choices, and "controlled" mends their weaknesses.
         max_new_tokens: Generated after the first three words of each test sentence.
         temperature: 0 is greedy.
+        words: Further marks of the two sides, as for `behaviour.replies`.
         cues: How many other pairs to put before each choice, in the test of whether the model follows the cue.
         seed: Seeds every random choice, resampling included.
         store: Whether to read and write the activation store.
         max_tokens: Longer pairs are skipped and counted.
     """
     check_positive(cues=cues)
-    train, test = as_contrast(train), as_contrast(test)
+    train, test, listed = as_contrast(train), as_contrast(test), as_word_list(words)
     layers = sorted(set(layers or [model.n_layers * quarters // 4 for quarters in (1, 2, 3)]))
     for layer in layers:
         check_index("layer", layer, model.n_layers)
@@ -185,20 +188,20 @@ def sweep(
         done = dict(zip(by_layer, map(work.from_step, steps), strict=True))
     raws = {trial: done[trial] for trial in trials}
 
-    evidence, held = Evidence(*acts.texts), tested.contrast
+    marks, held = Marks.fit(cast(Contrast, acts.data), listed), tested.contrast
     rows = [
         (*trial, pair.id, side, prompt, text, verdict == "b", verdict)
         for trial, raw in raws.items()
         for side in sorted(raw.keys() & {"a", "b"})
         for pair, prompt, text, verdict in zip(
-            held, tester.prompts(side), raw[side], evidence.verdicts(raw[side]).tolist(), strict=True
+            held, tester.prompts(side), raw[side], marks.verdicts(raw[side], tester.prompts(side)).tolist(), strict=True
         )
     ]
     names = ["direction", "layer", "strength", "pair_id", "side", "prompt", "continuation", "in_target", "verdict"]
     samples = pd.DataFrame(rows, columns=names).astype({"layer": "Int64"})
     references = {"a": held.texts_a, "b": held.texts_b}
-    rates = {side: float(np.mean(evidence.verdicts(texts) == "b")) for side, texts in references.items()}
+    rates = {side: float(np.mean(marks.verdicts(texts) == "b")) for side, texts in references.items()}
     skipped = acts.skipped | tested.skipped
     cued = cued_cases(model, _together(cast(Contrast, acts.data), held), cues, seed)
-    parts = tabulate(raws, evidence, tester), samples, directions, rates, skipped, train.name
+    parts = tabulate(raws, marks, tester), samples, directions, rates, skipped, train.name
     return Steering(*parts, preferences=cued.test(), passed_over=cued.passed_over, languages=languages_of(train))

@@ -11,7 +11,7 @@ from scipy.stats import binomtest
 
 import dialoc
 from dialoc import DialocError, Pair, behaviour, hooks
-from dialoc.behaviour.replies import comparable
+from dialoc.behaviour.answering import comparable
 from dialoc.contrasts.typos import with_typos
 from dialoc.models import generation, scoring
 from dialoc.results import load_run

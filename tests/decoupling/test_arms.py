@@ -8,10 +8,12 @@ import torch
 from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from matplotlib.image import imread
+from scipy.stats import pearsonr
 
 import dialoc
 from dialoc import DialocError
 from dialoc.decoupling import Arm, Recipe, Task, compare_arms, fine_tune, schedule, training, view
+from dialoc.decoupling.angles import correlations
 from dialoc.decoupling.arms import Aim
 from dialoc.decoupling.objective import Objective
 from dialoc.decoupling.packing import Scorer
@@ -42,6 +44,39 @@ def test_a_loss_sees_each_examples_own_sentences(task):
         expected.append(float((source.mean(dim=0) - target.mean(dim=0)).square().sum()))
     ours = objective.terms(model, Part(examples, len(examples), 1, 1)).penalty
     assert ours.item() == pytest.approx(np.mean(expected), rel=1e-4)
+
+
+def test_a_loss_sees_the_logits_after_each_sentence_alone_and_trains_through_them(task):
+    def divergence(source, target):
+        return torch.nn.functional.kl_div(target.log_softmax(-1), source.softmax(-1), reduction="none").sum(dim=-1)
+
+    model, plain, examples = plain_model(), plain_model(), task.examples(task.train, tokenizer())
+    arm = Arm("kl", lambda seen: divergence(seen.logits("source"), seen.logits("target")), per="example")
+    objective = Objective(model, Scorer(model, examples), replace(SMALL, arm=arm))
+    objective.aim(Aim(np.ones(32), np.ones(5)))
+    ours = objective.terms(model, Part(examples, len(examples), 1, 1)).penalty
+    pairs = [both for route in task.routes for both in zip(*map(task.train.columns.get, route), strict=True)]
+    last = [[plain(**tokenizer()(text, return_tensors="pt")).logits[0, -1] for text in both] for both in pairs]
+    theirs = torch.stack([divergence(*both) for both in last]).mean()
+    (ours + theirs).backward()
+    assert ours.item() == pytest.approx(theirs.item(), rel=1e-4)
+    for found, expected in zip(model.parameters(), plain.parameters(), strict=True):
+        torch.testing.assert_close(found.grad, expected.grad, atol=1e-4, rtol=1e-3)
+
+
+def test_each_varietys_angle_is_correlated_with_its_own_score_and_beyond_the_step():
+    random, step = np.random.default_rng(0), np.arange(30)
+    angle, noise = step + 3 * random.normal(size=30), random.normal(size=30)
+    scores = {"tied": angle + noise, "trend": 100 - step + noise, "dominant": np.nan}
+    columns = {"system": "online", "seed": 0, "step": step, "angle": angle}
+    tracking = pd.concat(pd.DataFrame(columns | {"variety": name, "chrf": chrf}) for name, chrf in scores.items())
+    table = correlations(tracking, pd.DataFrame()).set_index("variety")
+    assert list(table.index) == ["tied", "trend"]
+    for name, row in table.iterrows():
+        left = [values - np.polyval(np.polyfit(step, values, 1), step) for values in (angle, scores[name])]
+        assert [row.r, row.r_beyond_step] == pytest.approx([pearsonr(angle, scores[name])[0], pearsonr(*left)[0]])
+    assert table["r"]["trend"] < -0.9 and abs(table["r_beyond_step"]["trend"]) < 0.4 < table["r_beyond_step"]["tied"]
+    assert correlations(tracking.query("step < 3"), pd.DataFrame())["r"].isna().all()
 
 
 def test_ones_own_arm_trains_alike_however_a_step_is_divided_and_can_be_the_built_in_one(task, monkeypatch):

@@ -203,6 +203,7 @@ def test_a_sweep_end_to_end_and_its_models_in_other_commands(tiny, d1, stand_in_
     )
     assert scores["comet"][0] == pytest.approx(run.table("outputs")["text"][:4].str.len().mean())
     assert run.table("tracking").query("variety != 'nob'")["angle"].notna().all()
+    assert set(run.table("correlations")["variety"]) == set(run.table("tracking")["variety"]) - {"nob"}
     assert {"gains.png", "codelength.png", "angles.png", "distances.png", "doses.png"} < set(run.record["files"])
     command("evaluate", "--model", "run/online-lambda1/seed-0/model", *split, "--comet", "off", "--out", "alone")
     assert load_run("alone").table("scores")["chrf"][4:].tolist() == scores["chrf"][-4:].tolist()

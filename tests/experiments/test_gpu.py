@@ -28,6 +28,8 @@ COMMANDS = [
     "geometry --limit 12 --probe-tokens 40 --protocol paper --no-store",
     "sae --limit 12 --contrast d1 --width 16 --k 4 --epochs 1 --no-store",
     "steering --limit 24 --contrast d1 --layers 1 --strengths 1 --max-new-tokens 3 --no-store",
+    "replies --limit 14 --contrast spelling --cues 1 --samples 4 --max-new-tokens 3 --drift 32",
+    "remedies --limit 24 --contrast d1 --cues 1 --samples 4 --max-new-tokens 3 --epochs 1",
     f"evaluate {TASK}",
     f"decoupling {TASK} {TRAINING} --arms baseline online",
     f"decoupling {TASK} {TRAINING} --arms online --lora-rank 2",

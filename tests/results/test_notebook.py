@@ -9,7 +9,7 @@ from matplotlib import pyplot
 from matplotlib.figure import Figure
 
 import dialoc
-from dialoc import Contrast, DialocError, contrasts, decoupling, patching, probes, sae, steering
+from dialoc import Contrast, DialocError, behaviour, contrasts, decoupling, patching, probes, sae, steering
 from dialoc.contrasts.reading import as_contrast
 from dialoc.results import Estimate, load_run
 from dialoc.results.findings import finding
@@ -35,6 +35,8 @@ def every_result(model, pairs):
     yield probes.codelengths(dialoc.capture(model, pairs, tokens=2, protocol="paper"), most_tokens=20)
     yield probes.fit_variational_probe(torch.randn(20, 2, 4), torch.arange(20) % 2, epochs=1)
     yield steering.sweep(model, pairs[:10], pairs[10:], layers=[1], strengths=[1], max_new_tokens=1)
+    yield behaviour.replies(model, pairs, samples=2, max_new_tokens=1, cues=1)
+    yield steering.remedies(model, pairs, remedy="bias", samples=2, max_new_tokens=1)
     yield from (sae.quality(model, coder, texts), sae.differences(model, coder, pairs))
     yield sae.read_features(model, coder, [pairs], [0, 1])
     yield decoupling.evaluate(None, decoupling.Task.of(dialoc.load_corpus("d1")[:20]))

@@ -32,22 +32,13 @@ def save_pairs(contrast, **more):
     pd.DataFrame({"Uplandish": contrast.texts_a, "Coastal": contrast.texts_b, **more}).to_csv("pairs.csv", index=False)
 
 
-@pytest.fixture(scope="module")
-def knowing(tmp_path_factory):
-    """A model that has learnt the two varieties of a made-up language."""
-    folder = tmp_path_factory.mktemp("models") / "knowing"
-    language.trained_weights().save_pretrained(folder)
-    language.tokenizer().save_pretrained(folder)
-    return folder
-
-
 def test_a_model_that_follows_the_cue_is_asked_every_question_once(knowing, capsys, monkeypatch):
     save_pairs(language.varieties(np.random.default_rng(0), 80))
     built, evened = mock.Mock(wraps=following.cued_choices), mock.Mock(wraps=following.evened)
     with mock.patch.multiple(following, cued_choices=built, evened=evened):
         command(*BASE, "--model", knowing)
     printed = capsys.readouterr()
-    # Once for all five steps. A circuit's halves have cues of their own.
+    # Once for all six steps. A circuit's halves have cues of their own.
     assert [len(call.args[1]) == 80 for call in built.call_args_list] == [True, False, False]
     assert sum(bool(call.args[1]) for call in evened.call_args_list) == 1
     assert ran() == [
@@ -55,6 +46,7 @@ def test_a_model_that_follows_the_cue_is_asked_every_question_once(knowing, caps
         ("gap", ""),
         ("patching", "cue"),
         ("probes", ""),
+        ("replies", ""),
         ("route", "cue"),
         ("steering", ""),
     ]
@@ -86,7 +78,7 @@ def test_a_placebo_skips_what_is_pointless_and_a_failure_stops_nothing_else(know
     save_pairs(language.swapped_at_random(random, language.varieties(random, 40)), answer=language.COMMON[:2] * 20)
     monkeypatch.setattr("dialoc.probes.cka", None)
     assert "probes on knowing" in refused(capsys, *BASE, "--model", knowing)
-    assert ran() == [("gap", ""), ("patching", "last"), ("task", "")]
+    assert ran() == [("gap", ""), ("patching", "last"), ("replies", ""), ("task", "")]
     page = summary()
     assert "is not shown to make knowing lean toward Coastal" in page
     assert "probes on knowing</b> is left out. It failed" in page

@@ -19,6 +19,7 @@ SAME = {
     "out": Path("elsewhere"),
     "overwrite": True,
     "circuit": Path("any"),
+    "export": Path("any"),
     "backend": "nnsight",
     "device": "cpu",
     "device_map": "auto",
@@ -44,7 +45,13 @@ OTHER = {
     "component": {"patching": "mlp", "circuit": ("head",)},
     "reverse": True,
     "null": False,
-    "cues": 2,
+    "cues": 3,
+    "marks": 5,
+    "samples": 5,
+    "drift": 0,
+    "remedy": ("bias",),
+    "names": ("x", "y"),
+    "instruction": "In {variety}:",
     "yardstick": "d1",
     "transfer_to": ("d2",),
     "ablation": "zero",
@@ -64,7 +71,7 @@ OTHER = {
     "learning_rate": 0.5,
     "batch_size": 3,
     "pooling": "mean",
-    "held_out": 0.4,
+    "held_out": 0.3,
     "read": 1,
     "features": (1,),
     "strengths": (3.0,),
@@ -99,15 +106,14 @@ OTHER = {
     "template": ("Svar: {text}",),
 }
 NEED_MORE = {"model", "pair", "heads", "pivot", "corpus_path", "scores", "sae", "text"}  # see the tests below
-NEED_MORE |= {"system", "reply", "answer", "answers", "positions", "pattern"}
-REQUIRED = {"task": {"contrast": ("d1",), "choices": ("ja", "nei")}}
-EXCEPTIONS = {
-    (name, "protocol") for name in ("gap", "task", "circuit", "route", "evaluate")
-}  # their default takes all of d1
+NEED_MORE |= {"system", "reply", "answer", "answers", "positions", "pattern", "words", "prompts", "filler"}
+REQUIRED = {"task": {"contrast": ("d1",), "choices": ("ja", "nei")}, "remedies": {"contrast": ("d1",)}}
+EXCEPTIONS = {(name, "protocol") for name in ("gap", "task", "circuit", "route", "evaluate", "replies", "remedies")}
 EXCEPTIONS |= {("task", "max_new_tokens")}  # nothing is generated with --choices
 EXCEPTIONS |= {("decoupling", "device"), ("patching", "cues")}  # cues count only with --at cue
 REFUSED = {("heads", "remote"), ("decoupling", "remote"), ("decoupling", "device_map"), ("patching", "template")}
 REFUSED |= {(name, flag) for name in ("circuit", "route") for flag in ("remote", "template", "at")}  # see below
+REFUSED |= {("remedies", "remote")}
 
 
 def key(name, tiny, **changes):
@@ -143,6 +149,14 @@ def test_answers_templates_and_the_chat_count_when_they_are_used(tiny, d1):
         keys += [key(name, tiny, **patching | own) for own in [*both, *more[:2], {"at": "cue"}]]
     assert len(set(keys)) == len(keys)
     assert key("patching", tiny, **patching, answers=("ja", "nei")) == key("patching", tiny, **patching)
+
+
+@pytest.mark.parametrize("setting", ["words", "prompts", "filler"])
+def test_a_list_counts_by_its_content(setting, tiny):
+    for name, word in {"one": "ikkje", "moved": "ikkje", "edited": "ikkji"}.items():
+        Path(f"{name}.csv").write_text(f"ikke,{word}\njeg,eg\n")
+    one, moved, edited = (key("replies", tiny, **{setting: Path(f"{name}.csv")}) for name in ("one", "moved", "edited"))
+    assert one == moved and len({one, edited, key("replies", tiny)}) == 3
 
 
 def test_on_a_seeded_walk_the_identity_changes_exactly_when_the_tables_do(tiny, d1, monkeypatch):

@@ -125,6 +125,18 @@ def side_columns(table: Table, chosen: Sequence[str] | None) -> list[int]:
     return found
 
 
+def first_two_of_text(table: Table) -> list[int]:
+    """For a word list, whose further columns may hold anything. Columns called text_a and text_b go first."""
+    if all(table.find(side) is not None for side in SIDES):
+        return list(map(table.index, SIDES))
+    samples = _candidates(table)
+    found = [column for column in samples if not _are_tags(samples[column])]
+    found = found if len(found) >= 2 else list(samples)
+    if len(found) < 2:
+        raise DialocError(f"{table.path} needs a column of words for each side. {_described(table)}")
+    return found[:2]
+
+
 def variety_columns(table: Table) -> list[int]:
     """Of a corpus whose varieties were not named: every column of text, if all are alike."""
     samples = _candidates(table)

@@ -26,7 +26,9 @@ def _check_several_columns(path: Path, rows: Sequence[Row], unit: str) -> None:
         )
 
 
-def _from_grid(path: Path, grid: list[Row], expected: Sequence[str], header: bool | None, unit: str) -> Table:
+def _from_grid(
+    path: Path, grid: list[Row], expected: Sequence[str], header: bool | None, if_unclear: bool | None, unit: str
+) -> Table:
     for _, cells in grid:
         cells[:] = map(str.strip, cells)  # in place, so that a large file is held once
     rows = [row for row in grid if any(row[1])]
@@ -36,7 +38,7 @@ def _from_grid(path: Path, grid: list[Row], expected: Sequence[str], header: boo
         start = next((number for number, (_, cells) in enumerate(rows) if len(cells) > 1), 0)
     else:
         start, found = find_start(rows, expected)
-        header = header or found
+        header = header or (if_unclear if found is None else found)
     _check_several_columns(path, rows[start:] if header else rows, unit)
     line, first = rows[start]
     if header is None:
@@ -66,6 +68,7 @@ def read_table(
     *,
     sheet: str | None = None,
     header: bool | None = None,
+    header_if_unclear: bool | None = None,
     quotes: Quotes = "auto",
 ) -> Table:
     """`expected` names columns that, if present, mark the header row. In JSON they may be dotted paths."""
@@ -76,9 +79,9 @@ def read_table(
     if suffix in (".jsonl", ".ndjson", ".json"):
         table = json_table(path, expected)
     elif suffix == ".xlsx":
-        table = _from_grid(path, sheet_rows(path, sheet), expected, header, "row")
+        table = _from_grid(path, sheet_rows(path, sheet), expected, header, header_if_unclear, "row")
     else:
-        table = _from_grid(path, delimited_rows(path, quotes), expected, header, "line")
+        table = _from_grid(path, delimited_rows(path, quotes), expected, header, header_if_unclear, "line")
     if not table.rows:
         raise DialocError(f"{path} has no rows of data.")
     return table

@@ -58,6 +58,15 @@ def read_sentences(path: str | Path) -> Sentences:
     return Sentences(texts, read_provenance(path))
 
 
+Texts = Sentences | Sequence[str] | str | Path
+
+
+def texts_of(given: Texts) -> list[str]:
+    """A lone string is a file's name."""
+    given = read_sentences(given) if isinstance(given, str | Path) else given
+    return [text.strip() for text in (given.texts if isinstance(given, Sentences) else given) if text.strip()]
+
+
 def lead_sentence(article: str, language: str) -> str:
     paragraph = article.strip().partition("\n")[0]
     splitter_language = {"no": "nb"}.get(language, language)

@@ -1,18 +1,14 @@
 """A model's answers to a task's prompts: chosen by log-probability, or written and then matched."""
 
-from collections.abc import Sequence
-
 import pandas as pd
 import regex
 
-from dialoc import work
 from dialoc.behaviour.prompts import Prompts
 from dialoc.contrasts.questions import Question, plain
 from dialoc.models import generation, scoring
 from dialoc.models.hooked import HookedModel
 
 _KEYS = ["pair_id", "side", "template"]
-_PROMPTS_A_STEP = 64
 # A decimal point before a digit belongs to the answer. So do signs and brackets, as in -x, C# and [0, 1).
 _MARKS = r"[\s\p{Quotation_Mark}\p{Terminal_Punctuation}*_`]"
 _EDGES = regex.compile(rf"^(?:(?!\.\d){_MARKS})+|{_MARKS}+$")
@@ -53,18 +49,9 @@ def _matched(pattern: regex.Pattern[str], reply: str) -> str:
 
 def written(model: HookedModel, prompts: Prompts, question: Question, label: str) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The prompts with their greedy replies, and a row for the answer in each."""
-
-    def write(indices: Sequence[int]) -> work.Step:
-        with work.using(work.Runner()):  # a step is one process's
-            own = [prompts.tokens[index] for index in indices]
-            found = generation.complete(model, own, max_new_tokens=question.max_new_tokens)
-        return work.as_step([[index, reply.text, reply.finished] for index, reply in zip(indices, found, strict=True)])
-
-    order = sorted(range(len(prompts.tokens)), key=lambda index: len(prompts.tokens[index]))
-    parts = [order[start : start + _PROMPTS_A_STEP] for start in range(0, len(order), _PROMPTS_A_STEP)]
-    steps = work.steps(label, parts, write, key=prompts.tokens)
-    _, replies, finished = zip(*sorted(row for step in steps for row in work.from_step(step)), strict=True)
-    table = prompts.table.assign(reply=replies, finished=finished)
+    found = generation.complete(model, prompts.tokens, max_new_tokens=question.max_new_tokens, kept_as=label)
+    replies = [reply.text for reply in found]
+    table = prompts.table.assign(reply=replies, finished=[reply.finished for reply in found])
     table["answer"] = [_matched(question.pattern, reply) for reply in replies]
     table["correct"] = table["answer"].map(comparable) == table["right"].map(comparable)
     return table, table[_KEYS].assign(choice=table["answer"], logprob=float("nan"), chosen=True)

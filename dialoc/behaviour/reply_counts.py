@@ -1,0 +1,48 @@
+"""From each reply's marks to b's share of them, and to its test."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dialoc.inference import Units
+from dialoc.stats import Estimate
+
+
+def share_of_marks(replies: pd.DataFrame) -> Estimate:
+    """`replies` has `marks_a`, `marks_b`, and the columns of its units."""
+    counts = replies[["marks_a", "marks_b"]].to_numpy(dtype=int)
+    marks = replies.iloc[np.repeat(np.arange(len(replies)), counts.sum(axis=1))]
+    return Units.of(marks).share(np.repeat(np.tile([False, True], len(replies)), counts.ravel()))
+
+
+def rates(replies: pd.DataFrame, kinds: tuple[str, ...]) -> pd.DataFrame:
+    rows = []
+    for kind in kinds:
+        after = replies[replies["cue"] == kind]
+        counts = after[["marks_a", "marks_b"]].sum(axis=1)
+        share = share_of_marks(after.drop(columns="cue_unit") if kind == "none" else after)
+        rows.append((kind, *share, int(counts.sum()), len(after), (counts > 0).mean(), after["broken"].mean()))
+    return pd.DataFrame(rows, columns=["cue", "rate", "low", "high", "marks", "replies", "with_marks", "broken"])
+
+
+def _rise(replies: pd.DataFrame, name: str, kinds: list[str], seed: int) -> dict[str, Any]:
+    """Of b's share, from the first kind of cue to the second. Replies without a mark say nothing, and are no units."""
+    marked = replies[replies["cue"].isin(kinds) & (replies["marks_a"] + replies["marks_b"] > 0)]
+    of_b, every = marked["marks_b"].to_numpy(float), (marked["marks_a"] + marked["marks_b"]).to_numpy(float)
+    side, units = (marked["cue"] == kinds[1]).to_numpy(int), Units.of(marked, seed)
+    totals, signs = np.bincount(side, every, minlength=2), 2 * side - 1
+    if not totals.all():
+        return Estimate().columns(name) | {f"{name}_p": math.nan, f"{name}_units": 0}
+    shares = np.bincount(side, of_b) / totals
+    rise = shares[1] - shares[0]
+    reach = units.reach(signs * (of_b - shares[side] * every) / totals[side]) if units.are_enough else math.nan
+    # Against the pooled share, which no swap changes. So swapping a cue's sides only flips the sign of its replies.
+    excess = signs * (of_b - of_b.sum() / every.sum() * every)
+    p = Units(marked["cue_unit"], seed=seed).lead_p(excess) if units.are_enough else math.nan
+    return Estimate(rise, rise - reach, rise + reach).columns(name) | {f"{name}_p": p, f"{name}_units": units.count}
+
+
+def reply_test(replies: pd.DataFrame, seed: int) -> dict[str, Any]:
+    return _rise(replies, "rise", ["a", "b"], seed) | _rise(replies, "evened", ["a_evened", "b_evened"], seed)
