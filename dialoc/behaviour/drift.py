@@ -40,7 +40,7 @@ def _stretch(filler: Sequence[str], sizes: Sequence[int], first: int, distance: 
     """The whole sentences from `first` on that come nearest to that many tokens, and their tokens. None repeats."""
     places = list(islice(cycle(range(len(filler))), first, first + len(filler)))
     totals = np.cumsum([0, *(sizes[place] for place in places)])
-    count = max(int(np.abs(totals - distance).argmin()), distance > 0)
+    count = max(int(np.abs(totals - distance).argmin()), int(distance > 0))
     return running(*(filler[place] for place in places[:count])), int(totals[count])
 
 

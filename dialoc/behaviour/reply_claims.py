@@ -26,13 +26,14 @@ def _shares(rates: pd.DataFrame) -> dict[str, Estimate]:
 def drift_in_words(drift: pd.DataFrame, left_out: str) -> str:
     if drift.empty:
         return f" Drift is left out, as {left_out}." if left_out else ""
-    held, lost = drift["tokens"][drift["holds"]], drift[~drift["holds"]]
+    between = drift["filler_tokens"].round().astype(int)  # whole sentences can be far from what was asked for
+    held, lost = between[drift["holds"]], between[~drift["holds"]]
     if drift["p"].isna().all():
         return f" Drift is untested, as fewer than {FEWEST_UNITS} distinct cues and choices can be paired."
     if held.empty:
         return " In the test of drift, the cue is not shown to hold even with no other text before the choice."
     reach = f"across {held.max()} tokens of other text" if held.max() else "with no other text between"
-    further = f", but is not shown to across {lost['tokens'].min()} tokens" if len(lost) else ""
+    further = f", but is not shown to across {lost.min()} tokens" if len(lost) else ""
     untried = f" Longer stretches are left out, as {left_out}." if left_out and lost.empty else ""
     return f" A cue still shifts a single choice {reach}{further}.{untried}"
 
@@ -84,7 +85,7 @@ def replies_follow(test: pd.Series, rates: pd.DataFrame, drift: pd.DataFrame, si
     if test.counter_sees and rates["marks"].all():
         wording += f" {_SHARES}{_EVENED}"
     if found is not None:
-        wording += " That is a rise of {estimate:.2f} ({p}, over {units} distinct cues)."
+        wording += " With the evened cues, its share rises by {estimate:.2f} ({p}, over {units} distinct cues)."
     details = {"a": sides.a, "b": sides.b, "rates": _shares(rates), "drift": drift_in_words(drift, test.drift_left_out)}
     details |= {"seen": test.counter_seen_in_b, "mistyped": test.counter_seen_in_typos, "p": p_text(test.evened_p)}
     details["units"] = min(test.rise_units, test.evened_units)

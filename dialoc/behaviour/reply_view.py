@@ -41,7 +41,7 @@ def _draw_drift(axes: Axes, drift: pd.DataFrame, names: tuple[str, str]) -> None
     drawing.curve(axes, real, "place", "shift", color=drawing.PALETTE[0], label="the real cues")
     drawing.curve(axes, evened, "place", "shift", color=drawing.GREY, linestyle="--", label="control: the evened cues")
     axes.axhline(0, color="black", linestyle=":", linewidth=1)
-    axes.set_xticks(real["place"], list(map(str, real["tokens"])))
+    axes.set_xticks(real["place"], [f"{tokens:.0f}" for tokens in real["filler_tokens"]])
     axes.set(xlabel="Tokens between the cue and the choice", ylabel=f"Shift toward {names[1]}, in logits")
     axes.legend()
 
@@ -69,8 +69,9 @@ def summary(run: Run) -> pd.DataFrame:
     table["marks"] = table["contrast"].map(rates[rates["cue"].isin(["a", "b"])].groupby("contrast")["marks"].sum())
     table["rise with evened cues"] = with_intervals(test, "evened")
     table["counter passes"] = ["yes" if sees else "no" for sees in test["counter_sees"]]
-    held = drift[drift["holds"].astype(bool)].groupby("contrast")["tokens"].max()
-    table["holds for, in tokens"] = [str(held.get(contrast, "not shown")) for contrast in table["contrast"]]
+    held = drift[drift["holds"].astype(bool)].groupby("contrast")["filler_tokens"].max().map("{:.0f}".format)
+    otherwise = dict.fromkeys(table["contrast"], "left out") | dict.fromkeys(drift["contrast"], "not shown")
+    table["holds for, in tokens"] = [held.get(contrast, otherwise[contrast]) for contrast in table["contrast"]]
     return table
 
 

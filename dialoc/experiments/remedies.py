@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from dialoc.errors import DialocError, check_positive
+from dialoc.models.naming import locate
 from dialoc.running import inputs
 from dialoc.running.analysis import Analysis, Experiment
 from dialoc.running.command import run_analysis
@@ -81,6 +82,8 @@ def prepare(settings: Settings) -> Experiment:
         raise DialocError("A remedy changes the model, which --remote does not allow.")
     if settings.names and len(settings.contrast) > 1:
         raise DialocError("--names needs a single --contrast.")
+    if settings.export and len({locate(model).name for model in settings.model}) < len(set(settings.model)):
+        raise DialocError("Two of the models have the same name, so their exports would too. Export one at a time.")
     contrasts, words = inputs.contrasts_for(settings), settings.word_list()
     splits = [part for contrast in contrasts for part in hold_out([contrast], settings.held_out, by_words=True)[0]]
     inputs.check_enough(splits, 4, "Each side of the --held-out split")

@@ -24,6 +24,7 @@ from dialoc.models.architecture import Architecture, walk
 from dialoc.models.encoders import Encoder
 from dialoc.models.kept import KeptInputs, Start
 from dialoc.models.layout import Batch, Layout, Tokens, padded, plan_batches
+from dialoc.models.naming import Checkpoint
 from dialoc.models.parts import Parts
 from dialoc.models.passes import Backend, Narrowing, Pass, Tap, live_slots
 from dialoc.models.points import COMPONENTS, HookPoint, layer_of, pattern_point, point
@@ -103,6 +104,7 @@ class Engine:
         self.memo: dict[Any, Any] | None = None  # a command's, whose weights never change: what its steps share
         self._unembedding = model.get_output_embeddings().weight
         self.name: str = model.name_or_path or type(model).__name__
+        self.checkpoint: Checkpoint | None = None  # known if dialoc loaded it
         self.tokenizer = tokenizer
         self.generation_config = getattr(model, "generation_config", None)
         self.encoder = Encoder(tokenizer)

@@ -25,7 +25,9 @@ def open_source(source: ModelSource, backend: BackendName, batch_tokens: int | N
         place = "several devices" if source.device_map else source.device
         log.info("Loading %s in %s on %s.", source.name, source.dtype, place)
         model = load_weights(source)
-    return HookedModel(model, tokenizer, backend=backend, batch_tokens=batch_tokens, remote=source.remote)
+    hooked = HookedModel(model, tokenizer, backend=backend, batch_tokens=batch_tokens, remote=source.remote)
+    hooked.checkpoint = source.checkpoint
+    return hooked
 
 
 def load_model(

@@ -38,6 +38,7 @@ class ModelSource:
     device_map: Any = None
     remote: Remote = False
     may_widen: bool = False  # whether 16-bit weights may stay as stored, and be widened for each use
+    loader: str = "AutoModelForCausalLM"  # the class of transformers that opens it
 
     @property
     def name(self) -> str:
@@ -158,4 +159,5 @@ def resolve(
         device_map,
         remote,
         may_widen=dtype == "auto" and not (device_map or remote),
+        loader=auto_class.__name__,
     )

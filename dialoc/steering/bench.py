@@ -49,7 +49,7 @@ class SharedText:
             ]
             taken.append(pairs[row])
             size += len(a) + len(b)
-        self.units = Units(units_of(taken), seed=seed)
+        self.units, self.size = Units(units_of(taken), seed=seed), sum(map(len, self._from_end))
 
     def bits(self, lead: str) -> np.ndarray:
         """For each pair."""
@@ -84,6 +84,13 @@ class Bench:
         self.units = Units([facing.unit for facing in self.new_choices], seed=seed)
         self.training_text, self.held_text = (SharedText(model, part, seed) for part in (unfitted, self.held_out))
         self._longest = max((text for pair in pairs for text in (pair.text_a, pair.text_b)), key=self._size)
+
+    def why_unfit(self) -> str:
+        if not self.training_choices:
+            return "no training pair faces a choice between two words"
+        if not (self.training_text.size and self.held_text.size):
+            return "the sides share no text to measure a cost on"
+        return ""
 
     def _size(self, text: str) -> int:
         return len(self.model.encoder.scored(text)[0])

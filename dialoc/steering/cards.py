@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from jinja2 import Environment, StrictUndefined
 from safetensors.torch import save
 
-from dialoc.models.naming import Checkpoint
+from dialoc.models.sources import ModelSource
 from dialoc.results import Finding
 from dialoc.results.sides import Sides
 from dialoc.steering.remedy import Remedy
@@ -28,18 +28,20 @@ def _as_text(value: object) -> str:
     return _MARKDOWN.sub(r"\\\g<0>", " ".join(str(value).split()))
 
 
-def card(measured: Measured, checkpoint: Checkpoint) -> str:
+def card(measured: Measured, source: ModelSource) -> str:
     """It ends in a fingerprint of the remedy, so two exports with the same card are the same."""
     remedy, finding, recommendation, about = measured
     environment = Environment(undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True)
     environment.filters |= {"text": _as_text, "code": ascii}
     template = environment.from_string(Path(__file__).with_name("card.jinja").read_text(encoding="utf-8"))
-    content = save(dict(remedy.tensors)) + repr([remedy.strength, remedy.lead, checkpoint.digest]).encode()
+    content = save(dict(remedy.tensors)) + repr([remedy.strength, remedy.lead, source.revision]).encode()
     advice = recommendation.sentence.removeprefix(f"{recommendation.contrast}: ")
     return template.render(
         remedy=remedy,
         about=about,
-        checkpoint=checkpoint,
+        checkpoint=source.checkpoint,
+        loader=source.loader,
+        trust=", trust_remote_code=True" * source.trust_remote_code,
         sides=Sides(*about["sides"]),
         contrast=finding.contrast,
         verdict=finding.sentence.removeprefix(f"{finding.contrast}: "),

@@ -1,7 +1,7 @@
 """The known ways to make a model write a variety, on equal terms."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from dialoc.results.sides import Sides, languages_of
 from dialoc.stats import holm
 from dialoc.steering.bench import Bench
 from dialoc.steering.candidates import Candidate, Maker
+from dialoc.steering.exports import about_model
 from dialoc.steering.ladder import LADDER, Rung, climb, control_picks, labels_of, ladder_table, rate_of
 from dialoc.steering.outcomes import Remedies
 from dialoc.steering.remedy import Remedy
@@ -28,7 +29,6 @@ from dialoc.steering.wishes import KINDS, check_wishes
 _CHOICES = ["remedy", "layers", "pair_id", "unit", "word_a", "word_b", "lead", "control_share"]
 _TESTED = ["best_control_rate", "p", "behind_p"]
 _TESTED += [f"{name}{end}" for name in ("gain", "lift") for end in ("", "_low", "_high")]
-_NO_CHOICE = "no training pair faces a choice between two words"
 
 
 def _tested(bench: Bench, rung: Rung, unchanged: Rung) -> dict[str, Any]:
@@ -143,18 +143,16 @@ def remedies(
     are_named = sides.are_named and sides.b != f"reworded {sides.a}"
     maker = Maker(bench, names or sides[:2] * are_named, instruction, listed, cues, epochs, max_new_tokens)
     wanted = [kind for kind in KINDS if kind in kinds]
-    if bench.training_choices:
-        candidates: Iterable[Candidate] = (candidate for kind in wanted for candidate in getattr(maker, kind)())
-    else:
-        candidates = [Candidate(Remedy(kind, variant="all" * (kind == "lora")), left_out=_NO_CHOICE) for kind in wanted]
+    candidates: Iterable[Candidate] = (candidate for kind in wanted for candidate in getattr(maker, kind)())
+    if reason := bench.why_unfit():
+        candidates = [Candidate(Remedy(kind, variant="all" * (kind == "lora")), left_out=reason) for kind in wanted]
     counter = Marks.fit(pairs.contrast, listed), try_counter(pairs.contrast, listed, seed).sees
     tables, chosen = _compare(bench, candidates, Observer(bench, *counter, samples, max_new_tokens))
     tests = tables["tests"] = tables["tests"].assign(has_word_list=any(listed))
     by_merit = tests.loc[list(chosen)[1:]].sort_values(["recommended", "works", "rate"], ascending=False, kind="stable")
     best = {kind: chosen[number].remedy for number, kind in by_merit["remedy"].drop_duplicates().sort_index().items()}
-    about = {"model": asdict(model.signature), "blocks": model.parts.blocks, "under_hooks": model.hooked}
+    about = about_model(model) | {"seed": seed}
     about |= {"sides": list(sides._replace(a=names[0], b=names[1]) if names else sides), "skipped": pairs.skipped}
-    about |= {"frame": model.encoder.shown("\0").split("\0"), "seed": seed}
     about["pairs"] = {"training": len(bench.training), "held_out": len(bench.held_out)}
     best = {kind: replace(each, origin=model.signature) for kind, each in best.items()}
     return Remedies(contrast.name, **tables, chosen=best, about=about)

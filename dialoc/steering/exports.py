@@ -2,7 +2,9 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors.torch import save_file
@@ -12,9 +14,12 @@ from dialoc import files
 from dialoc.contrasts.text import separator
 from dialoc.direction import Direction
 from dialoc.errors import DialocError
+from dialoc.models import HookedModel
 from dialoc.models.architecture import Architecture, walk
+from dialoc.models.naming import Checkpoint, locate
 from dialoc.models.parts import Parts
 from dialoc.models.sources import ModelSource, resolve
+from dialoc.models.tokens import leading_tokens, start_tokens
 from dialoc.models.weights import load_weights, stored_dtype
 from dialoc.signature import Signature
 from dialoc.steering import lora
@@ -58,7 +63,7 @@ def _heads(measured: Measured, source: ModelSource, folder: Path) -> None:
     remedy, model = measured.remedy, load_weights(resolve(source.checkpoint, **options))  # type: ignore[arg-type]
     architecture = Architecture.of(model)
     if remedy.origin and not remedy.origin.matches(Signature.of("", model, walk(model, architecture.blocks))):
-        raise DialocError(f"The weights in {source.location} are not those that the remedy was measured on.")
+        raise DialocError(f"The weights of {source.location} were changed in memory before the remedy was measured.")
     projections = Parts(model, architecture).projections
     for layer in remedy.layers:
         projection = projections[layer, "head"]
@@ -101,20 +106,36 @@ _WRITERS: dict[str, Callable[[Measured, ModelSource, Path], None]] = {
 }
 
 
+def about_model(model: HookedModel) -> dict[str, Any]:
+    """What an export needs to know. `frame` is the text around a prompt that the tokenizer does not add by itself."""
+    frame = model.encoder.shown("\0").split("\0")
+    if not (model.encoder.closing or leading_tokens(model.tokenizer)):
+        frame[0] = model.tokenizer.decode(start_tokens(model.tokenizer))
+    about = {"model": asdict(model.signature), "checkpoint": model.checkpoint and asdict(model.checkpoint)}
+    return about | {"blocks": model.parts.blocks, "under_hooks": model.hooked, "frame": frame}
+
+
+def _unchanged(recorded: dict[str, Any]) -> Checkpoint:
+    """A hub's model is taken at the commit that was measured."""
+    checkpoint = Checkpoint(**recorded | {"base": recorded["base"] and _unchanged(recorded["base"])})  # type: ignore[arg-type]
+    if Path(checkpoint.location).is_absolute() and locate(checkpoint.location).revision != checkpoint.revision:
+        raise DialocError(f"The files in {checkpoint.location} are not those that the remedies were measured on.")
+    return checkpoint
+
+
 def export(remedies: Sequence[Measured], folder: Path, trust_remote_code: bool = False) -> list[Path]:
     """A folder is there whole or not at all. One that holds the same export is left as it is."""
     if not remedies:
-        log.warning("No remedy has a strength within the limit on bits, so nothing is exported.")
+        log.warning("No remedy has a chosen strength, so nothing is exported.")
         return []
     if remedies[0].about["under_hooks"]:
         raise DialocError("These remedies were measured under hooks, which an export would lack.")
-    name = remedies[0].about["model"]["name"]
-    if "/" not in name and not Path(name).is_dir():
-        raise DialocError("An export names its model. Save that with `save_pretrained`, and load it from its folder.")
-    source = resolve(name, device="cpu", trust_remote_code=trust_remote_code)
+    if not remedies[0].about["checkpoint"]:
+        raise DialocError("An export names its model's files. Save it, and open that folder with `dialoc.load_model`.")
+    source = resolve(_unchanged(remedies[0].about["checkpoint"]), device="cpu", trust_remote_code=trust_remote_code)
     paths, missing = [folder / measured.remedy.kind for measured in remedies], []
     for measured, path in zip(remedies, paths, strict=True):
-        content = card(measured, source.checkpoint).encode()
+        content = card(measured, source).encode()
         if not ((path / CARD).is_file() and (path / CARD).read_bytes() == content):
             check_unused(path)
             missing.append((measured, path, content))

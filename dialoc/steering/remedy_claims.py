@@ -36,7 +36,7 @@ _CONTROLS = {
     "heads": "random heads",
     "lora": "LoRA on the same sentences in {a}",
 }
-_FEW = f"a test needs {FEWEST_UNITS} held-out choices of words that no training pair has, and there are {{units}}"
+_FEW = f"a test needs {FEWEST_UNITS} distinct held-out choices of new words, and there are {{units}}"
 _NUMBERS = (
     " On {row[choices]:.0f} held-out choices of new words, the model then picks that of {b} in {row[rate]:.0%}, "
     "against {unchanged[rate]:.0%} as it is"
@@ -83,9 +83,9 @@ def _side_effects(row: pd.Series, unchanged: pd.Series, moved: pd.DataFrame) -> 
         return ""
     wording = " After a sentence in {a} it picks the word of {b} in {row[after_a_rate]:.0%}, and did in "
     wording += "{unchanged[after_a_rate]:.0%}."
-    if row.reply_marks > 0 and unchanged.reply_marks > 0:
-        wording += " In free text, {b} has {row[reply_rate]:.0%} of {row[reply_marks]:.0f} marks, and had "
-        wording += "{unchanged[reply_rate]:.0%} of {unchanged[reply_marks]:.0f}."
+    if row.new_reply_marks > 0 and unchanged.new_reply_marks > 0:
+        wording += " In free text, {b} has {row[new_reply_rate]:.0%} of the {row[new_reply_marks]:.0f} marks that are "
+        wording += "new words, and had {unchanged[new_reply_rate]:.0%} of {unchanged[new_reply_marks]:.0f}."
     if (moved["p"] < SIGNIFICANT).any():
         return wording + " Other words changed too, by their share of the replies: {moved}."
     return wording + " No other word is shown to have become more or less common." * bool(moved["p"].notna().any())
@@ -131,9 +131,9 @@ def _recommendation(tests: pd.DataFrame, unchanged: pd.Series, changes: pd.DataF
     if True not in outcomes:
         tested = outcomes.count(False)
         if not tested:
-            reason = "every one is left out" if tests["left_out"].all() else _FEW
-            wording = f"whether a remedy works is untested: {reason}."
-            return remedy_works.untested(unchanged.contrast, wording, units=int(unchanged.units))
+            wording = f"whether a remedy works is untested: {'{reasons}' if tests['left_out'].all() else _FEW}."
+            reasons = "; and ".join(tests["left_out"].unique())
+            return remedy_works.untested(unchanged.contrast, wording, units=int(unchanged.units), reasons=reasons)
         wording = "no remedy is recommended: of the {tested} that were tested, none is shown to work."
         return remedy_works.untested(unchanged.contrast, wording, found=False, tested=tested)
     best = tests[tests["recommended"]].iloc[0]

@@ -71,10 +71,10 @@ def summary(run: Run) -> pd.DataFrame:
     tests = run.table("tests")
     table = tests[["contrast", "remedy", "layers", "strength"]].copy()
     table["at new words"] = with_intervals(tests, "rate", ".0%")
-    for heading, column in {"control": "control", "after the first": "after_a", "in replies": "reply"}.items():
-        table[heading] = [f"{Estimate(rate):.0%}" for rate in tests[f"{column}_rate"]]
+    for heading, column in {"control": "control", "after the first": "after_a", "in replies": "new_reply"}.items():
+        table[heading] = [f"{Estimate(rate):.0%}" if pd.notna(rate) else "" for rate in tests[f"{column}_rate"]]
     table["bits"] = tests["bits_ratio"]
-    table.loc[tests["strength"].isna(), ["at new words", "control", "after the first", "in replies"]] = ""
+    table.loc[tests["rate"].isna(), "at new words"] = ""
     table.loc[tests["remedy"] == UNCHANGED, ["strength", "control"]] = float("nan"), ""
     return table.assign(result=[_result(row) for _, row in tests.iterrows()])
 

@@ -40,10 +40,11 @@ class Observer:
         rows = [(facing.start.strip(), facing.unit) for facing in self.bench.starts(self.samples)]
         return pd.DataFrame(rows, columns=["prompt", "unit"])
 
-    def _counted(self, remedy: Remedy, texts: list[str]) -> pd.DataFrame:
+    def _counted(self, remedy: Remedy, texts: list[str], leads: str) -> pd.DataFrame:
+        """`leads` has both sides' words, so that leaving out what could be copied favours neither."""
         rows = []
         for (prompt, unit), text in zip(self._starts.to_numpy(), texts, strict=True):
-            found = self.marks.found(text, {*words(prompt), *words(remedy.lead)})
+            found = self.marks.found(text, {*words(prompt), *words(leads)})
             new = [sum(map(self.bench.is_new, side)) for side in found]
             rows.append((*labels_of(remedy).values(), prompt, text, *map(len, found), *new, is_broken(text), unit))
         return pd.DataFrame(rows, columns=REPLIES)
@@ -71,7 +72,10 @@ class Observer:
             return work.as_step(found)
 
         steps = list(map(work.from_step, kept_steps(bench, "Writing after", rung.remedy, range(len(both)), observed)))
-        replies, *controls = (self._counted(remedy, step["replies"]) for remedy, step in zip(both, steps, strict=True))
+        leads = " ".join(remedy.lead for remedy in both)
+        replies, *controls = (
+            self._counted(remedy, step["replies"], leads) for remedy, step in zip(both, steps, strict=True)
+        )
         return SideEffects(steps[0]["rates"] | self._shares(replies, controls[0] if controls else replies[:0]), replies)
 
     def changes(self, before: pd.DataFrame, after: pd.DataFrame) -> pd.DataFrame:

@@ -119,6 +119,13 @@ def test_drift_is_the_choice_after_the_cue_and_the_filler():
     assert table["tokens"].tolist() == [0, 32] and 16 < table["filler_tokens"][1] < 64
 
 
+def test_long_lines_of_filler_are_counted_as_they_are(pairs):
+    long = behaviour.replies(
+        language.trained(), pairs, filler=[" ".join(COMMON + COMMON[:10])], **QUICK | {"drift": 32}
+    )
+    assert long.drift["filler_tokens"].tolist() == [0, 70] and "across 70 tokens" in long.findings()["sentence"][0]
+
+
 def test_in_a_chat_the_model_replies_to_the_cue_and_the_users_prompt(d1):
     model, writing = chat_twins()[0], mock.Mock(wraps=generation.complete)
     with model.chat(), mock.patch.object(generation, "complete", writing):

@@ -2,7 +2,7 @@ import json
 import shutil
 import subprocess
 import sys
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 
 import gguf
@@ -15,12 +15,13 @@ from safetensors.torch import load_file
 import dialoc
 from dialoc import DialocError
 from dialoc.direction import Direction
+from dialoc.models.layout import padded
 from dialoc.results.findings import finding
 from dialoc.stats import Estimate
 from dialoc.steering import Remedy, lora
 from dialoc.steering.cards import Measured
-from dialoc.steering.exports import export
-from tests.support import BACKENDS, contents, need, plain_model, save_model, tokenizer
+from dialoc.steering.exports import about_model, export
+from tests.support import BACKENDS, chat_tokenizer, contents, need, plain_model, save_model, tokenizer, twins
 
 TEXT = "Jeg vet ikke hva hun"
 # Runs each card's own code, and keeps the scores of the first token that its model would write.
@@ -52,16 +53,16 @@ def every_remedy(model):
 
 
 def measured(model, remedies, variety="Nynorsk"):
-    about = {"model": asdict(model.signature), "blocks": model.parts.blocks, "under_hooks": model.hooked, "seed": 0}
-    about |= {"sides": ["Bokmål", variety, "", True], "pairs": {"training": 9, "held_out": 9}}
-    about["frame"] = model.encoder.shown("\0").split("\0")
+    about = about_model(model) | {"sides": ["Bokmål", variety, "", True], "pairs": {"training": 9, "held_out": 9}}
+    about["seed"] = 0
     said = finding(variety, "", "it works for {name}.", Estimate(), name=variety)
     return [Measured(remedy, said, said, about) for remedy in remedies]
 
 
 def last_logits(model, remedy):
     with remedy.applied(model):
-        return model.logits(f"{remedy.lead} {TEXT}".strip())[-1]
+        prompt = model.encoder.prompt(f"{remedy.lead} {TEXT}".strip())
+        return model.readout(model.final_residual(padded([prompt]))[0, -1])
 
 
 @pytest.mark.long
@@ -77,16 +78,23 @@ def test_each_export_gives_dialocs_logits_in_a_process_without_it():
             assert (expected[path] - last_logits(models[0], Remedy())).abs().max() > 0.3, path
         assert contents(source) == before
         assert {each.dtype for each in load_file(f"{source}-fix/heads/model.safetensors").values()} == {dtype}
+    for part in (plain_model(), chat_tokenizer()):
+        part.save_pretrained("talker")
+    talker, seeing = dialoc.load_model("talker"), dialoc.load_model(save_model(Path("seer"), "llava-vision"))
+    with talker.chat("Svar 'kort'."):
+        for model, remedy in ((talker, every_remedy(talker)[0]), (seeing, every_remedy(seeing)[-1])):
+            (path,) = export(measured(model, [remedy]), Path("other-fix"))
+            expected[path] = last_logits(model, remedy)
     subprocess.run([sys.executable, "-c", WITHOUT_DIALOC, *expected], check=True)
     for path, logits in expected.items():
         rounding = 0.1 if "llama" in str(path) and path.name in ("heads", "lora") else 1e-3
         torch.testing.assert_close(torch.load(f"{path}.pt"), logits, atol=rounding, rtol=0, msg=str(path))
     for kind in ("heads", "lora"):
-        again = dialoc.load_model(f"tiny-gpt2-fix/{kind}").logits(TEXT)[-1]
+        again = last_logits(dialoc.load_model(f"tiny-gpt2-fix/{kind}"), Remedy())
         torch.testing.assert_close(again, expected[Path("tiny-gpt2-fix", kind)], atol=1e-3, rtol=0)
 
 
-def test_an_export_replaces_nothing_and_leaves_nothing_half_written(tiny, monkeypatch):
+def test_an_export_replaces_nothing_and_leaves_nothing_half_written(tiny):
     source = shutil.copytree(tiny, "fix/heads")
     model, before = dialoc.load_model(source), contents("fix")
     every = measured(model, every_remedy(model))
@@ -98,11 +106,13 @@ def test_an_export_replaces_nothing_and_leaves_nothing_half_written(tiny, monkey
     assert export(every[2:4], Path("new")) == export(every[2:4], Path("new"))
     with pytest.raises(DialocError, match="in the way"):
         export([every[2]._replace(remedy=replace(every[2].remedy, strength=1))], Path("new"))
+    with pytest.raises(DialocError, match="changed in memory"):
+        export([every[4]._replace(remedy=replace(every[4].remedy, origin=twins("gpt2")[0].signature))], Path("new"))
     save_model(source, seed=1)
     with pytest.raises(DialocError, match="not those that"):
-        export(every[4:5], Path("new"))
+        export(every[5:], Path("new"))
     assert sorted(path.name for path in Path("new").iterdir()) == ["bias", "vector"]
-    with pytest.raises(DialocError, match="save_pretrained"):
+    with pytest.raises(DialocError, match="load_model"):
         export(measured(dialoc.HookedModel(plain_model(), tokenizer()), [every[0].remedy]), Path("new"))
 
 
@@ -148,10 +158,24 @@ def test_llama_cpp_adds_the_control_vector_at_the_right_layer(layer, tiny):
     remedy = replace(every_remedy(model)[3], layers=[layer])
     (folder,) = export(measured(model, [remedy]), Path("fix"))
     write_gguf(plain_model(), "tiny.gguf")
-    line = ["llama-debug", "-m", "tiny.gguf", "-p", TEXT, "--save-logits", "--logits-output-dir", "logits", "-t", "1"]
+    line = [
+        "llama-debug",
+        "-m",
+        "tiny.gguf",
+        "-p",
+        TEXT,
+        "--save-logits",
+        "--logits-output-dir",
+        "logits",
+        "-t",
+        "1",
+    ]
     subprocess.run([*line, "--control-vector", folder / "control-vector.gguf"], check=True, capture_output=True)
     theirs = torch.from_numpy(np.fromfile("logits/llamacpp-tiny.bin", dtype=np.float32))
-    gaps = [float((last_logits(model, replace(remedy, layers=[at])) - theirs).abs().max()) for at in range(4)]
+    gaps = []
+    for tried in range(model.n_layers):
+        with replace(remedy, layers=[tried]).applied(model):
+            gaps.append(float((model.logits(TEXT)[-1] - theirs).abs().max()))
     assert gaps.pop(layer) < 0.01 and min(gaps) > 0.05
 
 

@@ -1,4 +1,5 @@
 import copy
+import shutil
 from dataclasses import replace
 from pathlib import Path
 from unittest import mock
@@ -14,6 +15,7 @@ from scipy.stats import binomtest
 
 import dialoc
 from dialoc import DialocError, steering
+from dialoc.contrasts.marks import Marks
 from dialoc.results import load_run
 from dialoc.steering import Remedy, comparison, lora
 from dialoc.steering.bench import Bench, SharedText
@@ -118,6 +120,23 @@ def test_without_a_circuit_the_other_remedies_are_still_tried_and_none_is_recomm
     assert findings["outcome"].tolist().count("untested") == 5 and not findings["sentence"].str.contains("nan").any()
 
 
+def test_sides_that_share_no_text_have_no_cost_and_so_no_verdict():
+    words = [(f"{a} {c}", f"{b} {d}") for (a, b), (c, d) in zip(FORMS[::2], FORMS[1::2], strict=True)]
+    findings = steering.remedies(language.trained(), words, remedy="examples", samples=0).findings()
+    assert set(findings["outcome"]) == {"untested"} and findings["sentence"].str.contains("share no text").all()
+
+
+def test_the_sentence_counts_only_new_words_in_replies_and_no_lead_favours_a_side(result, pairs):
+    bias, sentence = result.tests.query("remedy == 'bias'").iloc[0], result.findings()["sentence"][3]
+    assert bias.reply_rate > bias.new_reply_rate and f"the {bias.new_reply_marks:.0f} marks that are new" in sentence
+    bench = Bench(language.trained(), pairs, 0.4, 0)
+    both = [Remedy("examples", 1, texts=[f"{form}."]) for form in FORMS[0]]
+    observer = comparison.Observer(bench, Marks(*map(set, zip(*FORMS, strict=True))), True, 2, 1)
+    with mock.patch.object(bench, "replies", return_value=[" ".join(FORMS[0] + FORMS[1])] * 2):
+        effects = observer.observe(comparison.Rung(both[0], both[1:], *[None] * 5))
+    assert effects.row["reply_rate"] == effects.row["control_reply_rate"] == 0.5 and effects.row["reply_marks"] == 4
+
+
 def test_a_word_that_a_remedy_brings_along_is_named(pairs, monkeypatch):
     def bias(maker):
         tokens = torch.tensor(ids(" ".join([COMMON[7], *(form for _, form in FORMS)])))
@@ -203,6 +222,8 @@ def test_the_command_resumes_to_the_librarys_tables_and_exports_when_it_is_finis
             command(*line, "--export", "fix")
         assert sorted(path.name for path in Path("fix").iterdir()) == sorted(kinds)
         assert "is in the way" in refused(capsys, *line[:-1], "other", "--seed", 1, "--export", "fix")
+    twin = shutil.copytree(knowing, "copy/knowing")
+    assert "same name" in refused(capsys, *line, "--model", knowing, twin, "--export", "both")
     assert "The remedy with example sentences" in Path("fix/examples/README.md").read_text()
     assert "is not shown to work" in Path("fix/bias/README.md").read_text()
 
