@@ -40,13 +40,14 @@ def plain_passes(stock, answered) -> list[float]:
 
 
 def compare(model, stock, contrast, choices, count) -> str:
-    question = Question.checked(TEMPLATE, choices, None, None, 1)
+    question = Question.checked(TEMPLATE, choices, None)
     prompts = prompts_for(contrast, question, model.encoder, model.max_positions, 512, 0)
-    by_length = np.argsort(list(map(len, prompts.tokens)))
+    answered = [[(option.ids, option.first) for option in asked.options] for asked in prompts.asked]
+    by_length = np.argsort([len(asked.tokens) for asked in prompts.asked])
     sample = by_length[((np.arange(count) + 0.5) * len(by_length) / count).astype(int)]
-    plain_passes(stock, prompts.answered[: len(choices)])  # warm-up
+    plain_passes(stock, answered[0])  # warm-up
     seconds, found = timed(lambda: behaviour.task(model, contrast, choices=choices, template=TEMPLATE))
-    by_prompt = [prompts.answered[len(choices) * index :][: len(choices)] for index in sample]
+    by_prompt = [answered[index] for index in sample]
     took, theirs = timed(lambda: [plain_passes(stock, own) for own in by_prompt])
     slow = took * len(by_length) / count
     gap = np.abs(found.table["logprob"].to_numpy().reshape(-1, len(choices))[sample] - theirs).max()

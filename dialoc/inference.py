@@ -118,6 +118,27 @@ class Units:
             return sign_p(int((sums < 0).sum()), int((sums > 0).sum()))
         return self.swap_p(values)
 
+    def spread_p(self, groups: Labels, above: Any, below: Any) -> float:
+        """Whether the groups' ratios of sums spread more than with the labels shuffled among the units.
+
+        Each group counts by its own precision, as in Welch's test, so that a noisy one does not pass for another.
+        """
+        codes = np.unique(np.asarray(list(groups)), return_inverse=True)[1]
+        (_, labels), cells = np.unique(np.stack([self._numbers[0], codes]), axis=1, return_inverse=True)
+        above, below = (np.bincount(cells.ravel(), np.asarray(values, dtype=float)) for values in (above, below))
+        # A group whose units all agree still has some doubt.
+        least = np.square(above - below * above.sum() / below.sum()).mean() + 1e-12
+
+        def spread(order: np.ndarray) -> float:
+            totals = np.bincount(order, below)
+            ratios = np.bincount(order, above) / totals
+            weights = totals**2 / (np.bincount(order, np.square(above - ratios[order] * below)) + least)
+            return float(weights @ np.square(ratios - np.average(ratios, weights=weights)))
+
+        random, observed = np.random.default_rng(self._seed), spread(labels)
+        reached = sum(spread(random.permutation(labels)) >= observed * (1 - 1e-9) for _ in range(RESAMPLES))
+        return (1 + reached) / (1 + RESAMPLES)
+
     def t_p(self, values: np.ndarray) -> Any:
         """For each column, the two-sided t-test of the units' means. Nothing is corrected."""
         means = self._summed(values)[1].T / np.bincount(self._numbers[0])

@@ -32,17 +32,18 @@ def run_record(record: dict[str, Any]) -> dict[str, Any]:
     return record
 
 
-def _with_literal_templates(value: Any, is_template: bool = False) -> Any:
+def _with_literal_templates(value: Any, key: str = "") -> Any:
     if isinstance(value, dict):
-        return {key: _with_literal_templates(item, key == "template") for key, item in value.items()}
+        return {name: _with_literal_templates(item, name) for name, item in value.items()}
     if isinstance(value, list):
-        return [_with_literal_templates(item, is_template) for item in value]
-    return escaped(value) if is_template and isinstance(value, str) else value
+        return [_with_literal_templates(item, key) for item in value]
+    is_wording = key in ("template", "choices") and isinstance(value, str)
+    return escaped(value, is_template=key == "template") if is_wording else value
 
 
 def study(tables: dict[str, Any], path: Path) -> dict[str, Any]:
-    """Before format 3, a template has no escapes."""
+    """Before format 3, a template has no escapes, and names no column."""
     upgraded = _with_literal_templates(tables) if tables.get("format_version", 1) < 3 else tables
     if upgraded != tables:
-        log.warning("In %s, a template's \\n stays two characters. For a line break, set format_version = 3.", path)
+        log.warning("In %s, \\n and {NAME} stay text. For line breaks and columns, set format_version = 3.", path)
     return upgraded

@@ -426,6 +426,16 @@ def remedies(random, planted):
         return _findings(steering.remedies(trained(), contrast, samples=0, epochs=1, cues=1, seed=_seed(random)))
 
 
+@trial("gap --by", "groups differ", planted="one group's words are of no variety")
+def groups(random, planted):
+    pairs, labels = list(varieties(random, 90, differences=1)), random.choice(list("xyz"), 90).tolist()
+    for number in np.flatnonzero(np.array(labels) == "z") if planted else ():
+        start, (word_a, word_b) = " ".join(random.choice(COMMON, 5)), random.choice(COMMON, 2, replace=False)
+        pairs[number] = dialoc.Pair(f"{start} {word_a}.", f"{start} {word_b}.", pairs[number].id)
+    labelled = [replace(pair, columns={"kind": label}) for pair, label in zip(pairs, labels, strict=True)]
+    return _findings(behaviour.gap(trained(), labelled, by="kind", cues=2, seed=_seed(random)))
+
+
 def _judge(random):
     """Translations are made up: the reference with some words replaced. So is the source, with 3 in 10."""
     references = varieties(random, 50).texts_a

@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from dialoc.behaviour.gap_claims import gap_findings, rates_by_cue
+from dialoc.behaviour.group_view import draw_crossed, draw_groups, findings_of_groups
 from dialoc.results import Estimate, Finding, Run, View, drawing
 from dialoc.results.model_differences import by_intervals
 from dialoc.results.sides import sides_in
@@ -58,7 +59,19 @@ def _draw_words(axes: Axes, words: pd.DataFrame, names: tuple[str, str]) -> None
     axes.set(xlabel=f"Extra bits in {names[1]}, over all pairs", ylim=(_WORDS_DRAWN - 0.5, -0.5))
 
 
+def draw_confusion(axes: Axes, table: pd.DataFrame, names: Mapping[str, str]) -> None:
+    order = table["cue_variety"].unique()
+    grid = table.pivot(index="cue_variety", columns="choice_variety", values="shift").loc[order, order]
+    noise = table.groupby("choice_variety")["noise_shift"].first()[order].to_frame("control: typing errors").T
+    draw_crossed(axes, pd.concat([grid.rename(index=names), noise]).rename(columns=names))
+
+
 def draw(run: Run) -> None:
+    draw_groups(run)
+    if "confusion" in run.tables:
+        title = f"How far a cue in each variety moves the choices of each in {run.model_name}"
+        with drawing.panels(run, "confusion", title, 1, height=4) as (axes,):
+            draw_confusion(axes, run.table("confusion"), run.record["variety_names"])
     ratios, sides, model = run.table("ratios"), sides_in(run), run.model_name
     figures = {
         "rates": ("rates", f"Which word {model} picks after each cue", draw_rates),
@@ -95,7 +108,9 @@ def summary(run: Run) -> pd.DataFrame:
 
 
 def findings(run: Run) -> Iterator[Finding]:
-    return gap_findings(run.table("ratios"), run.table("preferences"), run.table("rates"), run.record["passed_over"])
+    ratios, preferences, rates = map(run.table, ("ratios", "preferences", "rates"))
+    yield from gap_findings(ratios, preferences, rates, run.record["passed_over"])
+    yield from findings_of_groups(run)
 
 
 def compare(runs: Mapping[str, Run], out: Run) -> None:
@@ -130,4 +145,5 @@ VIEW = View(
     summary=summary,
     compare=compare,
     differences=partial(by_intervals, measures=_COMPARED),
+    details=("by_group", "groups", "confusion"),
 )

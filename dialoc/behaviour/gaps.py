@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import pandas as pd
 from matplotlib.axes import Axes
@@ -11,10 +11,14 @@ from dialoc.behaviour.changes import GapChange, gap_change
 from dialoc.behaviour.costs import costs
 from dialoc.behaviour.gap_claims import gap_findings
 from dialoc.behaviour.gap_view import draw_bits, draw_rates
+from dialoc.behaviour.group_claims import group_findings
+from dialoc.behaviour.group_view import draw_forest
+from dialoc.behaviour.groups import by_group, mean_of, no_groups
+from dialoc.contrasts.cells import groups_of
 from dialoc.contrasts.reading import Pairs, as_contrast
 from dialoc.contrasts.varieties import side_names
 from dialoc.cues.choices import CUES
-from dialoc.cues.claims import cue_test
+from dialoc.cues.claims import CUE_PS, cue_test
 from dialoc.cues.following import CuedCases, cued_cases
 from dialoc.cues.whole_words import Asked, score_words
 from dialoc.inference import Units
@@ -40,6 +44,9 @@ class Gap(Result):
     skipped: dict[str, str]
     seed: int = 0
     yardstick: "Gap | None" = None
+    by_group: pd.DataFrame = field(default_factory=no_groups)  # group, value, low, high: the shift at its choices
+    groups: pd.DataFrame = field(default_factory=pd.DataFrame)  # cue_group, choice_group, shift, low, high
+    correction: tuple[int, float] = (1, 1.0)  # in a corpus: how many contrasts are tested, and Holm's factor on p
 
     def to_frame(self) -> pd.DataFrame:
         return self.table.assign(contrast=self.contrast)[["contrast", *self.table]]
@@ -66,7 +73,8 @@ class Gap(Result):
 
         `evened` is the shift that remains after evened cues, on the cases that share no edit with their cue.
         """
-        return cue_test(self.contrast, self.cues, self.seed)
+        row, (tested, factor) = cue_test(self.contrast, self.cues, self.seed), self.correction
+        return row if tested == 1 else row.assign(**(factor * row[CUE_PS]).clip(upper=1), tested_with=tested)
 
     def rates(self) -> pd.DataFrame:
         """How often b's whole word is the likelier: with no cue, after a, after b, and after a with typing errors."""
@@ -82,13 +90,16 @@ class Gap(Result):
         return gap_change(self, before)
 
     def _draw(self, axes: Axes) -> None:
-        if len(self.cues):
+        if len(self.by_group):
+            draw_forest(axes, self.by_group)
+        elif len(self.cues):
             draw_rates(axes, self.rates(), self.names)
         else:
             draw_bits(axes, self.table, self.names)
 
     def _findings(self) -> Iterable[Finding]:
-        return gap_findings(self.summary(), self.preferences(), self.rates(), {self.contrast: self.passed_over})
+        yield from gap_findings(self.summary(), self.preferences(), self.rates(), {self.contrast: self.passed_over})
+        yield from group_findings(self.by_group.assign(contrast=self.contrast))
 
 
 def _cued_table(cued: CuedCases, bits: Mapping[str, float]) -> pd.DataFrame:
@@ -120,12 +131,24 @@ def _costs_alone(model: HookedModel, pairs: TokenPairs, seed: int) -> Gap:
     return Gap(name, side_names(first.lang_a, first.lang_b), table, no_cues, words, {}, pairs.skipped, seed)
 
 
+def _with_groups(found: Gap, by: str, groups: Mapping[str, str]) -> Gap:
+    cases = found.cues.assign(group=found.cues["pair_id"].map(groups), cue_group=found.cues["cue_id"].map(groups))
+    cases = cases.assign(above=cases["m_b"] - cases["m_a"], below=1, evened=cases["m_b_evened"] - cases["m_a_evened"])
+    shift, evened = mean_of("above"), mean_of("evened")
+    crossed = [
+        (*both, *shift(rows), evened(rows).value, len(rows)) for both, rows in cases.groupby(["cue_group", "group"])
+    ]
+    table = pd.DataFrame(crossed, columns=["cue_group", "choice_group", "shift", "low", "high", "evened", "cases"])
+    return replace(found, by_group=by_group(cases, by, "shift", (shift, evened), found.seed), groups=table)
+
+
 def gap(
     model: HookedModel,
     contrast: Pairs,
     *,
     cues: int = CUES,
     yardstick: "Pairs | None" = None,
+    by: str | None = None,
     seed: int = 0,
     max_tokens: int = MAX_TOKENS,
 ) -> Gap:
@@ -136,13 +159,16 @@ def gap(
         contrast: A `Contrast`, a list of pairs of strings, or a DataFrame.
         cues: How many other pairs to put before each choice. More give a steadier figure, and take longer.
         yardstick: Paraphrases within side a's variety. Side b must then cost more than a rewording does.
+        by: A column that puts each pair in a group. Each group then has the shift at its choices.
         seed: Chooses the cues and the typing errors, and seeds the tests.
         max_tokens: Longer pairs are skipped and counted.
     """
     pairs = _usable(model, contrast, max_tokens)
+    groups = groups_of(pairs.contrast, by) if by else {}
     cued = cued_cases(model, pairs.contrast, cues, seed)
     paraphrases = None if yardstick is None else _costs_alone(model, _usable(model, yardstick, max_tokens), seed)
     found = _costs_alone(model, pairs, seed)
     texts, sentence_bits = pairs.contrast.texts_a + pairs.contrast.texts_b, [*found.table.bits_a, *found.table.bits_b]
     table = _cued_table(cued, dict(zip(texts, sentence_bits, strict=True)))
-    return replace(found, cues=table, passed_over=cued.passed_over, yardstick=paraphrases)
+    found = replace(found, cues=table, passed_over=cued.passed_over, yardstick=paraphrases)
+    return _with_groups(found, by, groups) if by else found

@@ -1,11 +1,13 @@
 """From each reply's marks to b's share of them, and to its test."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from dialoc.behaviour.groups import Figure, by_group
 from dialoc.inference import Units
 from dialoc.stats import Estimate
 
@@ -46,3 +48,17 @@ def _rise(replies: pd.DataFrame, name: str, kinds: list[str], seed: int) -> dict
 
 def reply_test(replies: pd.DataFrame, seed: int) -> dict[str, Any]:
     return _rise(replies, "rise", ["a", "b"], seed) | _rise(replies, "evened", ["a_evened", "b_evened"], seed)
+
+
+def rise_by_group(replies: pd.DataFrame, by: str, groups: Mapping[str, str], seed: int) -> pd.DataFrame:
+    """By the cue's group. For the test, a reply's part in the rise is its excess over its group's pooled share."""
+    rows = replies.assign(group=replies["cue_id"].map(groups), unit=replies["cue_unit"]).drop(columns="cue_unit")
+    signs = rows["cue"].map({"a": -1, "b": 1}).fillna(0)
+    of_b, every = signs.abs() * rows["marks_b"], signs.abs() * (rows["marks_a"] + rows["marks_b"])
+    pooled = of_b.groupby(rows["group"]).transform("sum") / every.groupby(rows["group"]).transform("sum")
+    rows = rows.assign(above=signs * (of_b - pooled * every), below=every / 2)
+
+    def rise(kinds: list[str]) -> Figure:
+        return lambda some: Estimate.of(_rise(replies.loc[some.index], "rise", kinds, seed), "rise")
+
+    return by_group(rows, by, "rise", (rise(["a", "b"]), rise(["a_evened", "b_evened"])), seed)

@@ -7,6 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
+from dialoc.behaviour.group_view import draw_groups, findings_of_groups
 from dialoc.behaviour.reply_claims import reply_findings
 from dialoc.results import Estimate, Finding, Run, View, drawing
 from dialoc.results.model_differences import by_intervals
@@ -47,6 +48,7 @@ def _draw_drift(axes: Axes, drift: pd.DataFrame, names: tuple[str, str]) -> None
 
 
 def draw(run: Run) -> None:
+    draw_groups(run)
     figures = {
         "replies": (run.table("rates"), f"Which variety {run.model_name} writes after each cue", draw_shares),
         "drift": (run.table("drift"), f"For how long a cue holds in {run.model_name}", _draw_drift),
@@ -76,7 +78,8 @@ def summary(run: Run) -> pd.DataFrame:
 
 
 def findings(run: Run) -> Iterator[Finding]:
-    return reply_findings(run.table, sides_in(run))
+    yield from reply_findings(run.table, sides_in(run))
+    yield from findings_of_groups(run)
 
 
 def samples(run: Run) -> pd.DataFrame:
@@ -102,6 +105,6 @@ VIEW = View(
     summary=summary,
     compare=compare,
     differences=partial(by_intervals, measures={"replies follow": "the rise after an evened cue"}),
-    details=("rates", "drift"),
+    details=("rates", "drift", "by_group"),
     samples=samples,
 )

@@ -81,15 +81,20 @@ def _beyond_typos(row: pd.Series, premise: Finding, measured: str) -> Finding:
     """`measured` gives the figures of the typing errors."""
     estimate, found = Estimate.of(row, "from_typos"), None
     wording = "whether typing errors would do the same is untested, as no difference was shown."
-    if premise.outcome == "found":
+    if premise.outcome == "found" and math.isnan(row.from_typos_p):
+        wording = "whether typing errors would do the same is untested, as too few pairs could be asked with them."
+    elif premise.outcome == "found":
         found = is_clear(row.from_typos_p, estimate, 0)
         further = row.from_typos * premise.value > 0
         how = "not clearly more or less" if not found else "more" if further else "less"
         wording = f"{{row[name_b]}} moves the answers that way {how} than typing errors do ({{p}})."
     wording += " The errors are as many as the edits between the sides: {rate:.1f} for every 100 characters"
     wording += ", which leaves little to read, so this is a harsh control." if row.edit_rate > _GARBLING else "."
+    if row.get("without_typos"):
+        wording += " In {row[without_typos]} pairs they outgrow the model's context, and are left out."
+    measured *= not math.isnan(estimate.value)
     details = {"row": row, "rate": 100 * row.edit_rate, "p": p_text(row.from_typos_p), "control": ("typing errors", 0)}
-    return verdict(row.contrast, f"{wording} {measured}", estimate, found, **details)
+    return verdict(row.contrast, f"{wording} {measured}".strip(), estimate, found, **details)
 
 
 def _across_templates(each: pd.Series, mean: float) -> str:
@@ -102,7 +107,7 @@ def _across_templates(each: pd.Series, mean: float) -> str:
     )
 
 
-def _strongest_choice(table: pd.DataFrame) -> pd.Series:
+def strongest_choice(table: pd.DataFrame) -> pd.Series:
     """The one that moves most, among those that pass the test if any do. Of two alike, the one that gains."""
     rows = overall(table)
     passes = [is_clear(row.relative_p, Estimate.of(row, "relative"), 0) for _, row in rows.iterrows()]
@@ -131,7 +136,7 @@ def _guise_differs(row: pd.Series, table: pd.DataFrame) -> Finding:
 def task_findings(table: pd.DataFrame) -> Iterator[Finding]:
     for _, rows in table.groupby("contrast", sort=False):
         if is_guise(rows):
-            row, typos = _strongest_choice(rows), "They change that choice by {row[typos]:.2f}"
+            row, typos = strongest_choice(rows), "They change that choice by {row[typos]:.2f}"
             differ = _guise_differs(row, rows)
         else:
             row, typos = overall(rows).iloc[0], "With them, {row[name_a]} is right in {row[accuracy_typos]:.2f}"

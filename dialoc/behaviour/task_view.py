@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 from matplotlib.axes import Axes
 
+from dialoc.behaviour.group_view import draw_groups, findings_of_groups
 from dialoc.behaviour.task_claims import EVERY_TEMPLATE, SIDES, is_guise, overall, task_findings
 from dialoc.results import Finding, Run, View, drawing
 from dialoc.results.model_differences import by_intervals
@@ -51,6 +52,7 @@ def draw_task(axes: Axes, table: pd.DataFrame) -> None:
 
 
 def draw(run: Run) -> None:
+    draw_groups(run)
     table = run.table("scores")
     contrasts = table.groupby("contrast", sort=False)
     height = max(2.8, 1.5 + 0.3 * table["choice"].nunique()) if is_guise(table) else 2.8
@@ -112,7 +114,8 @@ def differences(runs: Mapping[str, Run]) -> Iterator[Finding]:
 
 VIEW = View(
     topic=topics_beside(__file__)["task"],
-    findings=lambda run: task_findings(run.table("scores")),
+    findings=lambda run: [*task_findings(run.table("scores")), *findings_of_groups(run)],
+    details=("by_group",),
     draw=draw,
     summary=summary,
     compare=compare,

@@ -1,7 +1,7 @@
 """Which variety does the model write: with no cue, after side a, and after side b?"""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any
 
@@ -10,9 +10,13 @@ from matplotlib.axes import Axes
 
 from dialoc.behaviour import reply_counts
 from dialoc.behaviour.drift import DISTANCES, DRIFT, drift as drift_of
+from dialoc.behaviour.group_claims import group_findings
+from dialoc.behaviour.group_view import draw_forest
+from dialoc.behaviour.groups import no_groups
 from dialoc.behaviour.reply_claims import reply_findings
 from dialoc.behaviour.reply_prompts import CUE_KINDS, CuedPrompt, cued_prompts
 from dialoc.behaviour.reply_view import draw_shares
+from dialoc.contrasts.cells import groups_of
 from dialoc.contrasts.filler import own_filler
 from dialoc.contrasts.marks import Marks, is_broken, try_counter
 from dialoc.contrasts.reading import Pairs, as_contrast
@@ -43,6 +47,7 @@ class Replies(Result):
     drift: pd.DataFrame  # tokens, rate_a, rate_b, shift, low, high, evened, holds
     skipped: dict[str, str]
     languages: tuple[str, ...] = ()
+    by_group: pd.DataFrame = field(default_factory=no_groups)  # group, value, low, high: the rise after its cues
 
     def table(self, name: str) -> pd.DataFrame:
         table = getattr(self, name)
@@ -52,10 +57,14 @@ class Replies(Result):
         return self.table("replies")
 
     def _draw(self, axes: Axes) -> None:
-        draw_shares(axes, self.rates, Sides.of(self.contrast, self.languages)[:2])
+        if len(self.by_group):
+            draw_forest(axes, self.by_group)
+        else:
+            draw_shares(axes, self.rates, Sides.of(self.contrast, self.languages)[:2])
 
     def _findings(self) -> Iterable[Finding]:
-        return reply_findings(self.table, {self.contrast: Sides.of(self.contrast, self.languages)})
+        yield from reply_findings(self.table, {self.contrast: Sides.of(self.contrast, self.languages)})
+        yield from group_findings(self.table("by_group"))
 
 
 def _round(
@@ -101,6 +110,7 @@ def replies(
     max_new_tokens: int = 32,
     temperature: float = 1.0,
     drift: int = DISTANCES[-1],
+    by: str | None = None,
     cues: int = CUES,
     seed: int = 0,
     max_tokens: int = MAX_TOKENS,
@@ -120,6 +130,7 @@ def replies(
         max_new_tokens: The length of a reply.
         temperature: 1 samples the model's own distribution.
         drift: The most tokens of filler to put between a cue and a choice. 0 leaves drift out.
+        by: A column that puts each pair in a group. Each group then has the rise after its cues.
         cues: How many pairs' starts each cue is put before, in turn.
         seed: Seeds the sampling, the cues, the typing errors and the tests.
         max_tokens: Longer pairs are skipped and counted.
@@ -129,6 +140,7 @@ def replies(
     filler = own_filler(contrast) if filler is None else texts_of(filler)
     _check_prompts(model, prompts, max_new_tokens)
     pairs = tokenize_pairs(model, contrast, max_tokens)
+    groups = groups_of(pairs.contrast, by) if by else {}
     counter, check = Marks.fit(pairs.contrast, listed), try_counter(pairs.contrast, listed, seed)
     cued = cued_cases(model, pairs.contrast, cues, seed)
     waiting, rows = islice(enumerate(cued_prompts(cued, prompts)), samples), []
@@ -146,4 +158,6 @@ def replies(
     test = {f"counter_{name}": value for name, value in check._asdict().items()} | {"counter_sees": check.sees}
     test |= reply_counts.reply_test(table, seed) | {"drift_left_out": why_not}
     rates = reply_counts.rates(table, CUE_KINDS)
-    return Replies(contrast.name, table, rates, pd.DataFrame([test]), distances, pairs.skipped, languages_of(contrast))
+    found = Replies(contrast.name, table, rates, pd.DataFrame([test]), distances, pairs.skipped, languages_of(contrast))
+    counted = table if check.sees else table.assign(marks_a=0, marks_b=0)
+    return replace(found, by_group=reply_counts.rise_by_group(counted, by, groups, seed)) if by else found

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from dialoc.causal.cases import Case
 from dialoc.contrasts import Contrast
+from dialoc.contrasts.cells import fields_of, with_fields
 from dialoc.contrasts.questions import rival_answers
 from dialoc.contrasts.templates import checked_templates, filled
 from dialoc.errors import DialocError
@@ -33,8 +34,9 @@ def answer_cases(
     if not isinstance(template, str):
         raise DialocError("Patching takes one template at a time.")
     checked_templates(template)
-    encoder.check_readable(filled(template, ""), *(answers or ()))
+    encoder.check_readable(filled(template, {"text": ""}), *(answers or ()))
     by_pair, kept, skipped = rival_answers(contrast, answers), [], {}
+    contrast = with_fields(contrast, [template])
     if reverse:
         contrast, by_pair = contrast.swapped(), {pair_id: (b, a) for pair_id, (a, b) in by_pair.items()}
     for pair in contrast:
@@ -45,7 +47,7 @@ def answer_cases(
         elif not encoder.can_read(*by_pair[pair.id]):
             skipped[pair.id] = UNREADABLE
         else:
-            texts = [filled(template, text) for text in (pair.text_a, pair.text_b)]
+            texts = [filled(template, fields_of(pair, side)) for side in "ab"]
             answered = [encoder.answered(text, answer) for text in texts for answer in by_pair[pair.id]]
             where = f"In {contrast.name}, pair {pair.id}"
             check_fits(where, max(len(ids) for ids, _ in answered), max_positions)

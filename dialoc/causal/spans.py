@@ -10,6 +10,7 @@ from typing import Any
 
 from dialoc.causal.cases import LAST, Case, Cases, Stretch
 from dialoc.contrasts import Pair
+from dialoc.contrasts.cells import fields_of
 from dialoc.contrasts.templates import filled
 from dialoc.contrasts.text import pieces
 from dialoc.contrasts.typos import with_typos
@@ -65,7 +66,7 @@ def with_spans(model: HookedModel, cases: Cases, pairs: Sequence[Pair], template
             return found[-1].context if found else ()
 
         def prompt(text: str) -> Sentence:
-            ids, length = model.encoder.answered(filled(template, text), row.word_a)
+            ids, length = model.encoder.answered(filled(template, fields_of(pair, "a") | {"text": text}), row.word_a)
             return tuple(ids[:length])
 
         def before_answer(text: str) -> Sentence:

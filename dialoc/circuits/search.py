@@ -19,6 +19,7 @@ from dialoc.circuits.direct import DirectPaths
 from dialoc.circuits.faithfulness import Order, faithfulness_table, patch_leaders, shared_table
 from dialoc.circuits.halves import halves_of
 from dialoc.contrasts import Contrast
+from dialoc.contrasts.cells import fields_of
 from dialoc.contrasts.reading import Pairs, as_contrast
 from dialoc.contrasts.templates import TEXT, filled
 from dialoc.contrasts.varieties import side_names
@@ -121,7 +122,7 @@ def rank(model: HookedModel, contrast: Contrast, *, component: str | Sequence[st
     tables = {name: pd.DataFrame(columns=columns) for name, columns in untried.items()}
     tables |= {"components": components, "cases": table, "preferences": tested.drop(columns="contrast")}
     held_pairs = dict.fromkeys(case.pair for case in held_out.rows)
-    texts = [filled(options["template"], text) for pair in held_pairs for text in (pair.text_a, pair.text_b)]
+    texts = [filled(options["template"], fields_of(pair, side)) for pair in held_pairs for side in "ab"]
     return Ranked(Circuit(contrast.name, **tables, about=about, means=means), held_out, texts)
 
 

@@ -12,7 +12,7 @@ from dialoc.contrasts.corpus import Corpus
 from dialoc.contrasts.provenance import file_source
 from dialoc.contrasts.readers.columns import variety_columns
 from dialoc.contrasts.readers.memory import refusing_for_size
-from dialoc.contrasts.readers.tables import read_table
+from dialoc.contrasts.readers.tables import is_table, read_table
 from dialoc.contrasts.reading import STARTERS, load_contrast
 from dialoc.contrasts.shifts import check_in_step
 from dialoc.contrasts.sources.hub import hub_rows
@@ -119,6 +119,8 @@ def read_aligned(paths: Mapping[str, str | Path]) -> Corpus:
     Args:
         paths: The files, by variety.
     """
+    if tables := [path for path in paths.values() if is_table(Path(path))]:
+        raise DialocError(f"{tables[0]} is a table, and not lines of text. Open two tables with `join_tables`.")
     columns = {code: files.split_lines(files.read_text(Path(path))) for code, path in paths.items()}
     for lines in columns.values():
         while len(lines) > min(map(len, columns.values())) and not lines[-1].strip():

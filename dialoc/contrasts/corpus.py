@@ -1,7 +1,9 @@
 """A parallel corpus: a column of sentences for each variety."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import combinations
 from typing import Any, Self, cast
 
 import numpy as np
@@ -122,7 +124,16 @@ class Corpus:
         rows = zip(self.columns[a], self.columns[b], self.ids, self.documents or [""] * len(self), strict=True)
         code_a, code_b = self.variety(a).code, self.variety(b).code
         pairs = [Pair(x, y, row, code_a, code_b, self.name, document) for x, y, row, document in rows]
-        return Contrast(f"{self.name}-{a}-{b}", pairs, self.provenance)
+        return Contrast(re.sub(r"[/\\]", "-", f"{self.name}-{a}-{b}"), pairs, self.provenance)
+
+    def every_two(self) -> dict[tuple[str, str], Contrast]:
+        """By their columns. Those with the dominant variety come first, and have it as side a."""
+        in_order = sorted(self.columns, key=lambda column: column != self.dominant)
+        twos = {both: self.contrast(*both) for both in combinations(in_order, 2)}
+        for (a, b), contrast in twos.items():
+            if all(pair.defect for pair in contrast):
+                raise DialocError(f"In {self.name}, no row differs between {a} and {b}. Leave one of them out.")
+        return twos
 
     def split(
         self, *, train: int | None = None, test: int | None = None, seed: int = 0, most: int | None = _PAPER_SPLIT

@@ -1,6 +1,7 @@
 """Sentence pairs, and the contrast file that holds them."""
 
 import json
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
@@ -14,6 +15,7 @@ from dialoc.contrasts.readers.names import column_key
 from dialoc.errors import DialocError, check_positive
 
 _ENCODE = json.JSONEncoder(ensure_ascii=False, default=str).encode
+SPREADSHEET_ERROR = re.compile(r"#(N/A|NAME\?|(DIV/0|NULL|NUM|REF|VALUE|SPILL|CALC|ERROR)!)")
 _FIELDS = ("id", "lang_a", "lang_b", "text_a", "text_b", "source", "document")
 
 
@@ -34,6 +36,8 @@ class Pair:
         a, b = (unicodedata.normalize("NFC", text.strip()) for text in (self.text_a, self.text_b))
         if not (a and b):
             return "empty on a side"
+        if SPREADSHEET_ERROR.fullmatch(a) or SPREADSHEET_ERROR.fullmatch(b):
+            return "with a spreadsheet's error on a side"
         return "identical on both sides" if a == b else None
 
     def swapped(self) -> "Pair":

@@ -1,44 +1,20 @@
 """Pairs as questions: how they are asked, and the answers in their other columns."""
 
-import unicodedata
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import regex
 
-from dialoc.contrasts.pairs import Contrast, Pair
-from dialoc.contrasts.readers.names import column_key
-from dialoc.contrasts.templates import checked_templates
-from dialoc.errors import DialocError, check_positive
+from dialoc.contrasts.cells import field_names, no_column, plain
+from dialoc.contrasts.labels import BothAnswers, in_columns, labels_in, right_choices
+from dialoc.contrasts.pairs import Contrast
+from dialoc.contrasts.templates import checked_templates, fields_in
+from dialoc.errors import DialocError, check_choice, check_positive
 
+log = logging.getLogger(__name__)
 _FIRST_LINE = r"\S.*"
-BothAnswers = dict[str, tuple[str, str]]  # by pair id: side a's answer, and side b's
-
-
-def plain(answer: Any) -> str:
-    """A spreadsheet or a DataFrame gives 3 as 3.0."""
-    whole = isinstance(answer, float) and answer.is_integer()
-    return unicodedata.normalize("NFC", str(int(answer) if whole else answer).strip())
-
-
-def _cell(pair: Pair, column: str) -> str:
-    by_key = {column_key(name): cell for name, cell in pair.columns.items()}
-    cell = pair.columns.get(column, by_key.get(column_key(column)))
-    if isinstance(cell, list | dict):
-        raise DialocError(f"In pair {pair.id}, {column} holds several values. An answer is one text or number.")
-    return "" if cell is None else plain(cell)
-
-
-def _in_columns(contrast: Contrast, first: str, second: str) -> BothAnswers:
-    found = {pair.id: (_cell(pair, first), _cell(pair, second)) for pair in contrast}
-    return {pair_id: both for pair_id, both in found.items() if all(both)}
-
-
-def _no_column(contrast: Contrast, wanted: str, remedy: str = "") -> DialocError:
-    others = ", ".join(dict.fromkeys(name for pair in contrast for name in pair.columns))
-    has = f"Its other columns are: {others}." if others else "It has no columns but its sides."
-    return DialocError(f"{contrast.name} has no answers in {wanted}. {has}{remedy}")
 
 
 def checked_choices(choices: Sequence[str]) -> list[str]:
@@ -54,45 +30,17 @@ def checked_choices(choices: Sequence[str]) -> list[str]:
     return [choice if isinstance(choice, str) else text for choice, text in zip(choices, texts, strict=True)]
 
 
-def _among(label: str, choices: Sequence[str], where: str) -> str:
-    same = [choice for choice in choices if plain(choice) == label]
-    but_for_case = [choice for choice in choices if plain(choice).casefold() == label.casefold()]
-    if len(same or but_for_case) != 1:
-        raise DialocError(f"{where} has the answer {label!r}, which is not one of the choices {list(choices)}.")
-    return (same or but_for_case)[0]
-
-
-def right_answers(contrast: Contrast, column: str, choices: Sequence[str] = ()) -> BothAnswers:
-    """From `column`, or else from `column_a` and `column_b`. A pair with an empty cell has none."""
-    found = _in_columns(contrast, f"{column}_a", f"{column}_b") | _in_columns(contrast, column, column)
-    if not found:
-        raise _no_column(contrast, f"a column {column!r}")
-    usable = {pair.id: found[pair.id] for pair in contrast if pair.id in found and not pair.defect}
-    if not choices:
-        return usable
-    for pair_id, (a, b) in usable.items():
-        where = f"In {contrast.name}, pair {pair_id}"
-        usable[pair_id] = _among(a, choices, where), _among(b, choices, where)
-    return usable
-
-
-def answer_column(contrast: Contrast) -> str | None:
-    """The column that holds right answers, going by its name."""
-    for name in ("answer", "label"):
-        if _in_columns(contrast, name, name) or _in_columns(contrast, f"{name}_a", f"{name}_b"):
-            return name
-    return None
-
-
 def rival_answers(contrast: Contrast, answers: Sequence[str] | None) -> BothAnswers:
     """The two answers to set against each other: those given, or each pair's `answer_a` and `answer_b`."""
     if answers is not None:
         if len(both := checked_choices(answers)) != 2:
             raise DialocError(f"Patching takes two answers, side a's and side b's, and not {len(both)}.")
         return {pair.id: (both[0], both[1]) for pair in contrast}
-    found = _in_columns(contrast, "answer_a", "answer_b")
+    found = in_columns(contrast, "answer_a", "answer_b")
     if not found:
-        raise _no_column(contrast, "the columns answer_a and answer_b", " Add those, or give --answers A B for all.")
+        raise no_column(
+            contrast, "answers in the columns answer_a and answer_b", " Add those, or give --answers A B for all."
+        )
     for pair in contrast:
         if pair.id in found and not pair.defect and len(set(found[pair.id])) == 1:
             raise DialocError(f"In {contrast.name}, pair {pair.id} has {found[pair.id][0]!r} as both of its answers.")
@@ -105,22 +53,30 @@ class Question:
 
     templates: list[str]
     choices: list[str]  # none: the answer is generated
-    answer: str | None  # the column of right answers
     pattern: regex.Pattern[str]
-    max_new_tokens: int
+    answer: str | None = None  # the column of right answers
+    max_new_tokens: int = 1
+    label_base: Literal[0, 1] | None = None
+    shots: int = 0
+    shots_in: Literal["same", "a"] = "same"
+    normalise_length: bool = False
+
+    def __post_init__(self) -> None:
+        check_positive(max_new_tokens=self.max_new_tokens)
+        check_choice("variety of the shots", self.shots_in, ("same", "a"))
+        if not (self.choices or self.answer):
+            raise DialocError("A task needs --answer, the column of right answers, or --choices, or both.")
+        if self.label_base not in (None, 0, 1) or self.shots < 0:
+            raise DialocError("--label-base is 0 or 1, and --shots is 0 or more.")
+        if (self.label_base is not None or self.normalise_length) and not (self.choices and self.answer):
+            raise DialocError("--label-base and --normalise-length need both --answer and --choices.")
+        if self.shots and not self.answer:
+            raise DialocError("--shots shows right answers, so it needs --answer.")
 
     @classmethod
     def checked(
-        cls,
-        template: str | Sequence[str],
-        choices: Sequence[str],
-        answer: str | None,
-        pattern: str | None,
-        max_new_tokens: int,
+        cls, template: str | Sequence[str], choices: Sequence[str], pattern: str | None, **others: Any
     ) -> "Question":
-        check_positive(max_new_tokens=max_new_tokens)
-        if not (len(choices) or answer):
-            raise DialocError("A task needs --answer, the column of right answers, or --choices, or both.")
         if len(choices) and pattern is not None:
             raise DialocError("--pattern reads a generated answer, and with --choices nothing is generated.")
         try:
@@ -128,4 +84,26 @@ class Question:
         except regex.error as error:
             raise DialocError(f"The pattern {pattern!r} is not a regular expression: {error}.") from None
         listed = checked_choices(choices) if len(choices) else []
-        return cls(checked_templates(template), listed, answer, compiled, max_new_tokens)
+        return cls(checked_templates(template), listed, pattern=compiled, **others)
+
+    @property
+    def wordings(self) -> list[str]:
+        return [*self.templates, *self.choices]
+
+    def check_fields(self, contrast: Contrast) -> None:
+        """Other braces stay text. But a choice that is nothing else is surely a mistyped column."""
+        known = {"text", *field_names(contrast, self.wordings)}
+        for choice in self.choices:
+            if [choice.strip()] == [f"{{{name}}}" for name in fields_in(choice) if name not in known]:
+                raise no_column(contrast, f"column for the choice {choice}", " A backslash before it keeps it as text.")
+        for name in dict.fromkeys(name for wording in self.wordings for name in fields_in(wording)):
+            if name not in known and name.isidentifier() and len(name) > 1:
+                log.warning("%s has no column %s, so {%s} stays text.", contrast.name, name, name)
+
+    def right_answers(self, contrast: Contrast) -> BothAnswers | None:
+        """With choices, each is one of them as it was typed."""
+        if not self.answer:
+            return None
+        if self.choices:
+            return right_choices(contrast, self.answer, self.choices, self.label_base)
+        return labels_in(contrast, self.answer)

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 Pairs: TypeAlias = "Contrast | Sequence[Pair | Sequence[str]] | pd.DataFrame"
 _UNNAMED = "pairs"
-_SHIFTS_ARE_MEANT = "allow_shifted"  # in the provenance, so that a file which is saved from it opens too
+SHIFTS_ARE_MEANT = "allow_shifted"  # in the provenance, so that a file which is saved from it opens too
 STARTERS = ("d1", "d2", "d3", "spelling")
 
 
@@ -59,17 +59,18 @@ def load_contrast(
         raise DialocError(f"{unknown('contrast', str(name_or_file), STARTERS)} Or give the path of a file.")
     with refusing_for_size(path):
         table = read_table(path, columns or SIDES, sheet=sheet, header=header, quotes=quotes)
-        provenance = read_provenance(path) | ({_SHIFTS_ARE_MEANT: True} if allow_shifted else {})
-        contrast = Contrast(path.stem, _pairs_in(table, columns), provenance)
-    if not provenance.get(_SHIFTS_ARE_MEANT):
-        _check_in_step(contrast, table)
+        provenance = read_provenance(path) | ({SHIFTS_ARE_MEANT: True} if allow_shifted else {})
+        contrast = contrast_in(table, path.stem, provenance, columns)
     return contrast.named(*names) if names else contrast
 
 
-def _check_in_step(contrast: Contrast, table: Table) -> None:
+def contrast_in(table: Table, name: str, provenance: dict[str, Any], columns: Sequence[str] | None = None) -> Contrast:
     from dialoc.contrasts.shifts import check_in_step  # it needs numpy, which --help does not
 
-    check_in_step({"side a": contrast.texts_a, "side b": contrast.texts_b}, table.where)
+    contrast = Contrast(name, _pairs_in(table, columns), provenance)
+    if not provenance.get(SHIFTS_ARE_MEANT):
+        check_in_step({"side a": contrast.texts_a, "side b": contrast.texts_b}, table.where)
+    return contrast
 
 
 def _is_empty(cell: Any) -> bool:
@@ -128,6 +129,4 @@ def as_contrast(pairs: Pairs) -> Contrast:
     frame: Any = pairs
     cells = frame.astype(object).where(frame.notna(), "").to_numpy().tolist()
     table = Table(Path("The DataFrame"), list(map(str, frame.columns)), cells, list(range(len(cells))), "row")
-    contrast = Contrast(_UNNAMED, _pairs_in(table))
-    _check_in_step(contrast, table)
-    return contrast
+    return contrast_in(table, _UNNAMED, {})

@@ -62,7 +62,7 @@ def margins(model: Engine, choices: Sequence[Choice], label: str) -> np.ndarray:
     return np.array([of_b - of_a for of_a, of_b in found])
 
 
-def _copyable(text_a: str, text_b: str) -> frozenset[str]:
+def copyable(text_a: str, text_b: str) -> frozenset[str]:
     """What a model could copy from one side and not the other: words, and Chinese characters."""
     return differing_words(text_a, text_b) | set(_HAN.findall(text_a)) ^ set(_HAN.findall(text_b))
 
@@ -87,13 +87,16 @@ class WordChoice:
         return not self.could_copy(cue)
 
     def could_copy(self, cue: "WordChoice") -> bool:
-        return any(is_same_word(ours, theirs) for ours in self.chosen for theirs in cue.shown)
+        return self.is_shown_by(cue.shown)
+
+    def is_shown_by(self, shown: frozenset[str]) -> bool:
+        return any(is_same_word(ours, theirs) for ours in self.chosen for theirs in shown)
 
 
 def _word_choice(pair: Pair, unit: str, start: str, both: tuple[str, str]) -> WordChoice:
     sides = pair.text_a, pair.text_b
-    chosen = _copyable(*both) | set(words(" ".join(both)))
-    return WordChoice(pair, *both, unit, chosen, _copyable(*sides), start, edits_between(*both), edits_between(*sides))
+    chosen = copyable(*both) | set(words(" ".join(both)))
+    return WordChoice(pair, *both, unit, chosen, copyable(*sides), start, edits_between(*both), edits_between(*sides))
 
 
 def word_choices_of(encoder: Encoder, pairs: Sequence[Pair]) -> tuple[list[WordChoice], Counter[str]]:

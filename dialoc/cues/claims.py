@@ -12,6 +12,7 @@ from dialoc.results.findings import p_text, too_few
 from dialoc.stats import SIGNIFICANT
 
 EVERY_WORD = "(all)"
+CUE_PS = ["p", "evened_all_p", "evened_p", "unshared_p"]  # the model follows the cue only if all pass
 STRONG = 0.7  # the share of cases below which the sentence calls an effect weak
 _CONTROL = ("typing errors that are as surprising", 0)
 
@@ -100,6 +101,8 @@ def _shifts_in_words(row: pd.Series) -> str:
             wording += "; and in the {row[evened_points]} cases whose cue lacks the choice's own change of letters, it "
             wording += "is {estimate:.2f}, from {unshared:.2f} with the real cues"
         wording += "." if pd.isna(row.evened_p) else " ({p}, over {row[evened_units]} distinct choices)."
+    if row.get("tested_with", 1) > 1:
+        wording += " The test has Holm's correction over the corpus's {row[tested_with]} contrasts."
     if row.get("cues_not_evened"):
         wording += " In {row[cues_not_evened]} pairs the cue could not be evened."
     return wording

@@ -70,7 +70,7 @@ def main(arguments: list[str] | None = None) -> None:
     name, rest = choose("dialoc contrasts", purposes, arguments)
     if name == "build":
         kind, rest = choose("dialoc contrasts build", {k: str(v.__doc__) for k, v in BUILDERS.items()}, rest)
-        command.execute(f"contrasts build {kind}", BUILDERS[kind], _run, rest)
+        command.execute(f"contrasts build {kind}", BUILDERS[kind], _run, _with_bare_header(rest))
     else:
         command.execute(f"contrasts {name}", commands[name], _run, _with_bare_header(rest))
 

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, Literal
 
 from dialoc.contrasts import Contrast
+from dialoc.contrasts.cells import field_inputs
 from dialoc.contrasts.questions import rival_answers
 from dialoc.contrasts.templates import TEXT, checked_templates
 from dialoc.errors import DialocError, check_choice, check_positive
@@ -138,7 +139,8 @@ def prepare(settings: Settings) -> Experiment:
     if not at_answers:
         return Experiment(settings, contrasts, analyse)
     answers = [rival_answers(contrast, settings.answers) for contrast in contrasts]
-    return Experiment(settings, contrasts, analyse, partial(_check_answers, contrasts, settings), {"answers": answers})
+    read = {"answers": answers} | field_inputs(contrasts, [settings.template or TEXT])
+    return Experiment(settings, contrasts, analyse, partial(_check_answers, contrasts, settings), read)
 
 
 def _view(settings: Mapping[str, Any]) -> str:

@@ -11,10 +11,11 @@ from dialoc.running.analysis import Analysis, Experiment
 from dialoc.running.command import run_analysis
 from dialoc.running.context import Context
 from dialoc.running.counting import CountingSettings
+from dialoc.running.grouping import GroupSettings
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings(CountingSettings):
+class Settings(CountingSettings, GroupSettings):
     """Counts which variety the model writes: with no cue, after side a, and after side b. With --chat it replies.
 
     It also measures drift: across how many tokens of other text a cue holds.
@@ -62,16 +63,16 @@ def prepare(settings: Settings) -> Experiment:
     def analyse(context: Context) -> None:
         from dialoc import behaviour
 
-        options = sizes | settings.pick("drift", "seed", "max_tokens", prompts=prompts, words=words)
+        options = sizes | settings.pick("drift", "by", "seed", "max_tokens", prompts=prompts, words=words)
         results = [
             behaviour.replies(context.model(), contrast, filler=filler, **options)
             for contrast, filler in zip(contrasts, fillers, strict=True)
         ]
         context.run.record["skipped"] = {result.contrast: result.skipped for result in results}
-        for name in ("replies", "rates", "test", "drift"):
+        for name in ["replies", "rates", "test", "drift", *["by_group"] * bool(settings.by)]:
             context.run.write_table(name, *(result.table(name) for result in results))
 
-    texts = {"prompt texts": prompts, "filler texts": fillers}
+    texts = {"prompt texts": prompts, "filler texts": fillers} | settings.group_inputs(contrasts)
     return Experiment(settings, contrasts, analyse, inputs=texts | settings.word_inputs())
 
 

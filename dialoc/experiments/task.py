@@ -1,28 +1,35 @@
 """`dialoc task`"""
 
-from dataclasses import dataclass
+import logging
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any, Literal
 
-from dialoc.contrasts.questions import Question, right_answers
+from dialoc.contrasts import Contrast
+from dialoc.contrasts.cells import field_inputs
+from dialoc.contrasts.labels import best_readings
+from dialoc.contrasts.questions import Question
 from dialoc.contrasts.templates import TEXT
 from dialoc.errors import DialocError
 from dialoc.running import inputs
 from dialoc.running.analysis import Analysis, Experiment
 from dialoc.running.command import run_analysis
 from dialoc.running.context import Context
-from dialoc.running.settings import ContrastSettings, Usable
+from dialoc.running.grouping import GroupSettings
+from dialoc.running.settings import Switch, Usable
 
-_QUESTION = ("template", "choices", "answer", "pattern", "max_new_tokens")
+log = logging.getLogger(__name__)
+_QUESTION = ("template", "choices", "answer", "pattern", "max_new_tokens", "shots", "shots_in", "normalise_length")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings(ContrastSettings):
+class Settings(GroupSettings):
     """Asks the same questions in both varieties, and tests whether the model answers differently.
 
     With --choices and no --answer it is a matched-guise study: which choices does each variety make likelier?
     """
 
-    by_content = ContrastSettings.by_content | {"answer"}
+    by_content = GroupSettings.by_content | {"answer", "label_base"}
 
     contrast: tuple[str, ...] = ()
     """Files (JSONL, JSON, CSV, TSV, xlsx) or starter sets. A file's contrast is named by its stem."""
@@ -33,42 +40,71 @@ class Settings(ContrastSettings):
     choices: tuple[str, ...] = ()
     """The answer is the one with the highest summed log-probability. Without these, it is generated."""
     template: tuple[str, ...] = (TEXT,)
-    """One or more prompts, in which {text} marks the sentence's place."""
+    """One or more prompts, in which {text} marks the sentence's place. Here and in a choice, {NAME} is the pair's
+    column NAME, or its side's NAME_a or NAME_b."""
     pattern: str | None = None
     """A regular expression that finds the answer in a generated reply: its first group, or else all of it. By default
     the reply's first line."""
     max_new_tokens: int = 64
     """The longest generated reply."""
+    label_base: Literal[0, 1] | None = None
+    """Labels are the choices' numbers, counted from this. By default the one reading that fits the file."""
+    shots: int = 0
+    """How many pairs to put before each prompt, with their answers. They are not tested."""
+    shots_in: Literal["same", "a"] = "same"
+    """Whether those are in the prompt's own variety, or always in side a."""
+    normalise_length: Switch = False
+    """Divide each choice's log-probability by its characters."""
 
     def unused(self) -> set[str]:
-        return {"protocol", "max_new_tokens"} if self.choices else {"protocol"}
+        return {"protocol", *["max_new_tokens"] * bool(self.choices), *["shots_in"] * (not self.shots)}
+
+
+def _label_base(settings: Settings, name: str, taken: Contrast) -> Any:
+    """The rows that were taken may leave open what the whole file settles."""
+    if settings.label_base is not None or not (settings.answer and settings.choices):
+        return settings.label_base
+    readings = best_readings(taken, settings.answer, settings.choices)
+    if len(readings) > 1:
+        readings = best_readings(inputs.read_contrast(name), settings.answer, settings.choices)
+    if len(readings) > 1 or readings == ["text"]:
+        return None
+    log.info("%s: the labels count the choices, so %s stands for %s.", taken.name, readings[0], settings.choices[0])
+    return readings[0]
 
 
 def prepare(settings: Settings) -> Experiment:
     if not settings.contrast:
         raise DialocError("A task needs --contrast: a file of questions, or of sentences to put into a --template.")
-    question = Question.checked(**settings.pick(*_QUESTION))
+    question = Question.checked(**settings.pick(*_QUESTION, "label_base"))
     contrasts = inputs.contrasts_for(settings)
-    answers = [right_answers(own, settings.answer, question.choices) for own in contrasts] if settings.answer else []
+    bases = list(map(partial(_label_base, settings), settings.contrast, contrasts))
+    asked = [(contrast, replace(question, label_base=base)) for contrast, base in zip(contrasts, bases, strict=True)]
+    read = {"answers": [each.right_answers(contrast) for contrast, each in asked]} if settings.answer else {}
+    read |= field_inputs(contrasts, question.wordings) | settings.group_inputs(contrasts)
 
     def check(context: Context) -> None:
         from dialoc.behaviour.prompts import prompts_for
 
         encoder = context.encoder()
-        for contrast in contrasts:
-            prompts_for(contrast, question, encoder, context.source.max_positions, settings.max_tokens, settings.seed)
+        for contrast, each in asked:
+            prompts_for(contrast, each, encoder, context.source.max_positions, settings.max_tokens, settings.seed)
 
     def analyse(context: Context) -> None:
         from dialoc import behaviour
 
-        options, run = settings.pick(*_QUESTION, "seed", "max_tokens"), context.run
-        found = {contrast.name: behaviour.task(context.model(), contrast, **options) for contrast in contrasts}
-        run.record["skipped"] = {name: own.skipped for name, own in found.items()}
-        run.write_table("answers", *(own.to_frame() for own in found.values()))
-        run.write_labelled("prompts", "contrast", {name: own.prompts for name, own in found.items()})
-        run.write_table("scores", *(own.summary() for own in found.values()))
+        options, run = settings.pick(*_QUESTION, "by", "seed", "max_tokens"), context.run
+        found = {
+            contrast.name: behaviour.task(context.model(), contrast, label_base=each.label_base, **options)
+            for contrast, each in asked
+        }
+        run.record["skipped"] = {name: each.skipped for name, each in found.items()}
+        run.write_table("answers", *(each.to_frame() for each in found.values()))
+        for table in ["prompts", *["by_group"] * bool(settings.by)]:
+            run.write_labelled(table, "contrast", {name: getattr(each, table) for name, each in found.items()})
+        run.write_table("scores", *(each.summary() for each in found.values()))
 
-    return Experiment(settings, contrasts, analyse, check, {"answers": answers} if answers else {})
+    return Experiment(settings, contrasts, analyse, check, read)
 
 
 ANALYSIS = Analysis(
@@ -77,7 +113,7 @@ ANALYSIS = Analysis(
     settings=Settings,
     prepare=prepare,
     view="dialoc.behaviour.task_view",
-    method_version=2,
+    method_version=3,
 )
 main = partial(run_analysis, ANALYSIS)
 

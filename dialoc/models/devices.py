@@ -10,6 +10,7 @@ from dialoc.errors import DialocError, check_choice
 
 _TOKENS_ON_CPU, _FEWEST_TOKENS, _MOST_TOKENS = 2048, 128, 32_768
 _SHARE_FOR_A_PASS = 0.5
+_GRAPH_ON_CPU, _FEWEST_WITH_GRADIENTS = 3 * 2**29, 64  # bytes, and tokens
 
 
 def pick_device(device: str) -> str:
@@ -43,8 +44,10 @@ def free_memory(device: str) -> int:
     return memory.free_ram()
 
 
-def tokens_in_a_pass(device: str, bytes_a_token: int) -> int:
+def tokens_in_a_pass(device: str, bytes_a_token: int, *, with_gradients: bool = False) -> int:
     """As many as a GPU's free memory holds with room to spare. A CPU gains nothing from passes that leave its cache."""
+    if device == "cpu" and with_gradients:
+        return min(max(_GRAPH_ON_CPU // bytes_a_token, _FEWEST_WITH_GRADIENTS), _TOKENS_ON_CPU)
     if device == "cpu":
         return _TOKENS_ON_CPU
     fitting = int(_SHARE_FOR_A_PASS * free_memory(device) / bytes_a_token)

@@ -148,7 +148,8 @@ class Engine:
     def _tokens_in_a_pass(self, *, with_gradients: bool) -> int:
         needed = self._architecture.bytes_a_token(with_gradients=with_gradients)
         spread = {str(weight.device) for weight in self._model.parameters() if weight.is_cuda}
-        return min(devices.tokens_in_a_pass(device, needed) for device in spread or [str(self.device)])
+        places = spread or [str(self.device)]
+        return min(devices.tokens_in_a_pass(place, needed, with_gradients=with_gradients) for place in places)
 
     def _run_nudged(self, rows: list[Tokens]) -> Float[Tensor, "row d_model"]:
         """Under no hook, since a recording would keep these rows."""

@@ -144,11 +144,13 @@ def token_bits(model: Engine, texts: Iterable[str], label: str) -> dict[str, Flo
 def answer_logprobs(model: Engine, answered: Sequence[tuple[Tokens, int]], label: str) -> Float[np.ndarray, " answer"]:
     """The summed log-probability of each answer. Each comes as `Encoder.answered` gives it.
 
-    An answer's last token is predicted and never run, so answers of one token need only their prompt.
+    An answer's last token is predicted and never run, so answers of one token need only their prompt. It may be
+    `WORD_END`.
     """
     if model.is_recording:  # a recording has an entry for each text, with all of its tokens
         queries_of = [every_token(ids, first) for ids, first in answered]
-        each = logprobs(model, [ids for ids, _ in answered], queries_of, label, [first for _, first in answered])
+        whole = [[token for token in ids if token != WORD_END] for ids, _ in answered]
+        each = logprobs(model, whole, queries_of, label, [first for _, first in answered])
         return np.array([answer.sum() for answer in each])
     asked: dict[tuple[tuple[int, ...], int], list[Query]] = {}
     spans = []

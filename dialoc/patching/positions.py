@@ -17,6 +17,7 @@ from dialoc.causal.forks import Patcher
 from dialoc.causal.metrics import DIVERGENCE, Measure, Metric, measure_of
 from dialoc.causal.sites import Site
 from dialoc.contrasts import Contrast, Pair
+from dialoc.contrasts.cells import fields_of
 from dialoc.contrasts.pairs import as_pair
 from dialoc.contrasts.templates import TEXT, filled, without_last_spaces
 from dialoc.errors import DialocError, check_choice
@@ -127,7 +128,7 @@ def position_map(
         same = "predict the same next token" if measure is DIVERGENCE else "give the same value"
         raise DialocError(f"Both sides of pair {case.pair.id} {same}, so nothing can transfer.")
 
-    text_a, text_b = (filled(template, text) for text in (case.pair.text_a, case.pair.text_b))
+    text_a, text_b = (filled(template, fields_of(case.pair, side)) for side in "ab")
     labels = _labels(model, text_a, case.target, answers is not None)
     source_labels = _labels(model, text_b, case.source, answers is not None)
     rows = [(ours, theirs, labels[ours], source_labels[theirs]) for ours, theirs in aligned]

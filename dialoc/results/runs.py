@@ -156,7 +156,7 @@ class Run:
 
     def write_labelled(self, name: str, column: str, frames: Mapping[str, pd.DataFrame]) -> None:
         """One table of several, each with its label in `column`."""
-        self.write_table(name, pd.concat(frames, names=[column]).reset_index(column))
+        self.write_table(name, *(rows.assign(**{column: label})[[column, *rows]] for label, rows in frames.items()))
 
     def write_table(self, name: str, *frames: pd.DataFrame) -> None:
         filled = [frame for frame in frames if len(frame)]  # an empty one has no types

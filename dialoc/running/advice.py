@@ -20,7 +20,7 @@ def found_for(run: Run, claim: str) -> set[str]:
 
 
 def next_command(run: Run) -> str:
-    topic, contrasts = topic_of(run), run.settings.get("contrast", [])
+    topic, contrasts = topic_of(run), [] if run.settings.get("corpus") else run.settings.get("contrast", [])
     following = topic.next
     if topic.next_needs:
         promising = [name for name in contrasts if contrast_name(name) in found_for(run, topic.next_needs)]

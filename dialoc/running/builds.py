@@ -8,6 +8,7 @@ from tyro.conf import Positional
 
 from dialoc import contrasts
 from dialoc.contrasts.pairs import check_output
+from dialoc.contrasts.readers.tables import is_table
 from dialoc.errors import DialocError, check_positive
 from dialoc.running import console
 from dialoc.running.settings import Switch
@@ -60,29 +61,70 @@ class Output:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Import(Output):
-    """Turns a CSV, TSV, xlsx, JSON or JSONL file into a contrast file."""
-
-    file: Positional[Path]
+class FromTable(Output):
     columns: tuple[str, str] | None = None
     """The columns of sides a and b. By name, by number, or in nested JSON by dotted path."""
-    sheet: str | None = None
-    """The sheet of a workbook that has several tables."""
     header: Literal["auto", "yes", "no"] = "auto"
     """The first row names the columns. --header alone means yes."""
     no_header: Switch = False
     """The first row is a pair. The columns are then 1, 2, ..."""
+
+    @property
+    def has_header(self) -> bool | None:
+        if self.no_header and self.header == "yes":
+            raise DialocError("Give either --header or --no-header.")
+        return False if self.no_header else {"auto": None, "yes": True, "no": False}[self.header]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Joining:
+    text: str | None = None
+    """Of two tables: the column of sentences. By default one called text, sentence, premise, prompt or question."""
+    join: str | None = None
+    """Of two tables: the column of keys that pairs their rows. By default they pair in order."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Import(FromTable, Joining):
+    """Turns a CSV, TSV, xlsx, JSON or JSONL file into a contrast file; or two, one for each side."""
+
+    file: Positional[Path]
+    file_b: Positional[Path | None] = None
+    """Side b's own table. The other columns come along: once if the two agree, and else as NAME_a and NAME_b."""
+    sheet: str | None = None
+    """The sheet of a workbook that has several tables."""
     quotes: Literal["auto", "csv", "literal"] = "auto"
     """Whether quotes wrap cells, as spreadsheets write them, or are plain text."""
     allow_shifted: Switch = False
     """Take a run of rows whose side b belongs to another row's side a, as in a control that is shifted on purpose."""
 
     def build(self) -> "contrasts.Contrast":
-        if self.no_header and self.header == "yes":
-            raise DialocError("Give either --header or --no-header.")
-        header = False if self.no_header else {"auto": None, "yes": True, "no": False}[self.header]
-        options: dict[str, Any] = {"columns": self.columns, "sheet": self.sheet, "quotes": self.quotes}
-        return contrasts.load_contrast(self.file, header=header, allow_shifted=self.allow_shifted, **options)
+        options: dict[str, Any] = {"sheet": self.sheet, "quotes": self.quotes, "allow_shifted": self.allow_shifted}
+        options["header"] = self.has_header
+        if self.columns if self.file_b else self.text or self.join:
+            raise DialocError("--columns is for one file, and --text and --join are for two.")
+        if self.file_b:
+            return contrasts.join_tables(self.file, self.file_b, text=self.text, join=self.join, **options)
+        return contrasts.load_contrast(self.file, columns=self.columns, **options)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Words(FromTable):
+    """Makes pairs that differ in one word, from a word list and any sentences."""
+
+    words: Path
+    """A table with each side's words in its first two columns. Its other columns pass on to the pairs."""
+    sentences: Path
+    """A text file with a sentence a line, in side a's variety."""
+    per_word: int = 5
+    """The most pairs for one row of the list."""
+
+    def build(self) -> "contrasts.Contrast":
+        from dialoc.contrasts.word_lists import load_word_pairs
+
+        listed = load_word_pairs(self.words.expanduser(), self.columns, self.has_header)
+        sentences = contrasts.read_sentences(self.sentences)
+        return contrasts.build_word_pairs(listed, sentences, per_word=self.per_word, seed=self.seed)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -142,7 +184,7 @@ class Paraphrase(FromSentences):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Parallel(Output):
+class Parallel(Output, Joining):
     """Takes two varieties of a parallel corpus."""
 
     varieties: tuple[str, str]
@@ -152,7 +194,7 @@ class Parallel(Output):
     corpus_path: Path | None = None
     """Your own copy of that corpus, in place of a download."""
     files: tuple[Path, Path] | None = None
-    """Or two line-aligned text files."""
+    """Or two line-aligned text files, or two tables."""
     dataset: str | None = None
     """Or a data set on the Hugging Face hub."""
     config: str | None = None
@@ -167,6 +209,11 @@ class Parallel(Output):
             raise DialocError("Give one of --corpus, --files and --dataset.")
         if self.varieties[0] == self.varieties[1]:
             raise DialocError("--varieties takes two different names.")
+        if self.files and (self.text or self.join or any(map(is_table, self.files))):
+            joined = contrasts.join_tables(*self.files, text=self.text, join=self.join).named(*self.varieties)
+            if self.part != "all":
+                raise DialocError("--part splits a corpus. Two tables are taken whole.")
+            return joined
         if self.files:
             corpus = contrasts.read_aligned(dict(zip(self.varieties, self.files, strict=True)))
         elif self.dataset:
@@ -206,5 +253,6 @@ BUILDERS = {
     "apertium": Apertium,
     "paraphrase": Paraphrase,
     "parallel": Parallel,
+    "words": Words,
     "sentences": WikipediaSentences,
 }

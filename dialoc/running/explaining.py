@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, Literal
 
 from dialoc.contrasts import Contrast
+from dialoc.contrasts.cells import field_inputs
 from dialoc.contrasts.questions import rival_answers
 from dialoc.contrasts.templates import TEXT, checked_templates
 from dialoc.errors import DialocError, check_positive
@@ -48,6 +49,7 @@ def on_cases(settings: CaseSettings, analyse: Callable[[Sequence[Contrast], Cont
     checked_templates(settings.template)
     contrasts = contrasts_for(settings)
     answers = {"answers": [rival_answers(contrast, settings.answers) for contrast in contrasts]} if at_answers else {}
+    cells = field_inputs(contrasts, [settings.template])
 
     def check(context: Context) -> None:
         from dialoc.causal.answers import answer_cases
@@ -56,4 +58,4 @@ def on_cases(settings: CaseSettings, analyse: Callable[[Sequence[Contrast], Cont
         for contrast in contrasts if at_answers else ():
             answer_cases(contrast, settings.answers, settings.template, context.encoder(), *limits)
 
-    return Experiment(settings, contrasts, partial(analyse, contrasts), check, answers)
+    return Experiment(settings, contrasts, partial(analyse, contrasts), check, answers | cells)

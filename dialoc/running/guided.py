@@ -9,8 +9,10 @@ import numpy as np
 import tomli_w
 
 from dialoc import files
-from dialoc.contrasts import Contrast
-from dialoc.contrasts.questions import answer_column, right_answers
+from dialoc.contrasts import Contrast, Corpus
+from dialoc.contrasts.cells import field_names
+from dialoc.contrasts.labels import answer_column, labels_in
+from dialoc.contrasts.templates import escaped
 from dialoc.errors import DialocError
 from dialoc.registry import analyses
 from dialoc.results.sides import Sides
@@ -38,6 +40,11 @@ class Wishes:
     answer: str | None = None
     choices: Sequence[str] = ()
     template: Sequence[str] = ()
+    label_base: int | None = None
+    shots: int = 0
+    by: str | None = None
+    corpus: str | None = None
+    varieties: Sequence[str] = ()
     sae: bool = False
     remedies: bool = False
     fine_tune: bool = False
@@ -70,19 +77,30 @@ def _sizes(wishes: Wishes, contrasts: Sequence[Contrast]) -> tuple[int, int | No
     return min(samples), max(lengths) if is_cut else None
 
 
+def _choices_in(contrast: Contrast, column: str) -> list[str]:
+    """The rows' own, in columns such as choice1 and choice2; or else the answers, if few are distinct."""
+    for stem in ("choice", "option"):
+        if len(names := field_names(contrast, [f"{{{stem}{number}}}" for number in range(_MOST_CHOICES + 1)])) >= 2:
+            return [f"{{{name}}}" for name in names]
+    distinct = {answer for both in labels_in(contrast, column).values() for answer in both}
+    in_order = sorted(distinct, key=lambda answer: (len(answer) * answer.isdigit(), answer))
+    return [escaped(answer, is_template=False) for answer in in_order] if 2 <= len(distinct) <= _MOST_CHOICES else []
+
+
 def _tasks(wishes: Wishes, contrasts: Sequence[Contrast]) -> list[dict[str, Any]]:
-    """One for each file that has answers. A few distinct answers are taken as the choices."""
+    """One for each file that has answers."""
     tasks = []
     for name, contrast in zip(wishes.contrast, contrasts, strict=True):
-        column, choices = wishes.answer or answer_column(contrast), list(wishes.choices)
-        if column and not choices:
-            distinct = sorted({answer for both in right_answers(contrast, column).values() for answer in both})
-            choices = distinct if 2 <= len(distinct) <= _MOST_CHOICES else []
-        question = {"answer": column, "choices": choices, "template": list(wishes.template)}
+        column = wishes.answer or answer_column(contrast)
+        choices = list(wishes.choices) or (_choices_in(contrast, column) if column else [])
+        question = {"answer": column, "choices": choices, "template": list(wishes.template), "shots": wishes.shots}
         if column or choices:
             tasks.append({"contrast": name} | {key: value for key, value in question.items() if value})
-    if wishes.template and not tasks:
-        raise DialocError("--template needs a task: a column of answers in the file, or --answer, or --choices.")
+            tasks[-1] |= {} if wishes.label_base is None else {"label_base": wishes.label_base}
+    if (wishes.template or wishes.shots or wishes.label_base is not None) and not tasks:
+        raise DialocError(
+            "--template, --shots and --label-base need a task: answers in the file, or --answer, or --choices."
+        )
     return tasks
 
 
@@ -90,6 +108,7 @@ def study_for(wishes: Wishes, contrasts: Sequence[Contrast]) -> dict[str, Any]:
     """The tables stand in the order of the questions."""
     sample, longest = _sizes(wishes, contrasts)
     titles = [Sides.of(own.name, (own[0].lang_a, own[0].lang_b)).title for own in contrasts]
+    crossed = {"corpus": wishes.corpus, "varieties": list(wishes.varieties)}
     study: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
         "title": f"{'; '.join(dict.fromkeys(titles))}, in {' and '.join(Path(name).name for name in wishes.model)}",
@@ -100,7 +119,8 @@ def study_for(wishes: Wishes, contrasts: Sequence[Contrast]) -> dict[str, Any]:
         "longest": longest,
         "limit": wishes.limit,
         "chat": wishes.chat,
-        "gap": {"cues": _CUES},
+        "by": wishes.by,
+        "gap": {"cues": _CUES} | (crossed if wishes.corpus else {}),
         "replies": {"cues": _CUES, "samples": 48, "max_new_tokens": 12, "drift": 32},
         "task": _tasks(wishes, contrasts),
         "probes": {},
@@ -118,6 +138,13 @@ def study_for(wishes: Wishes, contrasts: Sequence[Contrast]) -> dict[str, Any]:
         ],
     }
     return {key: value for key, value in study.items() if value or value == {}}
+
+
+def contrast_files(corpus: Corpus, out: Path) -> dict[str, Contrast]:
+    """By file, the dominant variety against each other. They are named as the gap names them."""
+    folder = out / "contrasts" / corpus.digest()[:8]  # so that an edited corpus never meets the older files
+    twos = corpus.every_two()
+    return {str(folder / f"{each.name}.jsonl"): each for (first, _), each in twos.items() if first == corpus.dominant}
 
 
 def _as_toml(study: dict[str, Any]) -> str:

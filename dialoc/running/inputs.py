@@ -65,6 +65,18 @@ def _taken(whole: Contrast, limit: int | None, sample: int | None, seed: int, lo
     return replace(whole, pairs=pairs, provenance={**whole.provenance, TAKEN: how})
 
 
+def rows_of(whole: "Corpus", settings: ContrastSettings) -> "Corpus":
+    """The same rows for every two varieties."""
+    rows, longest = list(zip(*whole.columns.values(), strict=True)), settings.longest
+    fitting = [all(map(str.strip, row)) and (not longest or max(map(len, row)) <= longest) for row in rows]
+    usable = [fits and len(set(row)) > 1 for fits, row in zip(fitting, rows, strict=True)]
+    taken, how = rows_to_take(whole.ids, usable, settings.rows, settings.sample, settings.seed)
+    how += f", passing over those with a sentence of more than {longest} characters" * bool(longest)
+    if not (taken := [row for row in taken if usable[row]]):
+        raise DialocError(f"{whole.name} has no row that is filled in every variety, and short enough.")
+    return replace(whole.take(taken), provenance={**whole.provenance, TAKEN: how.removeprefix(", ")})
+
+
 def contrasts_for(settings: ContrastSettings, names: Sequence[str] | None = None) -> list[Contrast]:
     return read_contrasts(names or settings.contrast, settings.rows, settings.sample, settings.seed, settings.longest)
 

@@ -31,7 +31,7 @@ class ModelSettings:
         {"model", "dtype", "limit", "sample", "longest", "contrast", "corpus", "varieties", "corpus_path"}
     )
     # Part of it only when given, so that a run from before the setting existed is still the same run.
-    when_given: ClassVar[frozenset[str]] = frozenset({"chat", "system", "reply"})
+    when_given: ClassVar[frozenset[str]] = frozenset({"chat", "system", "reply", "by"})
     __pydantic_config__: ClassVar = {"coerce_numbers_to_str": True}  # for a study's `choices = [1, 2, 3]`
 
     model: tuple[str, ...] = ("qwen2.5-1.5b",)

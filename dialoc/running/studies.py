@@ -1,10 +1,11 @@
 """Carrying out a study: its builds, its runs, their comparisons and the report."""
 
 import logging
+import re
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import asdict, astuple, replace
+from dataclasses import asdict, astuple, fields, replace
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
@@ -28,12 +29,22 @@ from dialoc.running.study_steps import Step, narrowed, on_products
 from dialoc.running.time_left import TimeLeft
 
 log = logging.getLogger(__name__)
+_OWN_FLAGS = {"--out", "--model", "--contrast", "--limit", "--sample", "--overwrite"}
 _WORKING_GIB = 1.5  # the libraries, and one batch
 
 
 def _paths_in(settings: Any) -> set[Path]:
     values = [item for value in astuple(settings) for item in (value if isinstance(value, tuple) else [value])]
     return {Path(value) for value in values if isinstance(value, str | Path)}
+
+
+def _with_keys(message: str) -> str:
+    """An analysis names its own flags. In a study those are keys of its file, unless another command is meant."""
+    if "`dialoc " in message:
+        return message
+    flags = {f"--{field.name.replace('_', '-')}" for each in analyses().values() for field in fields(each.settings)}
+    keys = {flag: f"the study file's {flag[2:].replace('-', '_')}" for flag in flags - _OWN_FLAGS}
+    return re.sub(r"--[a-z-]+", lambda flag: keys.get(flag[0], flag[0]), message)
 
 
 def _needed_builds(study: Study) -> list[Any]:
@@ -86,6 +97,7 @@ class _Session:
             message = command.explain(error)
             if message is None:
                 console.notices.print_exception()
+            message = message and _with_keys(message)
             reason = message or f"{type(error).__name__}: {first_line(error)}"
             self.failures[label] = f"It failed: {reason}"
             log.warning("%s failed: %s", label, reason)
@@ -196,7 +208,7 @@ def run_study(study: Study, *, dry_run: bool) -> None:
                 ranks.from_first(build.run)
     for entry in study.entries:
         if entry.after:
-            if entry.names_contrast or hasattr(entry.settings, "corpus"):  # a mistake must not wait for hours
+            if entry.names_contrast or getattr(entry.settings, "corpus", None):  # a mistake must not wait for hours
                 with session.going_on(entry.label):
                     analyses()[entry.experiment].prepare(entry.settings)
             console.out.print(f"{entry.label}: after {entry.after}, on the untuned model and on those that it trains")

@@ -82,6 +82,7 @@ def parse_study(data: dict[str, Any], path: Path, overrides: Mapping[str, Any]) 
         check_choice("key", key, [*_OWN_KEYS, *kinds, *sorted(set().union(*keys.values()))])
     shared = {key: value for key, value in data.items() if key not in (*_OWN_KEYS, *kinds)}
     entries: list[Entry] = []
+    taken = set[str]()
     for name in [key for key in data if key in kinds]:
         tables = _tables(data[name], name)
         for number, table in enumerate(tables, 1):
@@ -100,18 +101,22 @@ def parse_study(data: dict[str, Any], path: Path, overrides: Mapping[str, Any]) 
                 raise DialocError(f"[{label}] takes one of `after`, `needs` and `unless`; the last two with contrasts.")
             if conditions and not entries:
                 raise DialocError(f"[{label}] depends on a claim, so a table that tests it must stand above it.")
-            if after and "corpus" in keys[name] and "corpus" not in shared | table:
+            if after and "contrast" not in keys[name] and "corpus" not in shared | table:
                 raise DialocError(f"[{label}] takes only its models from {after}. Give it a `corpus`.")
             below, above = (
                 {key: value for key, value in each.items() if key in keys[name]} for each in (shared, overrides)
             )
+            if "contrast" in keys[name]:  # it takes a corpus only from its own table, and then no contrast
+                passed_over = ["corpus", "varieties", "corpus_path", *["contrast"] * ("corpus" in table)]
+                below = {key: value for key, value in below.items() if key not in passed_over}
+            taken |= below.keys()
             settings = _settings(kinds[name], below | table | above, label, _SET_BY_THE_STUDY)
             entries.append(Entry(label, name, settings, after, "contrast" in table | above, **conditions))
     if not entries:
         raise DialocError(
             f"There is nothing to run. Add a table such as [patching]; the others are {', '.join(list(kinds)[1:])}."
         )
-    if unused := [key for key in shared if not any(key in keys[entry.experiment] for entry in entries)]:
+    if unused := [key for key in shared if key not in taken]:
         raise DialocError(f"No analysis in this study takes the key {unused[0]!r}.")
     builders, builds = {**BUILDERS, "import": Import}, []
     for name, value in _tables(data.get("build", {}), "build")[0].items():

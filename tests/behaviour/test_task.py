@@ -11,7 +11,7 @@ from scipy.stats import binomtest
 
 import dialoc
 from dialoc import DialocError, Pair, behaviour, hooks
-from dialoc.behaviour.answering import comparable
+from dialoc.contrasts.matching import comparable, is_same_answer
 from dialoc.contrasts.typos import with_typos
 from dialoc.models import generation, scoring
 from dialoc.results import load_run
@@ -193,11 +193,15 @@ def test_a_written_answer_keeps_its_signs_and_loses_its_setting():
         ("yes", "Yes.", "**yes**", "“yes”"),
         ("-5", "-$5", "–5", "-5.00 €"),
         ("2.5", "2.50"),
-        ("a", "(A).", "A)"),
+        ("a", "(A).", "A)", "*A*", "**A**."),
+        ("0.5", ".5", "0.500", "+0.50", "٠٫٥"),
+        ("42", "٤٢", "४२", "４２", "42.0"),
     ]:
         assert set(map(comparable, same)) == {same[0]}
     unlike = ("5", "-5", ".5", "5.5", "5,5", "5.000", "50", "5%", "", "x", "-x", "C", "C#", "[0,1)", "(0,1]")
+    unlike += ("A", "A*", "007", "7")
     assert len(set(map(comparable, unlike))) == len(unlike)
+    assert is_same_answer("$5", "5") and is_same_answer("5 €", "€5.00") and not is_same_answer("$5", "€5")
 
 
 def test_guessing_gets_the_leniency_of_a_reply_and_a_wrong_pattern_is_not_blamed_on_the_model(monkeypatch, d1):
@@ -276,7 +280,9 @@ def test_bad_input_is_refused_before_the_weights_load(other_tiny, d1, capsys, mo
         (["--answer", "label", *choices], f"pair {d1[2].id} has the answer 'tja', which is not one of the choices"),
         (["--choices", "ja", " ja"], "stands twice"),
         (["--choices", "ja"], "at least two"),
-        (["--choices", "ja", "ja takk"], "could never be the likelier"),
+        (["--choices", "ja", "{lable}"], "no column for the choice {lable}"),
+        ([*choices, "--shots", 1], "needs --answer"),
+        ([*choices, "--by", "kind"], "no groups in a column 'kind'"),
         ([*choices, "--template", "Svar: {tekst}"], "has no {text}"),
         ([*choices, "--chat"], "has no chat template"),
         ([*choices, "--system", "Svar."], "need --chat"),

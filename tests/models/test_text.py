@@ -7,12 +7,12 @@ from pathlib import Path
 import pytest
 import stand_ins
 import transformers
-from hypothesis import given, strategies as st
+from hypothesis import given, settings, strategies as st
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers
 
 import dialoc
 from dialoc import DialocError, behaviour, patching
-from dialoc.contrasts.templates import escaped, filled
+from dialoc.contrasts.templates import escaped, filled, filled_choice
 from dialoc.decoupling import Task
 from dialoc.models import sampling, tokens
 from dialoc.models.encoders import ChatEncoder, Encoder
@@ -95,7 +95,7 @@ def test_a_special_tokens_name_is_text_in_a_sentence_and_that_token_in_a_templat
     assert number not in encoder.with_offsets(text)[0]
     for template, count in [("{text}", 0), (f"a{name}{{text}}{name}", 2), (f"{name[:2]}{{text}}", 0)]:
         for sentence in (text, name[2:], "a"):
-            ids, offsets = encoder.with_offsets(prompt := filled(template, sentence))
+            ids, offsets = encoder.with_offsets(prompt := filled(template, {"text": sentence}))
             assert ids.count(number) == count and len(ids) == len(offsets)
             assert {prompt[start:end] for token, (start, end) in zip(ids, offsets, strict=True) if token == number} <= {
                 name
@@ -125,7 +125,7 @@ def test_a_token_that_the_model_has_no_row_for_is_refused():
 
 
 def test_a_backslash_n_is_a_line_break_in_a_template_alone(tiny):
-    assert filled(r"{text}\nAnswer:\\n\t", r"C:\new {text}") == "C:\\new {text}\nAnswer:\\n\\t"
+    assert filled(r"{text}\nAnswer:\\n\t", {"text": r"C:\new {text}"}) == "C:\\new {text}\nAnswer:\\n\\t"
     command(
         "task",
         "--model",
@@ -146,9 +146,12 @@ def test_a_backslash_n_is_a_line_break_in_a_template_alone(tiny):
     assert not load_run("run").record["warnings"]
 
 
-@given(st.text("\\n\na{", max_size=8))
-def test_an_escaped_template_is_read_as_its_own_characters(text):
-    assert filled(escaped(text + "{text}" + text), "x") == f"{text}x{text}"
+@settings(max_examples=300)
+@given(st.lists(st.sampled_from(["\\", "n", "\n", "{", "}", "a", "{a}", "{text}"]), max_size=8).map("".join))
+def test_an_escaped_template_or_choice_is_read_as_it_was_before_there_were_escapes(wording):
+    cells = {"text": "n\\", "a": "cell"}
+    assert filled(escaped(wording, is_template=True), cells) == wording.replace("{text}", cells["text"])
+    assert filled_choice(escaped(wording, is_template=False), cells) == wording
 
 
 def turns(turn, begun):

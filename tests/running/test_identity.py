@@ -106,14 +106,15 @@ OTHER = {
     "template": ("Svar: {text}",),
 }
 NEED_MORE = {"model", "pair", "heads", "pivot", "corpus_path", "scores", "sae", "text"}  # see the tests below
-NEED_MORE |= {"system", "reply", "answer", "answers", "positions", "pattern", "words", "prompts", "filler"}
+NEED_MORE |= {"system", "reply", "answer", "answers", "positions", "pattern", "words", "prompts", "filler", "by"}
+NEED_MORE |= {"label_base", "shots", "shots_in", "normalise_length"}
 REQUIRED = {"task": {"contrast": ("d1",), "choices": ("ja", "nei")}, "remedies": {"contrast": ("d1",)}}
 EXCEPTIONS = {(name, "protocol") for name in ("gap", "task", "circuit", "route", "evaluate", "replies", "remedies")}
 EXCEPTIONS |= {("task", "max_new_tokens")}  # nothing is generated with --choices
 EXCEPTIONS |= {("decoupling", "device"), ("patching", "cues")}  # cues count only with --at cue
 REFUSED = {("heads", "remote"), ("decoupling", "remote"), ("decoupling", "device_map"), ("patching", "template")}
 REFUSED |= {(name, flag) for name in ("circuit", "route") for flag in ("remote", "template", "at")}  # see below
-REFUSED |= {("remedies", "remote")}
+REFUSED |= {("remedies", "remote"), ("gap", "varieties")}
 
 
 def key(name, tiny, **changes):
@@ -149,6 +150,27 @@ def test_answers_templates_and_the_chat_count_when_they_are_used(tiny, d1):
         keys += [key(name, tiny, **patching | own) for own in [*both, *more[:2], {"at": "cue"}]]
     assert len(set(keys)) == len(keys)
     assert key("patching", tiny, **patching, answers=("ja", "nei")) == key("patching", tiny, **patching)
+
+
+def test_the_cells_that_are_read_count_and_no_others(tiny, d1):
+    for name, columns in {"pairs": {}, "group/pairs": {"kind": "y"}, "cell/pairs": {"hint": "y"}}.items():
+        Path(name).parent.mkdir(exist_ok=True)
+        columns = {"label": 1, "kind": "x", "hint": "x"} | columns
+        d1.with_pairs(replace(pair, columns=columns) for pair in d1[:3]).save(f"{name}.jsonl")
+
+    def distinct(name, **options):
+        files = ("pairs.jsonl", "group/pairs.jsonl", "cell/pairs.jsonl")
+        usual, *edited = (key(name, tiny, contrast=(file,), **options) for file in files)
+        return [each != usual for each in edited]
+
+    for name in ("gap", "task", "replies"):
+        assert distinct(name) == [False, False] and distinct(name, by="kind") == [True, False]
+    assert distinct("task", choices=("{hint}", "nei")) == distinct("task", template=("{text}{hint}",)) == [False, True]
+    for name in ("patching", "circuit"):
+        assert distinct(name, at="answer", answers=("ja", "nei"), template="{text}{hint}") == [False, True]
+    task = {"contrast": ("pairs.jsonl",), "answer": "label", "label_base": 0}
+    changes = [{}, {"label_base": 1}, {"shots": 1}, {"shots": 1, "shots_in": "a"}, {"normalise_length": True}]
+    assert len({key("task", tiny, **task | change) for change in changes}) == len(changes)
 
 
 @pytest.mark.parametrize("setting", ["words", "prompts", "filler"])

@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Sequence
+from itertools import permutations
 from statistics import median
 
 from dialoc.contrasts.readers.headers import has_letters
@@ -15,9 +16,11 @@ log = logging.getLogger(__name__)
 
 SIDES = ("text_a", "text_b")
 LABELS = ("id", "lang_a", "lang_b", "source", "document")
+_TEXT_NAMES = ("text", "sentence", "premise", "prompt", "question")
 _SAMPLE_ROWS, _MEASURED_ROWS = 1000, 50
 _SENTENCE_WORDS = 3
 _KEY = re.compile(r"[!-~]*(\d|/[!-~]*)|[\da-f-]{8,}")
+_OF_A_TASK = re.compile(r"(answer|label|choice|option)\d*[ab]?")
 
 Samples = dict[int, list[str]]  # by column, some of its filled cells
 
@@ -82,12 +85,15 @@ def _are_tags(cells: Sequence[str]) -> bool:
 
 
 def _without_asides(table: Table, samples: Samples) -> Samples:
-    """Leaves out remarks and tags, where that clearly leaves two sides.
+    """Leaves out answers, remarks and tags, where that clearly leaves two sides.
 
     A `source` that holds text may be a side or a citation, so beside one nothing is left out.
     """
     if len(samples) <= 2 or table.find("source") in samples:
         return samples
+    asked = {n: cells for n, cells in samples.items() if not _OF_A_TASK.fullmatch(column_key(table.names[n]))}
+    if len(asked) == 2 and all(_length(cells) >= _SENTENCE_WORDS for cells in asked.values()):
+        return asked
     longest = max(map(len, samples.values()))
     full = {column for column in _like_sentences(samples) if len(samples[column]) == longest}  # comments can be a side
     kept = {n: cells for n, cells in samples.items() if n in full or not names_remarks(table.names[n])}
@@ -105,6 +111,29 @@ def _described(table: Table) -> str:
     return f"Its columns are: {', '.join(table.names[:40])}. Its first row reads [{shown(first)}]."
 
 
+def _check_not_labelled(table: Table, sides: Sequence[int]) -> None:
+    samples = _text_samples(table)
+    for sentences, labels in permutations(sides):
+        cells, is_named = samples[labels], _OF_A_TASK.fullmatch(column_key(table.names[labels]))
+        are_few = 2 * len(set(cells)) <= len(set(samples[sentences])) and not _are_punctuated(cells)
+        if (are_few or is_named) and _length(cells) < _SENTENCE_WORDS <= _length(samples[sentences]):
+            raise DialocError(
+                f"{table.path} holds labelled sentences, and not pairs: {table.names[labels]!r} has values such as "
+                f"[{shown(list(dict.fromkeys(cells))[:3])}]. Put the two versions of each sentence in one row."
+            )
+
+
+def text_column(table: Table) -> int:
+    """Of one side's own table: the column with a text's name, or else the only one of sentences."""
+    samples = _candidates(table)
+    for name in _TEXT_NAMES:
+        if (column := table.find(name)) in samples and (name != "question" or not _are_tags(samples[column])):
+            return column
+    if len(found := _like_sentences(samples)) != 1:
+        raise DialocError(f"{table.path}: which column holds the text? {_described(table)} Name it with --text.")
+    return found.pop()
+
+
 def side_columns(table: Table, chosen: Sequence[str] | None) -> list[int]:
     if chosen is None and all(table.find(side) is None for side in SIDES):
         found = list(_without_asides(table, _candidates(table)))
@@ -114,7 +143,10 @@ def side_columns(table: Table, chosen: Sequence[str] | None) -> list[int]:
             raise DialocError(
                 f"{table.path} needs two columns of text, and {problem}. {_described(table)} Choose the "
                 "sides with `dialoc contrasts import FILE --columns A B`, or call them text_a and text_b."
+                + " If all are varieties, `dialoc gap` and `dialoc study` take the file as --corpus."
+                * (len(found) > 2)
             )
+        _check_not_labelled(table, found)
         log.info("%s: side a is column %r, side b is %r.", table.path.name, *(table.names[n] for n in found))
         return found
     if chosen is None and (absent := [side for side in SIDES if table.find(side) is None]):

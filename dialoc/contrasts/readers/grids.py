@@ -1,18 +1,22 @@
 """From a CSV, TSV or xlsx file to rows of cells."""
 
 import csv
+import logging
 import re
 import zipfile
 from collections import Counter
 from collections.abc import Iterator
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import Any, Literal
 
 from python_calamine import CalamineError, CalamineWorkbook
 
 from dialoc import files
+from dialoc.contrasts.readers.names import reads_as_name
 from dialoc.errors import DialocError, check_choice, first_line
+
+log = logging.getLogger(__name__)
 
 Row = tuple[int, list[str]]  # the line that it starts on, and its cells
 Quotes = Literal["auto", "csv", "literal"]
@@ -43,7 +47,7 @@ def _parse(text: str, delimiter: str, quoted: bool, path: Path) -> list[Row]:
             ) from None
         raise DialocError(
             f"{path}, line {line}: a quoted cell is not closed properly ({error}). Double each quote inside "
-            "it, or if quotes are plain text in this file, import it with --quotes literal."
+            "it, or if quotes are plain text in this file, run `dialoc contrasts import` on it with --quotes literal."
         ) from None
     return rows
 
@@ -91,20 +95,37 @@ def _tab_separated(text: str, path: Path) -> list[Row]:
     line, cell = opening[0]
     raise DialocError(
         f"{path}, line {line}: are the quotes around {cell} part of the text? "
-        "Import the file with --quotes literal if so, and with --quotes csv if not."
+        "Run `dialoc contrasts import` on the file with --quotes literal if so, and with --quotes csv if not."
     )
+
+
+def _is_comment(line: str) -> bool:
+    """A hashtag is none, and nor is a pair of Markdown headings."""
+    return bool(re.match(r"#+( |$)", line)) and not re.search(rf"[{_DELIMITERS}] *#", line)
+
+
+def _without_opening_comments(text: str, path: Path) -> tuple[str, bool]:
+    """They become empty lines, so that the others keep their numbers. The last may be the header."""
+    opening = list(takewhile(lambda line: _is_comment(line) or not line.strip(), files.each_line(text)))
+    if not any(map(str.strip, opening)):
+        return text, False
+    lines, last = files.split_lines(text), opening[-1].lstrip("# ")
+    is_header = sum(reads_as_name(cell.strip()) for cell in re.split(f"[{_DELIMITERS}]", last)) >= 2
+    lines[: len(opening)] = [""] * (len(opening) - 1) + [last * is_header]
+    log.info("%s: lines that begin with # and a space are comments.", path)
+    return "\n".join(lines), True
 
 
 def delimited_rows(path: Path, quotes: Quotes) -> list[Row]:
     check_choice("quotes", quotes, ("auto", "csv", "literal"))
-    text = files.read_text(path)
+    text, has_comments = _without_opening_comments(files.read_text(path), path)
     if hint := re.match(r'"?sep=(.)"?(?=[\r\n])', text):  # Excel's way to name the delimiter
         delimiter, text = hint[1], text[hint.end() :]
     else:
         delimiter = _delimiter(text, path)
-    if delimiter == "\t" and quotes == "auto":
-        return _tab_separated(text, path)
-    return _parse(text, delimiter, quotes != "literal", path)
+    is_unsettled = delimiter == "\t" and quotes == "auto"
+    rows = _tab_separated(text, path) if is_unsettled else _parse(text, delimiter, quotes != "literal", path)
+    return [row for row in rows if not _is_comment(delimiter.join(row[1]))] if has_comments else rows
 
 
 def _cell_text(value: object) -> str:
@@ -127,6 +148,9 @@ def sheet_rows(path: Path, sheet: str | None) -> list[Row]:
         raise DialocError(f"{path} is not a readable xlsx workbook ({first_line(error)}).") from None
     tables = [name for name, grid in grids.items() if any(len(row) - row.count("") > 1 for row in grid)]
     if len(tables) > 1:
-        raise DialocError(f"{path} has tables on several sheets ({', '.join(tables)}). Import one with --sheet.")
+        raise DialocError(
+            f"{path} has tables on several sheets ({', '.join(tables)}). "
+            "Run `dialoc contrasts import` on it with --sheet."
+        )
     grid = grids[tables[0]] if tables else max(grids.values(), key=len, default=[])
     return [(line, [_cell_text(value) for value in row]) for line, row in enumerate(grid, 1)]

@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import pairwise
 from statistics import median
 
+from rapidfuzz.distance import Levenshtein
+
 from dialoc.contrasts.readers.grids import Row
 from dialoc.contrasts.readers.names import COLUMN_WORDS, column_key, language_names, name_words, reads_as_name
 from dialoc.contrasts.text import ends_sentence, words
@@ -16,6 +18,7 @@ from dialoc.contrasts.text import ends_sentence, words
 _TITLE_ROWS = 30
 _COMPARED_ROWS, _COMPARED_COLUMNS, _COMPARED_CHARACTERS = 200, 50, 300
 _PHRASE_WORDS, _LONGEST_NAME_WORDS = 3, 9
+_ALIKE = 0.6
 _NUMBER = re.compile(r"[-+]?\d[\d.,]*%?")
 _QUESTION_MARKS = ("?", "？", "؟")
 _NO_VALUE = {"na", "n/a", "nan", "null", "none"}
@@ -61,6 +64,24 @@ def _names_its_columns(cells: Sequence[Cell]) -> bool:
 def _are_capitals_above_words(texts: Sequence[Cell]) -> bool:
     lower_below = all(len(column) > 1 and all(map(str.islower, column)) for _, column in texts)
     return len(texts) > 1 and lower_below and all(cell[0].isupper() and _is_one_word(cell) for cell, _ in texts)
+
+
+def _is_above_tags(cell: str, column: Sequence[str]) -> bool:
+    return cell not in column and 2 * len(set(column)) <= len(column)
+
+
+def _are_two_spellings(texts: Sequence[Cell]) -> bool:
+    """As harbor and harbour are, above other single words."""
+    if len(texts) != 2 or not all(column and all(map(_is_one_word, [cell, *column])) for cell, column in texts):
+        return False
+    (first, _), (second, _) = texts
+    is_plain = (
+        (first + second).isalpha()
+        and first[1:].islower()
+        and second[1:].islower()
+        and not any(map(reads_as_name, (first, second)))
+    )
+    return is_plain and first != second and Levenshtein.normalized_similarity(first, second) >= _ALIKE
 
 
 def _has_two_statements(row: Sequence[str]) -> bool:
@@ -123,7 +144,11 @@ def is_header(row: Sequence[str], below: Sequence[Sequence[str]]) -> bool | None
         return False
     cells = _cells(row, below)
     texts = [(cell, column) for cell, column in cells if has_letters(cell)]
-    if _names_its_columns(cells) or _are_capitals_above_words(texts):
+    if _names_its_columns(cells):
+        return True
+    if _are_two_spellings(texts):
+        return False if texts[0][0].islower() else None
+    if _are_capitals_above_words(texts):
         return True
     first_is = _over_numbers(cells[:1])
     if any(map(_NUMBER.fullmatch, first_is)) or _is_a_pair(texts, repeated=row in below):
@@ -131,7 +156,9 @@ def is_header(row: Sequence[str], below: Sequence[Sequence[str]]) -> bool | None
     like_names = _are_words_above_sentences(texts, below)
     if any(map(_NUMBER.fullmatch, _over_numbers(cells))):
         return None if like_names else False  # the number may be a year that names its column
-    return True if like_names or first_is == [""] else None  # an index often has no name
+    # Without a name among them, single words may be a first pair.
+    has_a_name = any(reads_as_name(cell) or "_" in cell or _is_above_tags(cell, column) for cell, column in texts)
+    return True if (like_names and has_a_name) or first_is == [""] else None  # an index often has no name
 
 
 def _is_note(cells: Sequence[str]) -> bool:

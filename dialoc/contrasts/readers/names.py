@@ -16,7 +16,7 @@ _COLUMN_WORDS = """
 text texts sentence sentences utterance phrase word words prompt standard standardized dialect dialectal variety
 variant version original translation paraphrase rewrite rewritten source target reference spelling language column
 side simplified traditional american british formal informal vernacular colloquial normalized transcription
-col speech speaker spoken written mål bre ame
+answer label question premise choice option clean corrupt col speech speaker spoken written mål bre ame
 tekst setning omsetjing oversettelse dialekt bokmål nynorsk satz übersetzung mundart hochdeutsch plattdeutsch texto
 frase tradução dialeto dialecto traducción texte dialecte traduction teks kalimat terjemahan текст перевод диалект
 原文 译文 譯文 句子 文本 方言 简体 繁体 簡體 繁體 普通话 普通話 標準語 共通語 표준어 방언

@@ -9,7 +9,9 @@ from typing import Any
 
 from dialoc import files
 from dialoc.contrasts.readers import nested
-from dialoc.contrasts.readers.names import column_key
+from dialoc.contrasts.readers.columns import SIDES
+from dialoc.contrasts.readers.headers import has_letters
+from dialoc.contrasts.readers.names import column_key, reads_as_name
 from dialoc.contrasts.readers.table import Table
 from dialoc.errors import DialocError
 
@@ -61,11 +63,21 @@ def _document(path: Path) -> tuple[Any, list[int] | None]:
         raise DialocError(f"{path}, line {error.lineno}: not valid JSON ({error.msg}).") from None
 
 
-def _records(path: Path, document: Any) -> list[Any]:
-    """Of a list, of an object that wraps one, or of an object with a list for each column."""
+def _is_word_map(fields: dict[str, Any], columns: Sequence[str]) -> bool:
+    """Whether each key is a text of side a. In a single record, they would be names of columns."""
+    if not fields or not all(isinstance(value, str) for value in fields.values()):
+        return False
+    is_asked_for = set(map(column_key, columns)) <= set(map(column_key, fields))
+    return not is_asked_for and all(map(has_letters, fields)) and 2 * sum(map(reads_as_name, fields)) < len(fields)
+
+
+def _records(path: Path, document: Any, columns: Sequence[str]) -> list[Any]:
+    """Of a list, of an object that wraps one or has a list for each column, or of a map from side a to side b."""
     if isinstance(document, list):
         return document
     fields = document if isinstance(document, dict) else {}
+    if _is_word_map(fields, columns):
+        return [dict(zip(SIDES, both, strict=True)) for both in fields.items()]
     lists = {name: item for name, item in fields.items() if isinstance(item, list)}
     if len(lists) == 1:
         return next(iter(lists.values()))
@@ -73,7 +85,8 @@ def _records(path: Path, document: Any) -> list[Any]:
         sizes = ", ".join(f"{name} has {len(item)}" for name, item in lists.items())
         raise DialocError(
             f"{path}: its lists have unequal lengths ({sizes}). "
-            f"Choose two paths with --columns: {', '.join(nested.paths_to_text(document))}."
+            "Run `dialoc contrasts import` on it with two of these paths as --columns: "
+            f"{', '.join(nested.paths_to_text(document))}."
         )
     return [dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True)] if lists else [document]
 
@@ -113,7 +126,7 @@ def json_table(path: Path, columns: Sequence[str]) -> Table:
     """Where a name in `columns` is no column and has dots, they are all taken as paths."""
 
     def flat() -> Table:
-        records = _records(path, document)
+        records = _records(path, document, columns)
         return _from_records(path, records, lines or range(1, len(records) + 1), "line" if lines else "record")
 
     def deeper_paths() -> list[str]:

@@ -1,7 +1,9 @@
 """From a user's file to named columns."""
 
+import csv
 import logging
 from collections.abc import Sequence
+from itertools import islice
 from pathlib import Path
 
 from dialoc import files
@@ -14,6 +16,7 @@ from dialoc.errors import DialocError
 log = logging.getLogger(__name__)
 
 SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".txt", ".xlsx")
+_SAMPLE_LINES = 20
 
 
 def _check_several_columns(path: Path, rows: Sequence[Row], unit: str) -> None:
@@ -39,12 +42,14 @@ def _from_grid(
     else:
         start, found = find_start(rows, expected)
         header = header or (if_unclear if found is None else found)
-    _check_several_columns(path, rows[start:] if header else rows, unit)
+    if not (header and len(expected) == 1):  # one side's table may have just that column
+        _check_several_columns(path, rows[start:] if header else rows, unit)
     line, first = rows[start]
     if header is None:
         raise DialocError(
             f"{path}, {unit} {line}: is this row a header or a pair? It reads [{shown(first)}]. "
-            "Run `dialoc contrasts import` on the file with --header if it names the columns, or else with --no-header."
+            "If it names the columns, call the two sides text_a and text_b; if not, add such a row above it. "
+            "Or run `dialoc contrasts import` on the file with --header or --no-header."
         )
     if start:
         log.info("%s: the table starts at %s %d, below a title.", path, unit, line)
@@ -85,3 +90,12 @@ def read_table(
     if not table.rows:
         raise DialocError(f"{path} has no rows of data.")
     return table
+
+
+def is_table(path: Path) -> bool:
+    """Or else lines of text, which may have any name. A delimited table has as many cells in every row."""
+    if path.suffix.lower() not in (".csv", ".tsv"):
+        return path.suffix.lower() in set(SUFFIXES) - {".txt"}
+    sample = [line.replace("\r", " ") for line in islice(files.each_line(files.read_text(path)), _SAMPLE_LINES)]
+    widths = [{len(cells) for cells in csv.reader(sample, delimiter=mark) if cells} for mark in "\t;,"]
+    return any(len(found) == 1 and min(found) > 1 for found in widths)
