@@ -82,7 +82,8 @@ def _compare(
         rows.append(labels_of(candidate.remedy) | {"left_out": candidate.left_out})
         rungs = [] if candidate.left_out else climb(bench, candidate)
         ladders.append(ladder := ladder_table(bench, rungs, unchanged))
-        for number in ladder.index[ladder["chosen"]]:
+        # If every strength costs too much, the cheapest shows what the remedy would do.
+        for number in ladder.sort_values(["chosen", "training_bits_ratio"], ascending=[False, True]).index[:1]:
             rung = chosen[len(rows) - 1] = rungs[number]
             effects = observer.observe(rung)
             rows[-1] |= ladder.loc[number].to_dict() | _tested(bench, rung, unchanged) | effects.row

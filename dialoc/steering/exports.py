@@ -126,7 +126,7 @@ def _unchanged(recorded: dict[str, Any]) -> Checkpoint:
 def export(remedies: Sequence[Measured], folder: Path, trust_remote_code: bool = False) -> list[Path]:
     """A folder is there whole or not at all. One that holds the same export is left as it is."""
     if not remedies:
-        log.warning("No remedy has a chosen strength, so nothing is exported.")
+        log.warning("Every remedy was left out, so nothing is exported.")
         return []
     if remedies[0].about["under_hooks"]:
         raise DialocError("These remedies were measured under hooks, which an export would lack.")

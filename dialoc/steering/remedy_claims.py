@@ -57,7 +57,7 @@ def outcome(row: pd.Series) -> tuple[bool | None, str]:
         return None, "{row[left_out]}"
     if row.units < FEWEST_UNITS:
         return None, _FEW
-    if pd.isna(row.strength):
+    if not row.training_bits_ratio <= MOST_BITS:
         return False, f"on the training pairs, every strength costs over {MOST_BITS - 1:.0%} more bits"
     if not (is_clear(row.p, Estimate.of(row, "gain"), 0) and row.rate > row.best_control_rate):
         return False, "it is not shown to beat both its control and the unchanged model"

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from dialoc.results import Estimate, Finding, Run, View, drawing
 from dialoc.results.sides import Sides, sides_in
@@ -36,8 +36,9 @@ def draw_gains(axes: Axes, ladders: pd.DataFrame, tests: pd.DataFrame, variety: 
     axes.axvspan(MOST_BITS - 1, right, color="black", alpha=0.06, linewidth=0, label="too costly")
     axes.set(xlim=(left, right), ylim=(-0.03, 1.03), xlabel="Cost: the change in bits on text that both sides share")
     axes.set_ylabel(f"New words chosen in {variety}")
+    axes.xaxis.set_major_locator(MaxNLocator(steps=[1, 2, 5, 10]))
     for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_formatter(PercentFormatter(1))
+        axis.set_major_formatter(PercentFormatter(1, decimals=0))
 
 
 def _sides(run: Run) -> dict[str, Sides]:

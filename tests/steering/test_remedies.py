@@ -100,7 +100,7 @@ def test_the_bits_are_those_of_the_tokens_that_both_sides_have():
         ({"best_control_rate": 1.0}, "beat both"),
         ({"lift_low": 0.0}, "unchanged"),
         ({"bits_ratio": 1.06}, "held-out text"),
-        ({"strength": np.nan}, "every strength"),
+        ({"training_bits_ratio": 1.06}, "every strength"),
     ],
 )
 def test_each_part_of_the_test_can_fail_it(result, change, reason):
@@ -143,11 +143,11 @@ def test_a_word_that_a_remedy_brings_along_is_named(pairs, monkeypatch):
         yield comparison.Candidate(Remedy("bias", tensors={"tokens": tokens}), (), [4])
 
     monkeypatch.setattr(comparison.Maker, "bias", bias)
-    monkeypatch.setattr("dialoc.steering.ladder.MOST_BITS", 9)
     result = steering.remedies(language.trained(), pairs, remedy="bias", words=FORMS, samples=96)
     assert result.changes.query("p < 0.05 and after > before")["word"].tolist() == [COMMON[7]]
     sentence = result.findings()["sentence"][1]
-    assert f"“{COMMON[7]}” from" in sentence and "held-out text costs over 5%" in sentence and "word list" in sentence
+    assert not result.table["chosen"].any() and result.tests["rate"].notna().all()
+    assert f"“{COMMON[7]}” from" in sentence and "every strength costs over 5%" in sentence and "word list" in sentence
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
