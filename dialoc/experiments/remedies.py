@@ -36,7 +36,7 @@ class Settings(CountingSettings):
     export: Path | None = None
     """Write each to EXPORT/REMEDY, for use without dialoc. A finished run is not repeated for it."""
     names: tuple[str, str] | None = None
-    """What the instruction calls side a and side b. By default the names of the contrast's varieties."""
+    """What to call side a and side b, in the instruction too. By default the names of the contrast's varieties."""
     instruction: str | None = None
     """The prompt's wording, in which {variety} marks the name's place."""
     held_out: float = 0.4
@@ -85,6 +85,7 @@ def prepare(settings: Settings) -> Experiment:
     if settings.export and len({locate(model).name for model in settings.model}) < len(set(settings.model)):
         raise DialocError("Two of the models have the same name, so their exports would too. Export one at a time.")
     contrasts, words = inputs.contrasts_for(settings), settings.word_list()
+    contrasts = [contrast.named(*settings.names) for contrast in contrasts] if settings.names else contrasts
     splits = [part for contrast in contrasts for part in hold_out([contrast], settings.held_out, by_words=True)[0]]
     inputs.check_enough(splits, 4, "Each side of the --held-out split")
 

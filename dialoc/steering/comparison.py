@@ -121,7 +121,7 @@ def remedies(
         contrast: A `Contrast`, a list of pairs of strings, or a DataFrame.
         remedy: Any of "prompt", "examples", "bias", "vector", "heads" and "lora".
         words: Further marks, as for `behaviour.replies`. The logit bias knows them too.
-        names: What the instruction calls the two sides. By default the names of the contrast's varieties.
+        names: What to call the two sides, in the instruction too. By default the names of the contrast's varieties.
         instruction: The prompt's wording, in which `{variety}` marks the name's place.
         held_out: The share of pairs to test on.
         epochs: How often LoRA reads each of its sentences.
@@ -137,12 +137,13 @@ def remedies(
     if model.remote:
         raise DialocError("A remedy changes the model, which a remote one does not allow.")
     contrast, listed = as_contrast(contrast), as_word_list(words)
+    contrast = contrast.named(*names) if names else contrast
     pairs, sides = tokenize_pairs(model, contrast, max_tokens), Sides.of(contrast.name, languages_of(contrast))
     bench = Bench(model, pairs.contrast, held_out, seed)
     if not bench.has_room("", max_new_tokens):
         raise DialocError("A sentence and a reply need more positions than the model has. Lower --max-tokens.")
     are_named = sides.are_named and sides.b != f"reworded {sides.a}"
-    maker = Maker(bench, names or sides[:2] * are_named, instruction, listed, cues, epochs, max_new_tokens)
+    maker = Maker(bench, sides[:2] * are_named, instruction, listed, cues, epochs, max_new_tokens)
     wanted = [kind for kind in KINDS if kind in kinds]
     candidates: Iterable[Candidate] = (candidate for kind in wanted for candidate in getattr(maker, kind)())
     if reason := bench.why_unfit():
@@ -153,7 +154,7 @@ def remedies(
     by_merit = tests.loc[list(chosen)[1:]].sort_values(["recommended", "works", "rate"], ascending=False, kind="stable")
     best = {kind: chosen[number].remedy for number, kind in by_merit["remedy"].drop_duplicates().sort_index().items()}
     about = about_model(model) | {"seed": seed}
-    about |= {"sides": list(sides._replace(a=names[0], b=names[1]) if names else sides), "skipped": pairs.skipped}
+    about |= {"sides": list(sides), "skipped": pairs.skipped}
     about["pairs"] = {"training": len(bench.training), "held_out": len(bench.held_out)}
     best = {kind: replace(each, origin=model.signature) for kind, each in best.items()}
     return Remedies(contrast.name, **tables, chosen=best, about=about)

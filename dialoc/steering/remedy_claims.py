@@ -78,14 +78,21 @@ def _numbers(row: pd.Series) -> str:
     return wording + " Text that both sides share costs {row[bits_ratio]:.2f} times the bits."
 
 
+def marks_of(row: pd.Series, name: str) -> str:
+    """Counted, since there can be too few for a share."""
+    count = row[f"{name}_marks"]
+    return f"{row[f'{name}_rate'] * count if count else 0:.0f} of {count:.0f}"
+
+
 def _side_effects(row: pd.Series, unchanged: pd.Series, moved: pd.DataFrame) -> str:
     if pd.isna(row.after_a_rate):
         return ""
     wording = " After a sentence in {a} it picks the word of {b} in {row[after_a_rate]:.0%}, and did in "
     wording += "{unchanged[after_a_rate]:.0%}."
-    if row.new_reply_marks > 0 and unchanged.new_reply_marks > 0:
-        wording += " In free text, {b} has {row[new_reply_rate]:.0%} of the {row[new_reply_marks]:.0f} marks that are "
-        wording += "new words, and had {unchanged[new_reply_rate]:.0%} of {unchanged[new_reply_marks]:.0f}."
+    if row.reply_marks > 0 or unchanged.reply_marks > 0:
+        wording += f" In free text, {{b}} has {marks_of(row, 'reply')} marks, and had {marks_of(unchanged, 'reply')}."
+        wording += f" Of the new words among them it has {marks_of(row, 'new_reply')}, and had "
+        wording += f"{marks_of(unchanged, 'new_reply')}."
     if (moved["p"] < SIGNIFICANT).any():
         return wording + " Other words changed too, by their share of the replies: {moved}."
     return wording + " No other word is shown to have become more or less common." * bool(moved["p"].notna().any())

@@ -7,9 +7,9 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from dialoc.results import Estimate, Finding, Run, View, drawing
-from dialoc.results.sides import Sides, sides_in
+from dialoc.results.sides import sides_in
 from dialoc.results.views import stacked, topics_beside, with_intervals
-from dialoc.steering.remedy_claims import MOST_BITS, UNCHANGED, name_of, outcome, remedy_findings
+from dialoc.steering.remedy_claims import MOST_BITS, UNCHANGED, marks_of, name_of, outcome, remedy_findings
 from dialoc.steering.wishes import KINDS
 
 _WIDEST_COST = 0.25
@@ -41,17 +41,11 @@ def draw_gains(axes: Axes, ladders: pd.DataFrame, tests: pd.DataFrame, variety: 
         axis.set_major_formatter(PercentFormatter(1, decimals=0))
 
 
-def _sides(run: Run) -> dict[str, Sides]:
-    """With any names that the user gave."""
-    named = {contrast: about["sides"][:2] for contrast, about in run.record["remedies"].items()}
-    return {name: sides._replace(a=named[name][0], b=named[name][1]) for name, sides in sides_in(run).items()}
-
-
 def _draw_panels(out: Run, name: str, title: str, panels: Mapping[str, tuple[Run, str]]) -> None:
     with drawing.panels(out, name, title, len(panels), height=4.2) as every:
         for axes, (heading, (run, contrast)) in zip(every, panels.items(), strict=True):
             ladders, tests = (rows[rows["contrast"] == contrast] for rows in map(run.table, ("remedies", "tests")))
-            draw_gains(axes, ladders, tests, _sides(run)[contrast].b)
+            draw_gains(axes, ladders, tests, sides_in(run)[contrast].b)
             axes.set_title(heading)
         entries = {label: line for axes in every for line, label in zip(*axes.get_legend_handles_labels(), strict=True)}
         every[0].figure.legend(entries.values(), entries, loc="outside lower center", ncols=3)
@@ -72,8 +66,10 @@ def summary(run: Run) -> pd.DataFrame:
     tests = run.table("tests")
     table = tests[["contrast", "remedy", "layers", "strength"]].copy()
     table["at new words"] = with_intervals(tests, "rate", ".0%")
-    for heading, column in {"control": "control", "after the first": "after_a", "in replies": "new_reply"}.items():
+    for heading, column in {"control": "control", "after the first": "after_a"}.items():
         table[heading] = [f"{Estimate(rate):.0%}" if pd.notna(rate) else "" for rate in tests[f"{column}_rate"]]
+    for heading, name in {"marks in replies": "reply", "new ones": "new_reply"}.items():
+        table[heading] = [marks_of(row, name) if row.reply_marks > 0 else "" for _, row in tests.iterrows()]
     table["bits"] = tests["bits_ratio"]
     table.loc[tests["rate"].isna(), "at new words"] = ""
     table.loc[tests["remedy"] == UNCHANGED, ["strength", "control"]] = float("nan"), ""
@@ -81,7 +77,7 @@ def summary(run: Run) -> pd.DataFrame:
 
 
 def findings(run: Run) -> Iterator[Finding]:
-    return remedy_findings(run.table, _sides(run))
+    return remedy_findings(run.table, sides_in(run))
 
 
 def samples(run: Run) -> pd.DataFrame:

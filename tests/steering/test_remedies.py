@@ -126,9 +126,13 @@ def test_sides_that_share_no_text_have_no_cost_and_so_no_verdict():
     assert set(findings["outcome"]) == {"untested"} and findings["sentence"].str.contains("share no text").all()
 
 
-def test_the_sentence_counts_only_new_words_in_replies_and_no_lead_favours_a_side(result, pairs):
+def test_the_sentence_counts_new_words_in_replies_apart_and_no_lead_favours_a_side(result, pairs):
     bias, sentence = result.tests.query("remedy == 'bias'").iloc[0], result.findings()["sentence"][3]
-    assert bias.reply_rate > bias.new_reply_rate and f"the {bias.new_reply_marks:.0f} marks that are new" in sentence
+    of_b = result.replies.query("remedy == 'bias'")["new_b"].sum()
+    assert (
+        bias.reply_rate > bias.new_reply_rate
+        and f"has {of_b} of {bias.new_reply_marks:.0f}," in sentence.partition("Of the new words")[2]
+    )
     bench = Bench(language.trained(), pairs, 0.4, 0)
     both = [Remedy("examples", 1, texts=[f"{form}."]) for form in FORMS[0]]
     observer = comparison.Observer(bench, Marks(*map(set, zip(*FORMS, strict=True))), True, 2, 1)
