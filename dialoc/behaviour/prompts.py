@@ -14,7 +14,7 @@ from dialoc.contrasts.labels import BothAnswers, options_of
 from dialoc.contrasts.pairs import drawn
 from dialoc.contrasts.questions import Question
 from dialoc.contrasts.sharing import linked_groups
-from dialoc.contrasts.templates import filled, joined
+from dialoc.contrasts.templates import fields_in, filled, joined
 from dialoc.contrasts.text import separator
 from dialoc.contrasts.typos import with_typos
 from dialoc.contrasts.units import units_of
@@ -55,7 +55,10 @@ def _why_unfit(pair: Pair, question: Question, right: BothAnswers | None, encode
         return reason
     if right is not None and pair.id not in right:
         return "without an answer"
-    for fields in (fields_of(pair, side) for side in "ab"):
+    a, b = (fields_of(pair, side) for side in "ab")
+    if any(bool(a.get(name)) != bool(b.get(name)) for wording in question.wordings for name in fields_in(wording)):
+        return "with a cell that is empty on one side"
+    for fields in (a, b):
         texts = list(options_of(question.choices, fields).values())
         if not encoder.can_read(*texts, *(filled(template, fields) for template in question.templates)):
             return UNREADABLE

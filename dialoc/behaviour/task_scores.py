@@ -33,9 +33,10 @@ def _guessing(prompts: pd.DataFrame, scores: pd.DataFrame, units: Units) -> dict
     right = pairs.pivot(index="pair_id", columns="side", values="right_option").loc[scores.index, ["a", "b"]]
     alike = right.map(comparable) if "reply" in prompts else right
     by_guessing = (alike == pd.Series(alike.to_numpy().ravel()).mode()[0]).to_numpy()
-    leads = scores[["a", "b"]].to_numpy() - by_guessing
-    if not alike["a"].equals(alike["b"]):  # or always giving one side's answer would pass for skill on that side
-        leads = leads.mean(axis=1, keepdims=True)
+    # A side alone must beat its own commonest answer, or always giving that would pass for skill.
+    leads = (scores[["a", "b"]] - alike.apply(lambda answers: answers == answers.mode()[0])).to_numpy()
+    if not alike["a"].equals(alike["b"]):
+        leads = np.column_stack([leads, (scores[["a", "b"]].to_numpy() - by_guessing).mean(axis=1)])
     row = {"most_frequent": by_guessing.mean(), "most_frequent_answer": right.to_numpy()[by_guessing][0]}
     return row | {"beats_frequent_p": units.lead_p(leads).min()}
 
@@ -92,7 +93,7 @@ def _guise(answers: pd.DataFrame, unit_of: pd.Series, seed: int) -> Iterator[dic
         rows = measures[name].notna().any(axis=1).to_numpy()
         p[name] = units[rows].swap_p(measures[name][rows].fillna(0))
     for column, choice in enumerate(ratios):
-        row = {"choice": choice, "pairs": len(ratios), "units": units.count}
+        row = {"choice": choice, "pairs": int(ratios[choice].count()), "units": units.count}
         row["without_typos"] = int(typos.isna().all(axis=1).sum())
         for name, values in measures.items():
             rows = values[choice].notna().to_numpy()

@@ -43,8 +43,12 @@ def no_column(contrast: Contrast, wanted: str, remedy: str = "") -> DialocError:
 
 
 def groups_of(contrast: Contrast, column: str) -> dict[str, str]:
-    """By pair id. A pair with an empty cell is in none. Labels that differ only in case are one group."""
-    labels, spellings = {pair.id: plain(cell(pair, column)) for pair in contrast}, dict[str, str]()
+    """By pair id. A pair with an empty cell is in none. Where each side has a label, side a's counts."""
+    labels, spellings = (
+        {pair.id: plain(cell(pair, column) or cell(pair, f"{column}_a")) for pair in contrast},
+        dict[str, str](),
+    )
+    # Labels that differ only in case are one group.
     groups = {pair: spellings.setdefault(label.casefold(), label) for pair, label in labels.items() if label}
     if not groups:
         raise no_column(contrast, f"groups in a column {column!r}")

@@ -60,9 +60,10 @@ def _by_row(first: Table, second: Table) -> Rows:
     both, remedy = f"{first.path} and {second.path}", "Name the column to join them by with --join."
     if len(first.rows) != len(second.rows):
         raise DialocError(f"{both} have {len(first.rows):,} and {len(second.rows):,} rows. {remedy}")
-    for name in _KEY_NAMES:
+    for name in filter(None, first.names):
         ours, theirs = _as_text(first.labels(name)), _as_text(second.labels(name))
-        if ours != theirs and (set(ours) & set(theirs)) - {""}:
+        are_keys = len(set(ours)) == len(ours) and set(ours) == set(theirs)
+        if ours != theirs and (are_keys or (column_key(name) in _KEY_NAMES and (set(ours) & set(theirs)) - {""})):
             raise DialocError(f"{both} hold their {name} in different orders, so their rows do not pair. {remedy}")
     return range(len(first.rows)), range(len(second.rows))
 

@@ -67,19 +67,22 @@ def _each_label(
 
 
 def best_readings(contrast: Contrast, column: str, choices: Sequence[str]) -> list[Reading]:
-    """Those that fit most labels. If their text does, it is the only one."""
+    """Those that fit most labels. If their text does, it is the only one; if it fits just some, it stays in doubt."""
     fits = Counter(reading for *_, meanings in _each_label(contrast, column, choices) for reading in meanings)
     most = max(fits.values(), default=0)
-    return ["text"] if fits["text"] == most else [reading for reading in fits if fits[reading] == most]
+    if fits["text"] == most:
+        return ["text"]
+    return [reading for reading in fits if fits[reading] == most or reading == "text"]
 
 
 def right_choices(contrast: Contrast, column: str, choices: Sequence[str], base: Reading | None) -> BothAnswers:
     """As they were typed."""
     reading, *others = best_readings(contrast, column, choices) if base is None else [base]
     if others:
+        doubt = "are not all among the choices, and may be their numbers" if "text" in (reading, *others) else ""
         raise DialocError(
-            f"In {contrast.name}, the labels in {column} could count the choices from 0 or from 1. "
-            "Say which with --label-base."
+            f"In {contrast.name}, the labels in {column} {doubt or 'are the numbers of the choices'}. "
+            "Say with --label-base whether those count from 0 or from 1."
         )
     found: dict[str, list[str]] = {}
     for pair, label, meanings in _each_label(contrast, column, choices):

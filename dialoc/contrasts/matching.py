@@ -13,6 +13,7 @@ _WRAPPED = regex.compile(r"^([*_])(?P<inside>.+)\1$|^[(\[]?(?P<inside>\w+)[)\]]$
 _CURRENCY = regex.compile(r"\p{Sc} ?(?=-?\.?\d)|(?<=\d) ?\p{Sc}")
 _IN_THOUSANDS = regex.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
 _NUMBER = regex.compile(r"(?![-+]?[1-9]\d{0,2}\.\d{3}$)([-+]?)(?=\.?\d)(0|[1-9]\d*)?(?:\.(\d+))?")  # 5.000 may be 5000
+_DECIMAL = regex.compile(r"[-+]?\d+\.\d+")
 _IN_ASCII = str.maketrans("−–－٫．٬，", "---..,,")
 
 
@@ -46,4 +47,7 @@ def comparable(answer: str) -> str:
 def is_same_answer(first: str, second: str) -> bool:
     """One may leave out its currency, but they may not name two."""
     currencies = [set(regex.findall(r"\p{Sc}", answer)) for answer in (first, second)]
-    return comparable(first) == comparable(second) and (not all(currencies) or currencies[0] == currencies[1])
+    both = [comparable(answer) for answer in (first, second)]
+    if all(map(_DECIMAL.fullmatch, both)):  # beside another decimal, 1.250 is one too
+        both = [answer.lstrip("+").rstrip("0") for answer in both]
+    return both[0] == both[1] and (not all(currencies) or currencies[0] == currencies[1])

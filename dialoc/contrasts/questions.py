@@ -7,8 +7,8 @@ from typing import Any, Literal
 
 import regex
 
-from dialoc.contrasts.cells import field_names, no_column, plain
-from dialoc.contrasts.labels import BothAnswers, in_columns, labels_in, right_choices
+from dialoc.contrasts.cells import field_names, fields_of, no_column, plain, with_fields
+from dialoc.contrasts.labels import BothAnswers, in_columns, labels_in, options_of, right_choices
 from dialoc.contrasts.pairs import Contrast
 from dialoc.contrasts.templates import checked_templates, fields_in
 from dialoc.errors import DialocError, check_choice, check_positive
@@ -96,6 +96,9 @@ class Question:
         for choice in self.choices:
             if [choice.strip()] == [f"{{{name}}}" for name in fields_in(choice) if name not in known]:
                 raise no_column(contrast, f"column for the choice {choice}", " A backslash before it keeps it as text.")
+        by_side = ((fields_of(pair, side) for side in "ab") for pair in with_fields(contrast, self.choices))
+        if not self.answer and any(options_of(self.choices, a) != options_of(self.choices, b) for a, b in by_side):
+            raise DialocError("Without --answer, both sides need the same choices, or unlike texts would be compared.")
         for name in dict.fromkeys(name for wording in self.wordings for name in fields_in(wording)):
             if name not in known and name.isidentifier() and len(name) > 1:
                 log.warning("%s has no column %s, so {%s} stays text.", contrast.name, name, name)

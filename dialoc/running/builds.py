@@ -115,7 +115,7 @@ class Words(FromTable):
     words: Path
     """A table with each side's words in its first two columns. Its other columns pass on to the pairs."""
     sentences: Path
-    """A text file with a sentence a line, in side a's variety."""
+    """A text file with a sentence a line, in one of the two varieties."""
     per_word: int = 5
     """The most pairs for one row of the list."""
 

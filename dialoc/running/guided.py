@@ -1,5 +1,6 @@
 """The study that `dialoc study --contrast FILE` stands for, as the text of a study file."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,8 @@ from dialoc import files
 from dialoc.contrasts import Contrast, Corpus
 from dialoc.contrasts.cells import field_names
 from dialoc.contrasts.labels import answer_column, labels_in
+from dialoc.contrasts.matching import as_number
+from dialoc.contrasts.readers.names import column_key
 from dialoc.contrasts.templates import escaped
 from dialoc.errors import DialocError
 from dialoc.registry import analyses
@@ -25,7 +28,7 @@ _CUES = 2  # in every step, and on the same pairs, so that all come to one verdi
 EFFORTS = {"gap": 1.0, "replies": 1.0, "task": 0.3, "probes": 0.3, "sae": 4, "patching": 0.4, "circuit": 1.8}
 EFFORTS |= {"route": 6, "steering": 2, "remedies": 15}
 _TOKENS, _FEWEST_PAIRS, _MOST_PAIRS = 2000, 60, 200
-_MOST_CHOICES = 10
+_MOST_CHOICES, _LIKE_A_CHOICE = 10, re.compile(r"choice|option|ending|answer.*\d", re.IGNORECASE)
 _HEADER = "# Written by dialoc study, with the checksum "
 
 
@@ -82,7 +85,14 @@ def _choices_in(contrast: Contrast, column: str) -> list[str]:
     for stem in ("choice", "option"):
         if len(names := field_names(contrast, [f"{{{stem}{number}}}" for number in range(_MOST_CHOICES + 1)])) >= 2:
             return [f"{{{name}}}" for name in names]
-    distinct = {answer for both in labels_in(contrast, column).values() for answer in both}
+    labels = sorted(answer for both in labels_in(contrast, column).values() for answer in both)
+    distinct = {as_number(label) or label.casefold(): label for label in labels}.values()
+    names = {name for pair in contrast for name in pair.columns if not column_key(name).startswith(column_key(column))}
+    if all(map(str.isdigit, distinct)) and (unused := sorted(filter(_LIKE_A_CHOICE.search, names))):
+        raise DialocError(
+            f"In {contrast.name}, {column} may number the choices in {', '.join(unused)}. "
+            'Give the choices with --choices, each as "{COLUMN}" or as its text.'
+        )
     in_order = sorted(distinct, key=lambda answer: (len(answer) * answer.isdigit(), answer))
     return [escaped(answer, is_template=False) for answer in in_order] if 2 <= len(distinct) <= _MOST_CHOICES else []
 

@@ -13,6 +13,7 @@ import dialoc
 from dialoc import Contrast, DialocError, Pair, behaviour, patching
 from dialoc.models import scoring
 from dialoc.results import load_run
+from dialoc.running import guided
 from dialoc.running.study_file import read_study
 from tests.support import command, plain_logits, plain_logprob, refused, tokenizer, twins
 
@@ -87,6 +88,40 @@ def test_a_label_is_a_choices_text_or_its_index_where_only_one_reading_fits(labe
             ask()
 
 
+def test_a_stray_label_does_not_shift_the_others(d1):
+    with pytest.raises(DialocError, match="not all among the choices"):
+        behaviour.task(twins()[0], with_columns(d1, label=[1, 1, 2, 2, 0]), answer="label", choices=["1", "2", "3"])
+
+
+def test_sides_that_are_not_asked_alike_are_not_compared(d1):
+    pairs = with_columns(d1, q_a=["Ja?"] * 2, q_b=["Jau?", ""])
+    with pytest.raises(DialocError, match="the same choices"):
+        behaviour.task(twins()[0], pairs, choices=["{q}", "nei"])
+    found = behaviour.task(twins()[0], pairs, choices=["ja", "nei"], template="{text} {q}")
+    assert found.skipped == {pairs[1].id: "with a cell that is empty on one side"}
+
+
+def test_one_row_with_two_answers_does_not_hide_a_side_that_knows_the_task(monkeypatch, d1):
+    pairs = with_columns(d1, answer_a=["ja", "nei"] * 15, answer_b=["nei"] * 2 + ["ja", "nei"] * 14)
+    right = {(pair.text_a, pair.columns["answer_a"]) for pair in pairs}
+
+    def answering(_, answered, label):
+        return np.array([float(tuple(tokenizer().decode(ids[1:]).rsplit(" ", 1)) in right) for ids, _ in answered])
+
+    monkeypatch.setattr(scoring, "answer_logprobs", answering)
+    assert behaviour.task(twins()[0], pairs, answer="answer", choices=["ja", "nei"]).findings()["outcome"][0] == "found"
+
+
+def test_the_one_command_merges_equal_labels_and_asks_about_unused_choices(d1):
+    assert guided._choices_in(with_columns(d1, label=["Yes", "yes", "no", ".5", "0.50"]), "label") == [
+        "0.50",
+        "no",
+        "yes",
+    ]
+    with pytest.raises(DialocError, match="mc_answer1, mc_answer2"):
+        guided._choices_in(with_columns(d1, label=[1, 2], mc_answer1="x", mc_answer2="y"), "label")
+
+
 def test_the_whole_file_settles_what_the_first_rows_leave_open(tiny, d1):
     with_columns(d1, label=[1, 1, 2]).save("q.jsonl")
     line = ["--contrast", "q.jsonl", "--answer", "label", "--choices", "x", "y", "--limit", 2]
@@ -158,8 +193,6 @@ def test_an_older_study_keeps_its_braces_as_text():
 
 @pytest.fixture
 def only_the_task(monkeypatch):
-    from dialoc.running import guided
-
     study_for, others = guided.study_for, {"gap", "replies", "probes", "patching", "circuit", "route", "steering"}
     monkeypatch.setattr(
         guided, "study_for", lambda *given: {k: v for k, v in study_for(*given).items() if k not in others}

@@ -11,6 +11,7 @@ from scipy.stats import f_oneway
 
 import dialoc
 from dialoc import Corpus, DialocError, behaviour
+from dialoc.behaviour.reply_counts import rise_by_group
 from dialoc.inference import Units
 from dialoc.models import scoring
 from dialoc.results import load_run
@@ -90,6 +91,17 @@ def test_replies_rise_after_the_cues_of_the_real_group_alone():
     found = behaviour.replies(language.trained(), mixed(), by="kind", **options)
     rise = found.by_group.set_index("group")["value"]
     assert rise["Real"] > 0.3 > abs(rise["neither"]) and found.findings()["outcome"].iloc[-1] == "found"
+
+
+def test_equal_rises_do_not_differ_for_the_numbers_of_their_marks():
+    random, rows = np.random.default_rng(0), []
+    for number in range(80):
+        for cue, share, marks in zip("ab", (0.2, 0.8), (5, 45) if number % 2 else (10, 10), strict=True):
+            of_b = random.binomial(marks, share)
+            rows.append((cue, marks - of_b, of_b, *[str(number)] * 3))
+    replies = pd.DataFrame(rows, columns=["cue", "marks_a", "marks_b", "unit", "cue_unit", "cue_id"])
+    table = rise_by_group(replies, "kind", {str(number): "xy"[number % 2] for number in range(80)}, 0)
+    assert table["value"].tolist() == pytest.approx([0.6, 0.6], abs=0.08) and table["p"][0] > 0.05
 
 
 def three_varieties(rows=40):

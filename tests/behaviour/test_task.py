@@ -201,6 +201,7 @@ def test_a_written_answer_keeps_its_signs_and_loses_its_setting():
     unlike = ("5", "-5", ".5", "5.5", "5,5", "5.000", "50", "5%", "", "x", "-x", "C", "C#", "[0,1)", "(0,1]")
     unlike += ("A", "A*", "007", "7")
     assert len(set(map(comparable, unlike))) == len(unlike)
+    assert is_same_answer("+1.250", "1.25") and not is_same_answer("1.250", "1250")
     assert is_same_answer("$5", "5") and is_same_answer("5 €", "€5.00") and not is_same_answer("$5", "€5")
 
 

@@ -203,8 +203,8 @@ def test_a_list_of_words_needs_a_known_header_or_a_flag():
     pairs = [("color", "colour"), ("center", "centre"), ("gray", "grey")]
     for header in [("American", "British"), ("US", "UK"), ("en-US", "en-GB")]:
         assert texts(write("x.csv", [header, *pairs])) == pairs
-    assert texts(write("x.csv", pairs)) == pairs
-    for first in [("truck", "lorry"), ("Harbor", "Harbour")]:
+    assert texts(write("x.csv", [("harbor", "harbour"), *pairs]))[1:] == pairs
+    for first in [("truck", "lorry"), ("Harbor", "Harbour"), ("north", "south")]:
         with pytest.raises(DialocError, match="--no-header"):
             load_contrast(write("x.csv", [first, *pairs]))
 

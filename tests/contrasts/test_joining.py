@@ -44,6 +44,7 @@ def test_keys_that_do_not_match_are_named_and_never_paired_by_guess(caplog):
     assert joined.provenance["unmatched_keys"] == [["2"], ["9"]] and "[2]" in caplog.text and "[9]" in caplog.text
     for rows, options, message in [
         (second.assign(idx=[1, 3, 9]), {}, "different orders"),
+        (first[::-1].drop(columns="idx"), {}, "premise in different orders"),
         (second[:2], {}, "3 and 2 rows"),
         (second.assign(idx=[1, 1, 2]), {"join": "idx"}, "line 3: the key '1' is also on line 2"),
         (second.assign(idx=[1, None, 2]), {"join": "idx"}, "line 3: the key 'idx' is empty"),
@@ -65,8 +66,10 @@ def test_parallel_files_that_are_tables_give_their_texts():
         assert (
             texts(built) == list(zip(*(rows["premise"] for rows in frames()), strict=True)) and built[0].lang_b == "jkt"
         )
-    with pytest.raises(DialocError, match="is a table"):
-        contrasts.read_aligned(dict(zip("ab", CAUSES, strict=True)))
+    Path("noted.tsv").write_text("# A note\nid|text\n1|Ja, takk.\n")
+    for table in (CAUSES[0], "one.csv", "noted.tsv"):
+        with pytest.raises(DialocError, match="is a table"):
+            contrasts.read_aligned({"a": table, "b": table})
 
 
 def test_the_published_benchmarks_import_as_they_are():
@@ -90,6 +93,8 @@ def test_comments_are_no_pairs(name, header):
 def test_a_comment_may_be_the_header_and_a_hashtag_or_a_heading_is_none():
     Path("a.csv").write_text("# Made by hand, in May\n# text_b,text_a\nEg veit,Jeg vet\n# later, more\nHo,Hun\n")
     assert texts(dialoc.load_contrast("a.csv")) == [("Jeg vet", "Eg veit"), ("Hun", "Ho")]
+    Path("c.csv").write_text("# Word list: American, British\nus,uk\ngray,grey\n")
+    assert texts(dialoc.load_contrast("c.csv")) == [("gray", "grey")]
     for first in [("#valg er i dag.", "#val er i dag."), ("# Jeg vet det.", "# Eg veit det.")]:
         Path("b.tsv").write_text("\t".join(first) + "\nHun er her.\tHo er her.\n")
         assert texts(dialoc.load_contrast("b.tsv"))[0] == first
@@ -109,8 +114,9 @@ def test_a_map_is_a_pair_for_each_key_and_a_record_is_one_pair():
 def test_labels_and_answers_are_no_side():
     with pytest.raises(DialocError, match="labelled sentences, and not pairs"):
         dialoc.load_contrast(FILES / "long_format.csv")
+    long_labels = {"pt-BR": "Portuguese of southern Brazil", "pt-PT": "Portuguese of northern Portugal"}
     with pytest.raises(DialocError, match="labelled sentences"):
-        contrasts.normalise(pd.read_csv(FILES / "long_format.csv").rename(columns={"label": "land"}).iloc[:, ::-1])
+        contrasts.normalise(pd.read_csv(FILES / "long_format.csv").set_axis(["x", "y"], axis=1).replace(long_labels))
     first = dialoc.load_contrast(FILES / "answer_columns.csv")[0]
     assert first.text_b == "The capital of Italy is" and first.columns == {"answer_a": "Madrid", "answer_b": "Rome"}
     assert "spreadsheet's error" in Pair("Ja.", "#REF!").defect
@@ -133,11 +139,10 @@ def test_whole_words_are_replaced_in_any_script_and_keep_their_case():
     assert built([("color", "colour"), ("gas station", "petrol station"), ("gray", "grey")], sentences) == [
         (sentences[0], "Colour me COLOUR, colorful colour."),
         (sentences[1], "The Petrol Station is gray."),
-        ("A gray sky.", "A grey sky."),
     ]
     assert built([("出租车", "计程车"), ("租", "借")], ["我坐出租车去。"]) == [("我坐出租车去。", "我坐计程车去。")]
     assert built([("ماذا", "إيه")], ["ماذا تريد؟", "لماذا تريد؟"]) == [("ماذا تريد؟", "إيه تريد؟")]
-    assert built([("Straße", "Strasse")], ["Die Straße dort.", "Eine Strasse hier."])[1][0] == "Eine Straße hier."
+    assert built([("Straße", "Strasse")], ["Eine Strasse hier."]) == [("Eine Straße hier.", "Eine Strasse hier.")]
 
 
 @given(

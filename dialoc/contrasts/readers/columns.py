@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 SIDES = ("text_a", "text_b")
 LABELS = ("id", "lang_a", "lang_b", "source", "document")
-_TEXT_NAMES = ("text", "sentence", "premise", "prompt", "question")
+TEXT_NAMES = ("text", "sentence", "premise", "prompt", "question")
 _SAMPLE_ROWS, _MEASURED_ROWS = 1000, 50
 _SENTENCE_WORDS = 3
 _KEY = re.compile(r"[!-~]*(\d|/[!-~]*)|[\da-f-]{8,}")
@@ -115,18 +115,22 @@ def _check_not_labelled(table: Table, sides: Sequence[int]) -> None:
     samples = _text_samples(table)
     for sentences, labels in permutations(sides):
         cells, is_named = samples[labels], _OF_A_TASK.fullmatch(column_key(table.names[labels]))
-        are_few = 2 * len(set(cells)) <= len(set(samples[sentences])) and not _are_punctuated(cells)
-        if (are_few or is_named) and _length(cells) < _SENTENCE_WORDS <= _length(samples[sentences]):
+        is_short = _length(cells) < _SENTENCE_WORDS
+        are_few = (2 if is_short else 4) * len(set(cells)) <= len(set(samples[sentences])) and not _are_punctuated(
+            cells
+        )
+        if (are_few or (is_named and is_short)) and _length(samples[sentences]) >= _SENTENCE_WORDS:
             raise DialocError(
                 f"{table.path} holds labelled sentences, and not pairs: {table.names[labels]!r} has values such as "
-                f"[{shown(list(dict.fromkeys(cells))[:3])}]. Put the two versions of each sentence in one row."
+                f"[{shown(list(dict.fromkeys(cells))[:3])}]. Put the two versions of each sentence in one row. "
+                "If these are two versions, call the columns text_a and text_b."
             )
 
 
 def text_column(table: Table) -> int:
     """Of one side's own table: the column with a text's name, or else the only one of sentences."""
     samples = _candidates(table)
-    for name in _TEXT_NAMES:
+    for name in TEXT_NAMES:
         if (column := table.find(name)) in samples and (name != "question" or not _are_tags(samples[column])):
             return column
     if len(found := _like_sentences(samples)) != 1:

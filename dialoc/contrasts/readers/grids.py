@@ -14,6 +14,7 @@ from python_calamine import CalamineError, CalamineWorkbook
 
 from dialoc import files
 from dialoc.contrasts.readers.names import reads_as_name
+from dialoc.contrasts.readers.table import shown
 from dialoc.errors import DialocError, check_choice, first_line
 
 log = logging.getLogger(__name__)
@@ -104,28 +105,34 @@ def _is_comment(line: str) -> bool:
     return bool(re.match(r"#+( |$)", line)) and not re.search(rf"[{_DELIMITERS}] *#", line)
 
 
-def _without_opening_comments(text: str, path: Path) -> tuple[str, bool]:
+def _without_opening_comments(text: str) -> tuple[str, bool]:
     """They become empty lines, so that the others keep their numbers. The last may be the header."""
     opening = list(takewhile(lambda line: _is_comment(line) or not line.strip(), files.each_line(text)))
     if not any(map(str.strip, opening)):
         return text, False
     lines, last = files.split_lines(text), opening[-1].lstrip("# ")
-    is_header = sum(reads_as_name(cell.strip()) for cell in re.split(f"[{_DELIMITERS}]", last)) >= 2
+    names, following = (re.split(f"[{_DELIMITERS}]", line) for line in (last, "".join(lines[len(opening) :][:1])))
+    are_names = [sum(reads_as_name(cell.strip()) for cell in cells) >= 2 for cells in (names, following)]
+    is_header = are_names == [True, False] and not any(" " in name.strip() for name in names)
     lines[: len(opening)] = [""] * (len(opening) - 1) + [last * is_header]
-    log.info("%s: lines that begin with # and a space are comments.", path)
     return "\n".join(lines), True
 
 
 def delimited_rows(path: Path, quotes: Quotes) -> list[Row]:
     check_choice("quotes", quotes, ("auto", "csv", "literal"))
-    text, has_comments = _without_opening_comments(files.read_text(path), path)
+    text, has_comments = _without_opening_comments(files.read_text(path))
     if hint := re.match(r'"?sep=(.)"?(?=[\r\n])', text):  # Excel's way to name the delimiter
         delimiter, text = hint[1], text[hint.end() :]
     else:
         delimiter = _delimiter(text, path)
     is_unsettled = delimiter == "\t" and quotes == "auto"
     rows = _tab_separated(text, path) if is_unsettled else _parse(text, delimiter, quotes != "literal", path)
-    return [row for row in rows if not _is_comment(delimiter.join(row[1]))] if has_comments else rows
+    if not has_comments:
+        return rows
+    later = [line for line, cells in rows if _is_comment(delimiter.join(cells))]
+    named = f", and so are lines [{shown(later)}]" * bool(later)
+    log.info("%s: the opening lines that begin with # are comments%s.", path, named)
+    return [row for row in rows if not _is_comment(delimiter.join(row[1]))]
 
 
 def _cell_text(value: object) -> str:

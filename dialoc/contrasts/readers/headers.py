@@ -11,6 +11,7 @@ from statistics import median
 
 from rapidfuzz.distance import Levenshtein
 
+from dialoc.contrasts.edits import edits_between
 from dialoc.contrasts.readers.grids import Row
 from dialoc.contrasts.readers.names import COLUMN_WORDS, column_key, language_names, name_words, reads_as_name
 from dialoc.contrasts.text import ends_sentence, words
@@ -84,6 +85,12 @@ def _are_two_spellings(texts: Sequence[Cell]) -> bool:
     return is_plain and first != second and Levenshtein.normalized_similarity(first, second) >= _ALIKE
 
 
+def _shares_an_edit(texts: Sequence[Cell]) -> bool:
+    """With a row below. `north` and `south` are alike too."""
+    (first, below_first), (second, below_second) = texts
+    return any(edits_between(first, second) & edits for edits in map(edits_between, below_first, below_second))
+
+
 def _has_two_statements(row: Sequence[str]) -> bool:
     stopped = [cell for cell in row[:_COMPARED_COLUMNS] if ends_sentence(cell) and not cell.endswith(_QUESTION_MARKS)]
     return sum(len(words(cell)) > 1 for cell in stopped) >= 2
@@ -147,7 +154,7 @@ def is_header(row: Sequence[str], below: Sequence[Sequence[str]]) -> bool | None
     if _names_its_columns(cells):
         return True
     if _are_two_spellings(texts):
-        return False if texts[0][0].islower() else None
+        return False if texts[0][0].islower() and _shares_an_edit(texts) else None
     if _are_capitals_above_words(texts):
         return True
     first_is = _over_numbers(cells[:1])

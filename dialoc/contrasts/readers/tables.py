@@ -7,8 +7,10 @@ from itertools import islice
 from pathlib import Path
 
 from dialoc import files
+from dialoc.contrasts.readers.columns import TEXT_NAMES
 from dialoc.contrasts.readers.grids import Quotes, Row, delimited_rows, sheet_rows
 from dialoc.contrasts.readers.headers import find_start
+from dialoc.contrasts.readers.names import column_key
 from dialoc.contrasts.readers.records import json_table
 from dialoc.contrasts.readers.table import Table, shown
 from dialoc.errors import DialocError
@@ -93,9 +95,12 @@ def read_table(
 
 
 def is_table(path: Path) -> bool:
-    """Or else lines of text, which may have any name. A delimited table has as many cells in every row."""
+    """Or else lines of text, which may have any name. A delimited table has as many cells in every row,
+    or the name of its one column."""
     if path.suffix.lower() not in (".csv", ".tsv"):
         return path.suffix.lower() in set(SUFFIXES) - {".txt"}
-    sample = [line.replace("\r", " ") for line in islice(files.each_line(files.read_text(path)), _SAMPLE_LINES)]
-    widths = [{len(cells) for cells in csv.reader(sample, delimiter=mark) if cells} for mark in "\t;,"]
-    return any(len(found) == 1 and min(found) > 1 for found in widths)
+    lines = (line.replace("\r", " ") for line in files.each_line(files.read_text(path)) if not line.startswith("# "))
+    sample = list(islice(lines, _SAMPLE_LINES))
+    widths = [{len(cells) for cells in csv.reader(sample, delimiter=mark) if cells} for mark in "\t;,|"]
+    is_named = bool(sample) and column_key(sample[0].strip('"')) in TEXT_NAMES
+    return is_named or any(len(found) == 1 and min(found) > 1 for found in widths)

@@ -2,7 +2,7 @@
 
 import logging
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -67,11 +67,10 @@ def _in_case_of(written: str, listed: str, new: str) -> str:
     return new[:1].upper() + new[1:] if written[:1].isupper() else new.lower() if written.islower() else new
 
 
-def _rewritten(text: str, matches: Sequence[_Match], entries: Sequence[Pair], in_b: int | None) -> str:
-    """With that entry in side b's form, and every other in side a's."""
+def _rewritten(text: str, matches: Sequence[_Match], number: int, entry: Pair) -> str:
+    """With that entry's word in the other side's form."""
     for start, end, form in reversed(matches):
-        if form.is_of_b != (form.entry == in_b):
-            entry = entries[form.entry]
+        if form.entry == number:
             new = forms_in(entry.text_a if form.is_of_b else entry.text_b)[0]
             text = text[:start] + _in_case_of(text[start:end], form.text, new) + text[end:]
     return text
@@ -84,7 +83,7 @@ def build_word_pairs(
 
     Args:
         words: The list, as from `load_contrast`. Its other columns pass on to the pairs, beside `word_a` and `word_b`.
-        sentences: Any text in side a's variety. Listed words of side b in it are first put into side a's form.
+        sentences: Any text in one of the two varieties. A sentence with a listed word of the other is left out.
         per_word: The most pairs for one row of the list.
         seed: Chooses among a word's sentences.
     """
@@ -94,6 +93,11 @@ def build_word_pairs(
     forms = _forms(entries)
     longest = max((len(pieces(form)) for form in forms), default=0) + _RESEGMENTED
     matches = {text: list(_matches(text, forms, longest)) for text in dict.fromkeys(source.texts)}
+    uses = Counter(match.form.is_of_b for found in matches.values() for match in found)
+    is_in_b = uses[True] > uses[False]
+    mixed = [text for text, found in matches.items() if any(match.form.is_of_b != is_in_b for match in found)]
+    log.info("The sentences are in side %s. %d with a word of the other side are left out.", "ab"[is_in_b], len(mixed))
+    matches |= dict.fromkeys(mixed, [])
     holding = defaultdict(list)
     for text in sorted(filter(matches.__getitem__, matches), key=lambda text: files.digest([seed, text])):
         for number in {match.form.entry for match in matches[text]}:
@@ -107,7 +111,8 @@ def build_word_pairs(
 
     def pair_of(text: str) -> Pair:
         entry = entries[used[text]]
-        text_a, text_b = (_rewritten(text, matches[text], entries, in_b) for in_b in (None, used[text]))
+        other = _rewritten(text, matches[text], used[text], entry)
+        text_a, text_b = (other, text) if is_in_b else (text, other)
         columns = {**entry.columns, "word_a": entry.text_a, "word_b": entry.text_b}
         return replace(entry, text_a=text_a, text_b=text_b, id="", columns=columns)
 
