@@ -43,8 +43,8 @@ def _outcome(test: pd.Series) -> tuple[bool | None, str]:
     if not test.counter_sees:
         return None, untested + (
             "the counter of marks is not shown to tell the sides apart in held-out sentences. It finds a mark of {b} "
-            "in {seen:.0%} of those in {b}, and in {mistyped:.0%} of those with typing errors. Add a word list with "
-            "--words."
+            "in {seen:.0%} of those in {b}, and in {mistyped:.0%} of those with typing errors. A word list, or a "
+            "longer one, may help: see --words."
         )
     if pd.isna(test.rise_p) or pd.isna(test.evened_p):
         return None, untested + (
@@ -82,7 +82,7 @@ def _plainly(told: Retelling) -> Plain:
 )
 def replies_follow(test: pd.Series, rates: pd.DataFrame, drift: pd.DataFrame, sides: Sides) -> Finding:
     found, wording = _outcome(test)
-    if test.counter_sees and rates["marks"].all():
+    if found is not None and rates["marks"].all():  # a share of a few marks would mislead
         wording += f" {_SHARES}{_EVENED}"
     if found is not None:
         wording += " With the evened cues, its share rises by {estimate:.2f} ({p}, over {units} distinct cues)."

@@ -160,7 +160,7 @@ def _trial(model: HookedModel, halves: Halves, layer: int, span: str, seed: int)
 
 
 def _with_directions(
-    model: HookedModel, way: Route, halves: Halves, layers: Mapping[str, int], sae: Any, seed: int
+    model: HookedModel, way: Route, halves: Halves, layers: Mapping[str, int], sae: Any, seed: int, learn: bool
 ) -> Route:
     at_sae = None if sae is None else sae_layer(model, sae)
     places = sorted(
@@ -173,7 +173,7 @@ def _with_directions(
             trial = _trial(model, halves, layer, span, seed)
             if trial is None:
                 return work.as_step([])
-            table, vectors = trial.run(sae if layer == at_sae else None, layer == layers[span])
+            table, vectors = trial.run(sae if layer == at_sae else None, learn and layer == layers[span])
         whole = way.spans.set_index(["layer", "span"])["recovered"][layer, span]
         left_out = halves.held_out.table["pair_id"].nunique() - trial.testing.count
         rows = table.assign(layer=layer, span=span, whole_span=whole, left_out=left_out).to_dict("records")
@@ -227,7 +227,9 @@ def _example(model: HookedModel, cases: Cases) -> tuple[pd.DataFrame, list[str]]
 
 
 @torch.no_grad()
-def trace(model: HookedModel, circuit: Circuit, halves: Halves, sae: Any, template: str, seed: int) -> Route:
+def trace(
+    model: HookedModel, circuit: Circuit, halves: Halves, sae: Any, template: str, seed: int, learn: bool
+) -> Route:
     about = {name: circuit.about[name] for name in ("at", "names", "passed_over", "skipped")}
     empty = {name: pd.DataFrame(columns=columns) for name, columns in TABLES.items()}
     way = Route(circuit.contrast, circuit.preferences, about, **empty)
@@ -241,7 +243,7 @@ def trace(model: HookedModel, circuit: Circuit, halves: Halves, sae: Any, templa
     sources, fetched = sources_of(model, _first_cues(held_out), heads_of(circuit), seed)
     example, about["choice"] = _example(model, held_out)
     way = replace(way, spans=spans, sources=sources, fetched=fetched, example=example, halves=halves)
-    return _with_directions(model, way, halves, layers, sae, seed)
+    return _with_directions(model, way, halves, layers, sae, seed, learn)
 
 
 def _differing_tokens(case: Case) -> frozenset[int]:
@@ -286,6 +288,8 @@ def route(
     answers: Sequence[str] | None = None,
     template: str = TEXT,
     cues: int = CUES,
+    per_half: int | None = None,
+    learn: bool = True,
     seed: int = 0,
     max_tokens: int = MAX_TOKENS,
 ) -> Route:
@@ -303,16 +307,18 @@ def route(
         answers: Side a's answer and side b's, for all pairs. By default each pair's columns `answer_a` and `answer_b`.
         template: For answers: the prompt, in which `{text}` marks the sentence's place.
         cues: How many other pairs to put before each choice, in the test of the cue and in the circuit.
+        per_half: The most pairs to take in each half. The test of the cue still has them all.
+        learn: Also learns subspaces, beside the mean difference.
         seed: Chooses the halves, the cues, the typing errors and the random subspaces.
         max_tokens: Longer pairs are skipped and counted.
     """
     options: dict[str, Any] = {"at": at, "answers": answers, "template": template, "cues": cues, "seed": seed}
-    contrast = as_contrast(contrast)
+    contrast, options["per_half"] = as_contrast(contrast), per_half
     halves = halves_of(model, contrast, max_tokens=max_tokens, **options)
     if sae is not None:
         sae_layer(model, sae)  # before the long work
     if circuit and (reason := why_not_its_circuit(model, circuit, halves)):
         raise DialocError(f"That circuit does not fit this route: {reason}.")
     circuit = circuit or find(model, contrast, component="head", top=1, max_tokens=max_tokens, **options)
-    way = trace(model, replace(circuit, contrast=contrast.name), halves, sae, template, seed)
+    way = trace(model, replace(circuit, contrast=contrast.name), halves, sae, template, seed, learn)
     return beside_others(model, way, others, seed)

@@ -203,6 +203,7 @@ def find(
     others: Sequence[Circuit] = (),
     top: int = 16,
     cues: int = CUES,
+    per_half: int | None = None,
     seed: int = 0,
     max_tokens: int = MAX_TOKENS,
 ) -> Circuit:
@@ -221,6 +222,7 @@ def find(
         others: Circuits of other contrasts in the same model. Their sets are patched here too.
         top: How many leaders of each kind to patch singly.
         cues: How many other pairs to put before each choice. More give steadier figures, and take longer.
+        per_half: The most pairs to take in each half. The test of the cue still has them all.
         seed: Chooses the halves, the cues and the random sets.
         max_tokens: Longer pairs are skipped and counted.
     """
@@ -228,5 +230,7 @@ def find(
     if len({other.contrast for other in others}) < len(others):
         raise DialocError("Two of the other circuits are of contrasts with the same name. Give each its own.")
     options: dict[str, Any] = {"at": at, "component": component, "answers": answers, "template": template}
-    ranked = rank(model, as_contrast(contrast), cues=cues, seed=seed, max_tokens=max_tokens, **options)
+    ranked = rank(
+        model, as_contrast(contrast), cues=cues, per_half=per_half, seed=seed, max_tokens=max_tokens, **options
+    )
     return confirm(model, ranked, others, top, seed)

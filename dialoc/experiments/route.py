@@ -35,6 +35,8 @@ class Settings(CaseSettings):
     """A finished run of circuit with the same flags. By default one beside this run; or else the heads are searched."""
     sae: str | None = None
     """An SAE of the residual, whose leading features are tried too: a folder, or a RELEASE:SAE_ID of SAELens."""
+    no_learn: Switch = False
+    """Try the mean difference alone, and learn no subspace."""
     any_model: Switch = False
     """Use that SAE though it was trained on another model, such as the one that this was fine-tuned from."""
 
@@ -78,7 +80,8 @@ def _analyse(settings: Settings, contrasts: Sequence[Contrast], context: Context
     sae = saes.load(settings.sae, any_model=settings.any_model).to(model.device) if settings.sae else None
     for contrast in contrasts:
         circuit = _finished_circuit(contrast, settings, context)
-        ways.append(circuits.route(model, contrast, circuit=circuit, sae=sae, **settings.of_cases))
+        options = settings.of_cases | {"circuit": circuit, "sae": sae, "learn": not settings.no_learn}
+        ways.append(circuits.route(model, contrast, **options))
     ways = [beside_others(model, way, [other for other in ways if other is not way], settings.seed) for way in ways]
     run.record["routes"] = {way.contrast: way.about for way in ways}
     run.record["skipped"] = {way.contrast: way.about["skipped"] for way in ways}

@@ -26,6 +26,8 @@ class CaseSettings(ContrastSettings):
     """A choice between two forms after another pair's sentence, or your own answers to each sentence."""
     cues: int = 4
     """For --at cue: how many other pairs to put before each pair's choice."""
+    per_half: int | None = None
+    """The most pairs to take in each of the two halves. The test of the cue still has them all."""
     answers: tuple[str, str] | None = None
     """For --at answer: side a's answer and side b's, for all pairs. By default the columns answer_a and answer_b."""
     template: str = TEXT
@@ -36,11 +38,11 @@ class CaseSettings(ContrastSettings):
 
     @property
     def of_cases(self) -> dict[str, Any]:
-        return self.pick("at", "answers", "template", "cues", "seed", "max_tokens")
+        return self.pick("at", "answers", "template", "cues", "per_half", "seed", "max_tokens")
 
 
 def on_cases(settings: CaseSettings, analyse: Callable[[Sequence[Contrast], Context], None]) -> Experiment:
-    check_positive(cues=settings.cues)
+    check_positive(cues=settings.cues, per_half=settings.per_half)
     at_answers = settings.at == "answer"
     if not at_answers and (settings.answers or settings.template != TEXT):
         raise DialocError("--answers and --template need --at answer.")

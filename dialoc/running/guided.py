@@ -25,8 +25,9 @@ FILE = "study.toml"
 FOLLOWS = "follows cue"
 _CUES = 2  # in every step, and on the same pairs, so that all come to one verdict
 # Roughly each step's time beside the gap's. It serves only to say how long is left.
-EFFORTS = {"gap": 1.0, "replies": 1.0, "task": 0.3, "probes": 0.3, "sae": 4, "patching": 0.4, "circuit": 1.8}
-EFFORTS |= {"route": 6, "steering": 2, "remedies": 15}
+EFFORTS = {"gap": 1.0, "replies": 0.4, "task": 0.3, "probes": 0.3, "sae": 4, "patching": 0.4, "circuit": 0.6}
+EFFORTS |= {"route": 1.2, "steering": 1, "remedies": 15}
+_PER_HALF = 20
 _TOKENS, _FEWEST_PAIRS, _MOST_PAIRS = 2000, 60, 200
 _MOST_CHOICES, _LIKE_A_CHOICE = 10, re.compile(r"choice|option|ending|answer.*\d", re.IGNORECASE)
 _HEADER = "# Written by dialoc study, with the checksum "
@@ -118,6 +119,9 @@ def study_for(wishes: Wishes, contrasts: Sequence[Contrast]) -> dict[str, Any]:
     """The tables stand in the order of the questions."""
     sample, longest = _sizes(wishes, contrasts)
     titles = [Sides.of(own.name, (own[0].lang_a, own[0].lang_b)).title for own in contrasts]
+    is_quick = not wishes.sample  # who names a sample wants all of it used
+    few = {"per_half": _PER_HALF} if is_quick else {}
+    strengths, replies = ([1.0], {"samples": 48, "max_new_tokens": 8, "drift": 0}) if is_quick else ([1.0, 2.0], {})
     crossed = {"corpus": wishes.corpus, "varieties": list(wishes.varieties)}
     study: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
@@ -131,7 +135,7 @@ def study_for(wishes: Wishes, contrasts: Sequence[Contrast]) -> dict[str, Any]:
         "chat": wishes.chat,
         "by": wishes.by,
         "gap": {"cues": _CUES} | (crossed if wishes.corpus else {}),
-        "replies": {"cues": _CUES, "samples": 48, "max_new_tokens": 12, "drift": 32},
+        "replies": {"cues": _CUES} | replies,
         "task": _tasks(wishes, contrasts),
         "probes": {},
         "sae": {} if wishes.sae else None,
@@ -139,9 +143,9 @@ def study_for(wishes: Wishes, contrasts: Sequence[Contrast]) -> dict[str, Any]:
             {"needs": FOLLOWS, "at": "cue", "cues": _CUES},
             {"unless": FOLLOWS, "sample": min(sample, _FEWEST_PAIRS)},
         ],
-        "circuit": {"needs": FOLLOWS, "component": "head", "cues": _CUES, "top": 8},
-        "route": {"needs": FOLLOWS, "cues": _CUES},
-        "steering": {"needs": FOLLOWS, "cues": _CUES, "strengths": [1.0, 2.0], "no_erase": True, "max_new_tokens": 12},
+        "circuit": {"needs": FOLLOWS, "component": "head", "cues": _CUES, "top": 8} | few,
+        "route": {"needs": FOLLOWS, "cues": _CUES, "no_learn": is_quick} | few,
+        "steering": {"needs": FOLLOWS, "cues": _CUES, "strengths": strengths, "no_erase": True, "max_new_tokens": 12},
         "remedies": {"sample": max(sample, _MOST_PAIRS)} if wishes.remedies else None,
         "decoupling": [
             {"corpus": name, "penalty_share": [0.01, 0.1, 1.0]} for name in wishes.contrast if wishes.fine_tune

@@ -248,3 +248,16 @@ def test_the_figure_runs_the_way_that_the_script_does(words, is_turned):
     at = {text.get_text(): axes.transData.transform((text.xy[0], 0))[0] for text in axes.texts if hasattr(text, "xy")}
     assert [at[word] for word in words.split()] == sorted((at[word] for word in words.split()), reverse=is_turned)
     assert "head 1.2" in [text.get_text() for text in axes.texts]
+
+
+def test_a_quick_route_takes_few_pairs_in_each_half_and_still_tests_the_cue_on_all():
+    from placebos import language
+
+    model, pairs = language.trained(), language.varieties(np.random.default_rng(0), 60)
+    way = circuits.route(model, pairs, cues=1, per_half=12, learn=False)
+    assert (
+        [half.table["unit"].nunique() for half in way.halves[:2]]
+        == [len(half.rows) for half in way.halves[:2]]
+        == [12, 12]
+    )
+    assert way.preferences["points"].tolist() == [60] and set(way.directions["method"]) == {"mean", "random"}

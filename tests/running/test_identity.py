@@ -47,6 +47,8 @@ OTHER = {
     "null": False,
     "cues": 3,
     "marks": 5,
+    "per_half": 5,
+    "no_learn": True,
     "samples": 5,
     "drift": 0,
     "remedy": ("bias",),
