@@ -9,6 +9,7 @@ from tests.circuits import wiring
 from tests.support import command
 
 EXAMPLES = Path(__file__).parents[1] / "experiments"
+TRAINS_IN_FULL = "consistency_loss.py"
 EXPECTED = {
     "ablate_circuit.py": "Without 4 at random, seed 2: shift",
     "compose_hooks.py": "along the direction",
@@ -30,11 +31,17 @@ def circuit_run():
     return ["wired", "run", "first.jsonl"]
 
 
-@pytest.mark.parametrize("script", sorted(path.name for path in EXAMPLES.glob("*.py")))
+@pytest.mark.parametrize(
+    "script",
+    [
+        pytest.param(path.name, marks=[pytest.mark.slow] * (path.name == TRAINS_IN_FULL))
+        for path in sorted(EXAMPLES.glob("*.py"))
+    ],
+)
 @pytest.mark.usefixtures("brief_outputs", "trusted_probe")
 def test_each_example_is_short_and_runs(script, tiny, monkeypatch, capsys):
     assert len((EXAMPLES / script).read_text().splitlines()) < 40
-    arguments = circuit_run() if script == "ablate_circuit.py" else [str(tiny), "2"]
+    arguments = circuit_run() if script == "ablate_circuit.py" else [str(tiny), *["2"] * (script != TRAINS_IN_FULL)]
     monkeypatch.setattr(sys, "argv", [script, *arguments])
     runpy.run_path(str(EXAMPLES / script), run_name="__main__")
     assert EXPECTED[script] in capsys.readouterr().out

@@ -82,7 +82,8 @@ def prepare(settings: Settings) -> Experiment:
         raise DialocError("A remedy changes the model, which --remote does not allow.")
     if settings.names and len(settings.contrast) > 1:
         raise DialocError("--names needs a single --contrast.")
-    if settings.export and len({locate(model).name for model in settings.model}) < len(set(settings.model)):
+    models = set(settings.model)
+    if settings.export and len(models) > 1 and len({locate(model).name for model in models}) < len(models):
         raise DialocError("Two of the models have the same name, so their exports would too. Export one at a time.")
     contrasts, words = inputs.contrasts_for(settings), settings.word_list()
     contrasts = [contrast.named(*settings.names) for contrast in contrasts] if settings.names else contrasts

@@ -114,7 +114,7 @@ def remedy_works(
     verdicts = {
         True: "works",
         False: "is not shown to work: ",
-        None: "is left out: " if row.left_out else "is untested: ",
+        None: "is left out, and so untested: " if row.left_out else "is untested: ",
     }
     moved = changes[(changes["remedy"] == row.remedy) & (changes["layers"] == row.layers)]
     wording = opening or f"the remedy with {{name}}{',' * (',' in _in_full(row))} {verdicts[found]}{reason}."

@@ -251,8 +251,6 @@ def test_the_figure_runs_the_way_that_the_script_does(words, is_turned):
 
 
 def test_a_quick_route_takes_few_pairs_in_each_half_and_still_tests_the_cue_on_all():
-    from placebos import language
-
     model, pairs = language.trained(), language.varieties(np.random.default_rng(0), 60)
     way = circuits.route(model, pairs, cues=1, per_half=12, learn=False)
     assert (

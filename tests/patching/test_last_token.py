@@ -46,7 +46,7 @@ def test_forks_equal_a_plain_rerun(architecture, backend, pairs):
 @pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize("architecture", ["neo", "bloom"])
 def test_a_model_that_fails_the_self_check_takes_the_rerun_and_says_so(architecture, backend, pairs, caplog):
-    model, plain = twins(architecture, backend)
+    model, plain = twins.__wrapped__(architecture, backend)  # a new one, since a model says so only once
     sweep = patching.layer_sweep(model, pairs)
     assert sweep.method == "rerun" and {"neo": "self-check", "bloom": "no 4D mask"}[architecture] in caplog.text
     np.testing.assert_allclose(sweep.transfer, plain_transfer(plain, pairs), atol=1e-3)

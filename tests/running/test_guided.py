@@ -106,7 +106,7 @@ def test_slow_analyses_are_flags_and_long_sentences_get_a_smaller_sample():
     [
         ([], "Give --contrast"),
         (["s.toml", "--sae"], "for a study without a file"),
-        (["--contrast", "d1", "--template", "Q: {text}"], "needs a task"),
+        (["--contrast", "d1", "--template", "Q: {text}"], "need a task"),
         (["--contrast", "d1", "--answer", "label"], "no answers in"),
     ],
 )

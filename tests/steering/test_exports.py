@@ -65,7 +65,7 @@ def last_logits(model, remedy):
         return model.readout(model.final_residual(padded([prompt]))[0, -1])
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_each_export_gives_dialocs_logits_in_a_process_without_it():
     expected = {}
     for architecture, dtype in [("llama", torch.bfloat16), ("gpt2", torch.float32), ("gemma3", torch.float32)]:

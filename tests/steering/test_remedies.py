@@ -89,7 +89,7 @@ def test_the_bits_are_those_of_the_tokens_that_both_sides_have():
         expected += float(nats[-after:].sum() + nats[-after - differing - before : -after - differing].sum())
     shared = SharedText(model, dialoc.Contrast("x", [pair]), 0)
     assert shared.bits(lead).tolist() == pytest.approx([expected / np.log(2)], rel=1e-4)
-    assert not model.refusals.known, "a cached beginning must end before the prompt does"
+    assert not model.refusals.known.get("scoring"), "a cached beginning must end before the prompt does"
 
 
 @pytest.mark.parametrize(
