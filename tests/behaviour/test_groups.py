@@ -7,7 +7,7 @@ import pytest
 from matplotlib.figure import Figure
 from placebos import language
 from placebos.language import COMMON, FORMS
-from scipy.stats import f_oneway
+from scipy.stats import alexandergovern
 
 import dialoc
 from dialoc import Corpus, DialocError, behaviour
@@ -39,7 +39,7 @@ def test_the_spread_has_the_p_of_an_analysis_of_variance_and_is_not_fooled_by_a_
     for shift in (0, 0.3, 0.6):
         values = random.normal(size=120) + shift * (groups == 1)
         p = Units(range(120)).spread_p(groups, values, np.ones(120))
-        assert p == pytest.approx(f_oneway(*values.reshape(3, 40), equal_var=False).pvalue, abs=0.03)
+        assert p == pytest.approx(alexandergovern(*values.reshape(3, 40)).pvalue, abs=0.03)
         assert Units([*range(120)] * 5).spread_p([*groups] * 5, [*values] * 5, np.ones(600)) == p
     noisy = np.arange(72) < 12
     ps = [Units(range(72)).spread_p(noisy, random.normal(size=72) * (1 + 4 * noisy), np.ones(72)) for _ in range(20)]

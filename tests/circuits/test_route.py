@@ -217,6 +217,7 @@ def test_a_circuit_or_an_sae_that_does_not_fit_is_refused():
             circuits.route(model(), pairs("first"), circuit=found, **AT_ANSWERS, **options)
 
 
+@pytest.mark.slow
 def test_the_command_reuses_a_circuit_beside_it_and_compares_contrasts_and_models(tmp_path, capsys):
     for name in ("first", "second"):
         pairs(name).save(f"{name}.jsonl")

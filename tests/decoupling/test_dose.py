@@ -154,6 +154,7 @@ cues = 1
 
 @pytest.mark.usefixtures("brief_outputs")
 @pytest.mark.usefixtures("trusted_probe")
+@pytest.mark.slow
 def test_a_study_chooses_its_dose_on_validation_and_then_looks_inside(tiny, d1, monkeypatch, capsys):
     sides = {"nob": d1.texts_a, "nno": d1.texts_b}
     short = pd.DataFrame(sides).map(lambda text: " ".join(text.split()[:4]))

@@ -41,7 +41,8 @@ def test_the_list_has_every_analysis():
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("which", ["not command", pytest.param("command", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("which", ["not command", "command"])
 def test_on_a_simulated_gpu(which):
     tests = Path(__file__).with_name("on_simulated_gpu.py")
     subprocess.run([sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", tests, "-k", which], check=True)

@@ -199,6 +199,7 @@ def test_a_remedy_is_refused_in_another_model_and_no_stored_activation_outlives_
         assert not torch.allclose(dialoc.capture(model, pairs[:4]).mean, before, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_the_command_resumes_to_the_librarys_tables_and_exports_when_it_is_finished(knowing, pairs, capsys):
     pairs.save("pairs.jsonl")
     kinds = ["examples", "bias", "lora"]
