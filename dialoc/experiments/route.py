@@ -80,8 +80,8 @@ def _analyse(settings: Settings, contrasts: Sequence[Contrast], context: Context
     sae = saes.load(settings.sae, any_model=settings.any_model).to(model.device) if settings.sae else None
     for contrast in contrasts:
         circuit = _finished_circuit(contrast, settings, context)
-        options = settings.of_cases | {"circuit": circuit, "sae": sae, "learn": not settings.no_learn}
-        ways.append(circuits.route(model, contrast, **options))
+        learn = not settings.no_learn
+        ways.append(circuits.route(model, contrast, circuit=circuit, sae=sae, learn=learn, **settings.of_cases))
     ways = [beside_others(model, way, [other for other in ways if other is not way], settings.seed) for way in ways]
     run.record["routes"] = {way.contrast: way.about for way in ways}
     run.record["skipped"] = {way.contrast: way.about["skipped"] for way in ways}

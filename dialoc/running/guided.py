@@ -88,8 +88,8 @@ def _choices_in(contrast: Contrast, column: str) -> list[str]:
             return [f"{{{name}}}" for name in names]
     labels = sorted(answer for both in labels_in(contrast, column).values() for answer in both)
     distinct = {as_number(label) or label.casefold(): label for label in labels}.values()
-    names = {name for pair in contrast for name in pair.columns if not column_key(name).startswith(column_key(column))}
-    if all(map(str.isdigit, distinct)) and (unused := sorted(filter(_LIKE_A_CHOICE.search, names))):
+    others = {name for pair in contrast for name in pair.columns if not column_key(name).startswith(column_key(column))}
+    if all(map(str.isdigit, distinct)) and (unused := sorted(filter(_LIKE_A_CHOICE.search, others))):
         raise DialocError(
             f"In {contrast.name}, {column} may number the choices in {', '.join(unused)}. "
             'Give the choices with --choices, each as "{COLUMN}" or as its text.'

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 
 import numpy as np
@@ -75,7 +75,7 @@ def train(model: HookedModel, texts: Sequence[str], layers: Sequence[int], epoch
             examples = [answered[number] for number in step]
             labels = sum(len(ids) - first for ids, first in examples)
             for rows in model.plan([len(ids) for ids, _ in examples], with_gradients=True):
-                with torch.autocast(model.device.type, torch.bfloat16, enabled=is_mixed):
+                with torch.autocast(model.device.type, torch.bfloat16) if is_mixed else nullcontext():
                     loss = _summed_loss(model, [examples[row] for row in rows]) / labels
                 loss.backward()
             torch.nn.utils.clip_grad_norm_(weights.values(), 1)
