@@ -8,10 +8,11 @@ import pandas as pd
 
 from dialoc.cues.claims import follows_cue
 from dialoc.results import Estimate, Finding, Retelling, claim, verdict
-from dialoc.results.claims import SWAPPED, Plain
+from dialoc.results.claims import SWAPPED, Measure, Plain
 from dialoc.results.findings import is_clear, p_text, too_few
 from dialoc.stats import SIGNIFICANT
 
+_BITS = Measure("Bits, second variety over first", spec=".3f")
 _ADVICE = (
     "So `patching --at cue` and `steering` are worth running.",
     "So the later analyses would not be about the variety. Try more pairs or a larger model first.",
@@ -47,6 +48,10 @@ def _less_plainly(told: Retelling) -> Plain:
     return short[0].upper() + short[1:], _cost_in_words(told)
 
 
+def _cost_measure(told: Retelling) -> Measure | None:
+    return None if _is_cheaper(told.rows("ratios").iloc[0]) else _BITS
+
+
 def _measured(row: pd.Series) -> tuple[str, dict[str, Any]]:
     """The wording of the figures, and its details."""
     wording = (
@@ -72,6 +77,7 @@ def _is_cheaper(row: pd.Series) -> bool:
     control="For the cost: the same pairs with the two varieties swapped at random, which gives 1 times the bits.",
     limit="Why a variety costs more, if it does. A longer or freer translation costs more too.",
     plainly=_more_plainly,
+    measure=_cost_measure,
 )
 def costs_more(row: pd.Series) -> Finding:
     ratio, paraphrases = Estimate.of(row, "bits_ratio"), Estimate.of(row, "yardstick_ratio")
@@ -102,6 +108,7 @@ def costs_more(row: pd.Series) -> Finding:
     control="For the cost: the same pairs with the two varieties swapped at random, which gives 1 times the bits.",
     limit="Why a variety costs less. A shorter or plainer translation costs less too.",
     plainly=_less_plainly,
+    measure=_BITS,
 )
 def costs_less(row: pd.Series) -> Finding:
     """It is listed only where it is found."""

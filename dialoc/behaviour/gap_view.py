@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from functools import partial
+from typing import Any
 
 import pandas as pd
 from matplotlib.axes import Axes
@@ -12,22 +13,35 @@ from dialoc.behaviour.group_view import draw_crossed, draw_groups, findings_of_g
 from dialoc.results import Estimate, Finding, Run, View, drawing
 from dialoc.results.model_differences import by_intervals
 from dialoc.results.sides import sides_in
-from dialoc.results.views import stacked, topics_beside, with_intervals
+from dialoc.results.views import measure_of, stacked, topics_beside, with_intervals
 
 _WORDS_DRAWN, _WORDS_LISTED, _LONGEST_LABEL = 10, 3, 30
-_RATES = {"none": "picks the second: no cue", "a": "after the first", "noise": "with errors", "b": "after the second"}
+_RATES = {
+    "none": "picks the second: no cue",
+    "a": "after the first",
+    "noise": "after typing errors",
+    "b": "after the second",
+}
 
 
-def draw_rates(axes: Axes, rows: pd.DataFrame, names: tuple[str, str]) -> None:
-    labels = {"none": "no cue", "a": names[0], "noise": f"control: {names[0]}\nwith typing errors", "b": names[1]}
-    by_cue = rates_by_cue(rows)
-    for place, cue in enumerate(labels):
-        colour = drawing.PALETTE[0] if cue == "b" else drawing.GREY if cue == "noise" else "black"
-        axes.hlines(place, by_cue[cue].low, by_cue[cue].high, color=colour)
-        axes.plot(by_cue[cue].value, place, "o", color=colour, clip_on=False)
+def _cue_labels(names: tuple[str, str]) -> dict[str, str]:
+    return {"none": "no cue", "a": names[0], "noise": f"control: {names[0]}\nwith typing errors", "b": names[1]}
+
+
+def _rate_axes(axes: Axes, names: tuple[str, str]) -> None:
+    labels = _cue_labels(names)
     axes.set_yticks(range(len(labels)), list(labels.values()))
     axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     axes.set(xlabel=f"Choices that go to {names[1]}", ylabel="The cue", xlim=(0, 1), ylim=(len(labels) - 0.5, -0.5))
+
+
+def draw_rates(axes: Axes, rows: pd.DataFrame, names: tuple[str, str]) -> None:
+    by_cue = rates_by_cue(rows)
+    for place, cue in enumerate(_cue_labels(names)):
+        colour = drawing.PALETTE[0] if cue == "b" else drawing.GREY if cue == "noise" else "black"
+        axes.hlines(place, by_cue[cue].low, by_cue[cue].high, color=colour)
+        axes.plot(by_cue[cue].value, place, "o", color=colour, clip_on=False)
+    _rate_axes(axes, names)
 
 
 def draw_shifts(axes: Axes, cases: pd.DataFrame, names: tuple[str, str]) -> None:
@@ -97,11 +111,11 @@ def summary(run: Run) -> pd.DataFrame:
         table[heading] = [f"{Estimate(rate):.0%}" for rate in run.table("rates").query(f"cue == '{cue}'")["rate"]]
     table["shift, in logits"] = with_intervals(preferences, "gap")
     if has_controls:
-        table["with evened cues"] = with_intervals(preferences, "evened")
+        table["without surprise or copying"] = with_intervals(preferences, "evened")
     table["bits, second over first"] = with_intervals(ratios, "bits_ratio", ".3f")
     if has_controls:
         table["as many typing errors"] = [f"{Estimate(ratio):.3f}" for ratio in ratios["typos_ratio"]]
-    table["tokens"] = ratios["tokens_ratio"]
+    table["tokens, second over first"] = ratios["tokens_ratio"]
     by_contrast = (costly[costly["contrast"] == name].head(_WORDS_LISTED) for name in ratios["contrast"])
     table["costliest words"] = [", ".join(_both_words(rows)) for rows in by_contrast]
     return table
@@ -113,28 +127,49 @@ def findings(run: Run) -> Iterator[Finding]:
     yield from findings_of_groups(run)
 
 
+def _dots_by_model(axes: Axes, table: pd.DataFrame, column: str, places: pd.Series, colour: Mapping[str, Any]) -> None:
+    """Each value with its interval, the models a little apart around the row's place."""
+    for number, (model, tint) in enumerate(colour.items()):
+        rows = measure_of(table[table["model"] == model], column)
+        y = places[rows.index] + 0.7 * ((number + 0.5) / len(colour) - 0.5)
+        axes.hlines(y, rows["low"], rows["high"], color=tint)
+        axes.plot(rows["value"], y, drawing.MARKERS.get(tint, "o"), color=tint, markersize=5, clip_on=False)
+
+
+def _compare_rates(runs: Mapping[str, Run], out: Run) -> None:
+    out.write_table("rates", rates := stacked(runs, "rates"))
+    contrasts, colour = rates.groupby("contrast", sort=False), drawing.colours(runs)
+    title = "Which word each model picks after each cue"
+    with drawing.panels(out, "rates_by_model", title, contrasts.ngroups, height=3.2) as panels:
+        for axes, (contrast, rows) in zip(panels, contrasts, strict=True):
+            names = sides_in(out)[str(contrast)][:2]
+            _dots_by_model(axes, rows, "rate", rows["cue"].map(list(_cue_labels(names)).index), colour)
+            _rate_axes(axes, names)
+            axes.set_title(contrast)
+        drawing.legend(panels[0], colour)
+
+
 def compare(runs: Mapping[str, Run], out: Run) -> None:
+    if all("rates" in run.tables for run in runs.values()):  # older runs have none
+        _compare_rates(runs, out)
     cued = stacked(runs, "preferences").drop(columns="words").set_index(["model", "contrast"]).add_prefix("cue_")
     cued = cued.rename(columns={"cue_low": "cue_share_low", "cue_high": "cue_share_high"})
     table = stacked(runs, "ratios").join(cued, on=["model", "contrast"])
     out.write_table("comparison", table)
     shown = {"bits_ratio": ("Bits, second variety over first", 1), "cue_gap": ("Shift after the cue, in logits", 0)}
     if "cue_evened" in table:  # older runs have none
-        shown["cue_evened"] = ("Shift after the evened cue", 0)
-    colour, place = drawing.colours(table["contrast"]), {label: number for number, label in enumerate(runs)}
-    title = "The gap across models, with 95% intervals"
-    with drawing.panels(out, "comparison", title, len(shown), sharey=True) as panels:
+        shown["cue_evened"] = ("Shift without surprise or copying", 0)
+    colour, contrasts = drawing.colours(runs), list(table["contrast"].unique())
+    title, height = "The gap across models, with 95% intervals", max(1.8, 0.8 + 0.25 * len(table))
+    with drawing.panels(out, "comparison", title, len(shown), height=height, sharey=True) as panels:
         for axes, (column, (label, control)) in zip(panels, shown.items(), strict=True):
-            for number, (contrast, rows) in enumerate(table.groupby("contrast", sort=False)):
-                y = rows["model"].map(place) + 0.6 * ((number + 0.5) / len(colour) - 0.5)
-                axes.hlines(y, rows[f"{column}_low"], rows[f"{column}_high"], color=colour[contrast])
-                axes.plot(
-                    rows[column], y, drawing.MARKERS.get(colour[contrast], "o"), color=colour[contrast], markersize=4
-                )
+            values = table[["model", column, f"{column}_low", f"{column}_high"]]
+            _dots_by_model(axes, values, column, table["contrast"].map(contrasts.index), colour)
             axes.axvline(control, color=drawing.GREY, linestyle=":")
-            axes.set(xlabel=label, ylim=(len(place) - 0.5, -0.5))
-        panels[0].set_yticks(list(place.values()), list(place))
-        drawing.legend(panels[0], colour, {"sides swapped at random": ":"})
+            axes.set(xlabel=label, ylim=(len(contrasts) - 0.5, -0.5))
+        names = [sides_in(out)[contrast].title.replace(" vs ", "\nvs ") for contrast in contrasts]
+        panels[0].set_yticks(range(len(contrasts)), names)
+        drawing.legend(panels[0], colour, {"no difference": ":"})
 
 
 _COMPARED = {"costs more": "the ratio of bits", "follows cue": "the shift after an evened cue"}
@@ -145,5 +180,4 @@ VIEW = View(
     summary=summary,
     compare=compare,
     differences=partial(by_intervals, measures=_COMPARED),
-    details=("by_group", "groups", "confusion"),
 )

@@ -25,6 +25,7 @@ _NAMED = 5
     control="For the groups: the same figures, with the groups' labels shuffled.",
     limit="Why groups differ, or that any two of them do. Their sentences may differ in much else, such as how common "
     "their words are, and the highest and lowest of several are likely to lie too far apart.",
+    method="The groups' spread was tested against 2,000 shuffles of their labels among the units.",
 )
 def groups_differ(contrast: str, rows: pd.DataFrame) -> Finding:
     first, tested = rows.iloc[0], rows[rows["tested"]].sort_values("value")

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 import pandas as pd
 
 from dialoc.results import Estimate, Finding, Retelling, claim, verdict
-from dialoc.results.claims import Plain
+from dialoc.results.claims import Measure, Plain
 from dialoc.results.findings import is_clear, p_text
 from dialoc.results.sides import Sides
 from dialoc.stats import FEWEST_UNITS
@@ -79,6 +79,9 @@ def _plainly(told: Retelling) -> Plain:
     limit="That the replies are good text in that variety. Only the listed words are counted, and most replies may "
     "hold none. A word of the prompt does not count, but its change of letters may still be copied.",
     plainly=_plainly,
+    brief="{model} writes more {b} after reading it",
+    rank=2,
+    measure=Measure("Rise of the second variety's share in replies, without surprise"),
 )
 def replies_follow(test: pd.Series, rates: pd.DataFrame, drift: pd.DataFrame, sides: Sides) -> Finding:
     found, wording = _outcome(test)

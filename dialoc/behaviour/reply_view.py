@@ -105,6 +105,5 @@ VIEW = View(
     summary=summary,
     compare=compare,
     differences=partial(by_intervals, measures={"replies follow": "the rise after an evened cue"}),
-    details=("rates", "drift", "by_group"),
     samples=samples,
 )

@@ -1,6 +1,7 @@
 """The claims of a task: do the answers differ between the sides, and would typing errors do the same?"""
 
 import math
+import re
 from collections.abc import Iterator
 
 import pandas as pd
@@ -59,7 +60,7 @@ def _accuracy_differs(row: pd.Series, templates: int) -> Finding:
         wording = f"the model answers {how} in {{row[name_b]}} than in {{row[name_a]}} ({{p}})."
     wording += (
         " It is right in {row[accuracy_a]:.2f} of {row[pairs]} pairs in {row[name_a]} and {row[accuracy_b]:.2f} in "
-        "{row[name_b]}, a difference of {estimate:.2f}. Always answering {row[most_frequent_answer]!r} gives "
+        "{row[name_b]}, a difference of {estimate:.2f}. Always answering {frequent} gives "
         "{row[most_frequent]:.2f}. {row[lost]} answers are right in {row[name_a]} alone, and {row[gained]} in "
         "{row[name_b]} alone"
     )
@@ -67,6 +68,8 @@ def _accuracy_differs(row: pd.Series, templates: int) -> Finding:
     wording += _unmatched(row)
     details = {"row": row, "p": p_text(row.difference_p), "mcnemar": p_text(row.mcnemar_p), "templates": templates}
     details["too_few"] = too_few(row.units)
+    column = re.fullmatch(r"\{(\w+)\}", frequent := str(row.most_frequent_answer))
+    details["frequent"] = f"with the row's {column[1]}" if column else repr(frequent)
     return verdict(row.contrast, wording, difference, found, control=(SWAPPED, 0), **details)
 
 
@@ -74,7 +77,6 @@ def _accuracy_differs(row: pd.Series, templates: int) -> Finding:
     "differs from typos",
     question=2,
     control="The first variety with typing errors, which shows what any unusual spelling would do.",
-    in_summary=False,
     placebo="typing errors as side b",
 )
 def _beyond_typos(row: pd.Series, premise: Finding, measured: str) -> Finding:

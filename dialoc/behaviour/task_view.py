@@ -115,7 +115,6 @@ def differences(runs: Mapping[str, Run]) -> Iterator[Finding]:
 VIEW = View(
     topic=topics_beside(__file__)["task"],
     findings=lambda run: [*task_findings(run.table("scores")), *findings_of_groups(run)],
-    details=("by_group",),
     draw=draw,
     summary=summary,
     compare=compare,

@@ -4,8 +4,8 @@ import math
 
 import pandas as pd
 
-from dialoc.results import Estimate, Finding, claim, verdict
-from dialoc.results.claims import SWAPPED
+from dialoc.results import Estimate, Finding, Retelling, claim, verdict
+from dialoc.results.claims import SWAPPED, Measure
 from dialoc.results.findings import is_clear, p_text, too_few
 
 ANSWERS = "the lead of side b's answer over side a's"
@@ -27,11 +27,19 @@ def metric_differs(row: pd.Series, measure: str, reverse: bool = False, unit: st
     return verdict(row.contrast, wording, Estimate.of(row, "gap"), found, control=(SWAPPED, 0), **details)
 
 
+def _answer_measure(told: Retelling) -> Measure | None:
+    """A matched guise is about each model's own strongest choice, so its values do not compare."""
+    return None if "choice" in told.run.table("scores") else Measure("Accuracy, second variety less first")
+
+
 @claim(
     "answers differ",
     question=2,
     control="The same pairs with the two varieties swapped at random.",
     limit="That the same holds for other questions, or other ways of asking them.",
+    brief="{model} answers differently in {b}",
+    rank=1,
+    measure=_answer_measure,
 )
 def answers_differ(row: pd.Series) -> Finding:
     # Reversing swaps the two answers as well, which leaves the sentence about them true as it is.

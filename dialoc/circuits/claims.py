@@ -9,7 +9,7 @@ import pandas as pd
 from dialoc.causal.claims import answers_differ
 from dialoc.cues.claims import follows_cue
 from dialoc.results import Estimate, Finding, Retelling, claim, verdict
-from dialoc.results.claims import Plain
+from dialoc.results.claims import Measure, Plain
 from dialoc.results.findings import p_text, too_few
 from dialoc.stats import SIGNIFICANT
 
@@ -73,6 +73,20 @@ def kind_of(found: Any) -> str | None:
     return {f"random {kind}s": kind for kind in ("head", "neuron")}.get(found.control)
 
 
+def _size_in_words(told: Retelling, kind: str) -> str:
+    curve, ranked = (rows_of(told.rows(name), told.finding.contrast, kind) for name in ("faithfulness", "components"))
+    return f"{circuit_row(curve)['size']:,} of {len(ranked):,}"
+
+
+def _share_in_words(told: Retelling) -> str:
+    return f"{Estimate(told.finding.value):.0%} of it is in {_size_in_words(told, str(kind_of(told.finding)))}"
+
+
+def _measure(told: Retelling) -> Measure | None:
+    kind = kind_of(told.finding)
+    return Measure(f"Share of the shift in the leading {kind}s", _size_in_words(told, kind)) if kind else None
+
+
 def _plainly(told: Retelling) -> Plain:
     kind, name, model = str(kind_of(told.finding)), told.finding.contrast, told.run.model_name
     row = circuit_row(rows_of(told.run.table("faithfulness"), name, kind))
@@ -98,6 +112,10 @@ def _plainly(told: Retelling) -> Plain:
     control="Sets of the same size, picked at random. The set must beat them from either variety into the other.",
     limit="That these parts do nothing else, or that no other set could do the same.",
     plainly=_plainly,
+    brief="particular parts of {model} carry the effect of {b}",
+    rank=0,
+    in_numbers=_share_in_words,
+    measure=_measure,
 )
 def circuit_recovers(curve: pd.DataFrame, components: pd.DataFrame) -> Finding:
     row, reverse = circuit_row(curve), circuit_row(_in_reverse(curve))
@@ -133,7 +151,6 @@ def circuit_recovers(curve: pd.DataFrame, components: pd.DataFrame) -> Finding:
     "circuit shared",
     question=4,
     limit="That two contrasts have the same circuit, where they share some of it.",
-    in_summary=False,
     placebo="a shuffled ranking of neurons",
 )
 def circuit_shared(curve: pd.DataFrame, size: int, recovers: Finding) -> Finding:

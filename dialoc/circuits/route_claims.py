@@ -11,7 +11,7 @@ from dialoc import stats
 from dialoc.circuits.claims import premise
 from dialoc.cues.claims import follows_cue
 from dialoc.results import Estimate, Finding, Retelling, claim, verdict
-from dialoc.results.claims import Plain
+from dialoc.results.claims import Measure, Plain
 from dialoc.results.findings import p_text, too_few
 from dialoc.stats import SIGNIFICANT
 
@@ -53,6 +53,13 @@ def _strongest(spans: pd.DataFrame) -> pd.Series:
     return ranked.sort_values(["passes", "is_word", "recovered"]).iloc[-1]
 
 
+def _span_measure(told: Retelling) -> Measure | None:
+    if (spans := told.rows("spans")).empty:
+        return None
+    row = _strongest(spans)
+    return Measure("Share of the shift in one part of the text", f"{SPAN_NAMES[row.span]}, layer {row.layer}")
+
+
 def _span_plainly(told: Retelling) -> Plain:
     spans, model = told.rows("spans"), told.run.model_name
     row = _strongest(spans)
@@ -71,6 +78,9 @@ def _span_plainly(told: Retelling) -> Plain:
     control="For a part of the text: the same part, taken from the first variety with typing errors.",
     limit="That the parts add up: where two hold the same thing, each recovers it.",
     plainly=_span_plainly,
+    brief="the effect of {b} can be traced to one part of the text in {model}",
+    rank=1,
+    measure=_span_measure,
 )
 def span_carries(spans: pd.DataFrame) -> Finding:
     row = _strongest(spans)
@@ -104,7 +114,6 @@ def control_of(row: pd.Series, directions: pd.DataFrame) -> pd.Series:
     question=4,
     control="For a direction: 20 random ones, or random subspaces of the same rank.",
     limit="That the direction stands for the variety and nothing else, or that no other direction would do.",
-    in_summary=False,
 )
 def direction_carries(row: pd.Series, random: pd.Series, p: float) -> Finding:
     found = None if math.isnan(p) else passes(row, random, p)

@@ -15,7 +15,8 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from dialoc.circuits.claims import names_of
 from dialoc.circuits.route_claims import SPAN_NAMES, crossings, route_findings
-from dialoc.results import Run, View, drawing
+from dialoc.circuits.view import halves_used
+from dialoc.results import Estimate, Run, View, drawing
 from dialoc.results.views import stacked, topics_beside, with_intervals
 
 _RIGHT_TO_LEFT, _LEFT_TO_RIGHT = (
@@ -88,7 +89,7 @@ def draw_route(
         # The stretches of a span are spliced together, so their share stands once.
         for layer, value in values[(values >= 0.05) & column.is_widest][:: 1 + (layers - 1) // _MOST_NUMBERS].items():
             ink = "white" if value > 0.55 else "black"
-            axes.text(column.middle, layer, f"{value:.0%}", ha="center", va="center", fontsize=7.5, color=ink)
+            axes.text(column.middle, layer, f"{Estimate(value):.0%}", ha="center", va="center", fontsize=7.5, color=ink)
         style: dict[str, Any] = {"fontweight": "bold", "color": drawing.PALETTE[0]} if column.span == "word" else {}
         axes.annotate(column.text, (column.middle, 0), (0, -14), fontsize=10, **below | style)
         axes.annotate(column.text_a, (column.middle, 0), (0, -29), fontsize=10, color=drawing.GREY, **below)
@@ -158,7 +159,7 @@ def draw(run: Run) -> None:
     if not len(traced):
         return
     title = f"From the word to the choice in {run.model_name}"
-    with drawing.figure(run, "route", title, len(traced), size=(9, 0.4 + 5.4 * len(traced))) as grid:
+    with drawing.figure(run, "route", title, len(traced), rigid=True, size=(9, 0.4 + 5.4 * len(traced))) as grid:
         for (axes,), name in zip(grid, traced, strict=True):
             spans, sources, example = (_of(run, table, name) for table in ("spans", "sources", "example"))
             draw_route(axes, spans, sources, example, run.record["routes"][name])
@@ -214,5 +215,5 @@ VIEW = View(
     summary=summary,
     compare=compare,
     variants={"at": "cue"},
-    details=("fetched", "sources", "promoted", "shared"),
+    used=halves_used,
 )

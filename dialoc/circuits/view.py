@@ -105,7 +105,9 @@ def draw(run: Run) -> None:
                 axes.set_title(name)
     if examples := list(run.table("examples").groupby(["contrast", "example"], sort=False)):
         title = f"Where the leading heads of {run.model_name} look\nTokens that the first variety lacks are blue"
-        with drawing.figure(run, "attention", title, len(examples), size=(9, 0.7 + 2 * len(examples))) as grid:
+        with drawing.figure(
+            run, "attention", title, len(examples), rigid=True, size=(9, 0.7 + 2 * len(examples))
+        ) as grid:
             for (axes,), ((name, number), rows) in zip(grid, examples, strict=True):
                 _draw_example(axes, rows)
                 axes.set_title(name if number == 0 else "")
@@ -175,6 +177,11 @@ def cards(run: Run) -> list[dict[str, Any]]:
     return found
 
 
+def halves_used(run: Run) -> str:
+    most = run.settings.get("per_half")
+    return f"at most {most:,} to choose on, and as many to test on" if most else ""
+
+
 def findings(run: Run) -> Iterator[Finding]:
     return circuit_findings(run.table, run.record["circuits"])
 
@@ -213,7 +220,7 @@ VIEW = View(
     summary=summary,
     compare=compare,
     variants={"at": "cue"},
-    details=("faithfulness",),
+    used=halves_used,
     features=cards,
     features_title="What the leaders do",
 )

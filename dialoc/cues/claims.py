@@ -7,7 +7,7 @@ import pandas as pd
 
 from dialoc.inference import Units
 from dialoc.results import Estimate, Finding, Retelling, claim, verdict
-from dialoc.results.claims import Plain
+from dialoc.results.claims import Measure, Plain
 from dialoc.results.findings import p_text, too_few
 from dialoc.stats import SIGNIFICANT
 
@@ -119,6 +119,11 @@ def _rates_in_words(told: Retelling) -> str:
     )
 
 
+def _rise_in_words(told: Retelling) -> str:
+    rate = {row.cue: Estimate(row.rate) for row in told.rows("rates").itertuples()}
+    return f"{rate['b']:.0%} of its choices, against {rate['a']:.0%}"
+
+
 def _plainly(told: Retelling) -> Plain:
     row, model, b = told.rows("preferences").iloc[0], told.run.model_name, told.sides.b
     if told.run.settings.get("reverse"):
@@ -145,6 +150,11 @@ def _plainly(told: Retelling) -> Plain:
     "toward no. If none is found, a larger model or more pairs may still show one. The choice is at the first "
     "word in which a pair differs, and in free translations that word need not mark the variety.",
     plainly=_plainly,
+    brief="{model} leans toward {b} after reading it",
+    rank=0,
+    in_numbers=_rise_in_words,
+    measure=Measure("Shift of a choice after a cue, without surprise or copying, in logits"),
+    paper="spelling",
 )
 def follows_cue(
     row: pd.Series,

@@ -33,7 +33,8 @@ def _legend_above(axes: Axes) -> None:
     low, high = axes.get_ylim()
     entries = len(axes.get_legend_handles_labels()[1])
     axes.set_ylim(low, high + 0.1 * entries * (high - low))
-    axes.legend(loc="upper left")
+    if entries:
+        axes.legend(loc="upper left")
 
 
 def draw(run: Run) -> None:

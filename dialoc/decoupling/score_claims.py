@@ -6,7 +6,8 @@ from typing import Any
 import pandas as pd
 
 from dialoc.decoupling.claims import penalty_acts
-from dialoc.results import Estimate, Finding, claim, verdict
+from dialoc.results import Estimate, Finding, Retelling, claim, verdict
+from dialoc.results.claims import Measure
 from dialoc.results.findings import is_clear, p_text, too_few
 from dialoc.stats import FEWEST_UNITS, SIGNIFICANT
 
@@ -30,6 +31,9 @@ def _against_copying(row: pd.Series, name: str) -> tuple[bool | None, Estimate, 
     question=2,
     control="Copying the source sentence unchanged, which is a strong translation between close varieties.",
     placebo="as many errors as the source",
+    brief="{model} translates better than plain copying",
+    rank=3,
+    measure=Measure("Translation, less copying, in chrF++"),
 )
 def beats_copying(row: pd.Series, name: str) -> Finding:
     differs, lead, details = _against_copying(row, name)
@@ -87,12 +91,20 @@ def gain_in_words(tests: pd.DataFrame, acted: bool | None) -> tuple[bool | None,
     return False, f"is above the baseline but not above {others[0]}, so no gain is claimed"
 
 
+def _gain_measure(told: Retelling) -> Measure:
+    system = told.finding.sentence.removeprefix(f"{told.finding.contrast}: ").split()[0]
+    return Measure(f"Translation by {system}, less the baseline, in chrF++")
+
+
 @claim(
     "gains",
     question=5,
     control="For a gain: the baseline, and a penalty of the same strength on a random direction.",
     limit="That the same holds for a larger model, more data or longer training.",
     placebo="arms alike, but for their seeds",
+    brief="extra training that parts the varieties helps {model} translate",
+    rank=2,
+    measure=_gain_measure,
 )
 def gains(direction: str, system: str, tests: pd.DataFrame, acted: bool | None, note: str = "") -> Finding:
     controls = tests[~tests["control"].isin(_NOT_TRAINED)]

@@ -62,6 +62,12 @@ def samples(run: Run) -> pd.DataFrame:
     return first.sort_values(["source", "target", "pair_id"])[["system", "text", "output", "reference"]]
 
 
+def _parts_used(run: Run) -> str:
+    return "{train:,} for training, {validation:,} for validation and {test:,} for the test".format(
+        **run.record["pairs"]
+    )
+
+
 def compare(runs: Mapping[str, Run], out: Run) -> None:
     scores = stacked(runs, "scores")
     out.write_table("comparison", scores)
@@ -76,6 +82,6 @@ VIEW = View(
     summary=summary,
     compare=compare,
     differences=partial(by_intervals, measures={"beats copying": "chrF++ over copying"}),
-    details=("tests",),
     samples=samples,
+    used=_parts_used,
 )

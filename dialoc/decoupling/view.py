@@ -161,5 +161,4 @@ VIEW = replace(
     draw=draw,
     differences=View.differences,
     published=published.decoupling,
-    details=("tests", "doses", "acting", "correlations"),
 )

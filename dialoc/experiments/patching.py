@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal
 
@@ -108,7 +108,8 @@ def _position_maps(contrasts: list[Contrast], settings: Settings, context: Conte
 def _one_pair(contrast: Contrast, pair_id: str | None) -> Contrast:
     usable = {pair.id: pair for pair in contrast if not pair.defect}
     check_choice(f"usable pair of {contrast.name}", pair_id or next(iter(usable)), usable)
-    return contrast.with_pairs([usable[pair_id or next(iter(usable))]])
+    taken = {**contrast.provenance, inputs.TAKEN: f"one of {len(contrast):,} pairs"}
+    return replace(contrast, pairs=[usable[pair_id or next(iter(usable))]], provenance=taken)
 
 
 def _check_answers(contrasts: list[Contrast], settings: Settings, context: Context) -> None:

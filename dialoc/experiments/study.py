@@ -1,6 +1,5 @@
 """`dialoc study`"""
 
-import shlex
 from contextlib import nullcontext
 from dataclasses import dataclass, fields, replace
 from functools import partial
@@ -12,6 +11,7 @@ from tyro.conf import Positional
 from dialoc.errors import DialocError
 from dialoc.running import command, console
 from dialoc.running.settings import CorpusSettings, ModelSettings, Switch
+from dialoc.running.shell import flag_with
 
 if TYPE_CHECKING:
     from dialoc.running.study_file import Study
@@ -64,14 +64,21 @@ class Settings:
     """Without a file: also fine-tune with decoupling at three doses. It takes hours on a CPU."""
 
 
-def _from_file(settings: Settings, path: Path) -> "Study":
-    from dialoc.running.study_file import read_study
+def _as_tuple(value: object) -> tuple[object, ...]:
+    return value if isinstance(value, tuple) else (value,)
 
-    if given := [name for name in _WITHOUT_A_FILE if getattr(settings, name) != getattr(Settings, name)]:
-        raise DialocError(f"--{given[0].replace('_', '-')} is for a study without a file. Put that into {path}.")
+
+def _from_file(settings: Settings, path: Path) -> "Study":
+    from dialoc.running.study_file import as_run, read_study
+
+    if misplaced := [name for name in _WITHOUT_A_FILE if getattr(settings, name) != getattr(Settings, name)]:
+        raise DialocError(f"--{misplaced[0].replace('_', '-')} is for a study without a file. Put that into {path}.")
     names = ("model", "contrast", "limit", "sample")
-    study = read_study(path, {name: value for name in names if (value := getattr(settings, name)) not in (None, ())})
-    return replace(study, out=settings.out or study.out)
+    given = {name: value for name in names if (value := getattr(settings, name)) not in (None, ())}
+    study = read_study(path, given)
+    flags = {**given, "out": settings.out} if settings.out else given
+    words = [word for name, value in flags.items() for word in flag_with(name, *_as_tuple(value))]
+    return replace(study, out=settings.out or study.out, file=as_run(path, *words))
 
 
 def _guided(settings: Settings, out: Path) -> "Study":
@@ -81,7 +88,7 @@ def _guided(settings: Settings, out: Path) -> "Study":
     from dialoc.report.soundness import soundness
     from dialoc.results.sides import Sides
     from dialoc.running import guided, inputs
-    from dialoc.running.study_file import parse_study
+    from dialoc.running.study_file import FILE, parse_study, study_in
 
     check_replaceable(out / "report.html")
     filled = replace(settings, out=out, model=settings.model or ModelSettings.model)
@@ -93,7 +100,7 @@ def _guided(settings: Settings, out: Path) -> "Study":
         ranks.from_first(lambda: list(map(Contrast.save, by_file.values(), by_file)))
         wishes = replace(wishes, contrast=list(by_file))
     contrasts = inputs.read_contrasts(wishes.contrast, wishes.limit)
-    tables, path = guided.study_for(wishes, contrasts), out / guided.FILE
+    tables, path = guided.study_for(wishes, contrasts), out / FILE
     study = parse_study(tables, path, {})
     audited = {contrast.name: inputs.described(contrast, inputs.WHOLE_FILE_ROWS) for contrast in contrasts}
     for name, about in audited.items():
@@ -101,7 +108,7 @@ def _guided(settings: Settings, out: Path) -> "Study":
     if not settings.dry_run:
         ranks.from_first(lambda: guided.write_study(tables, path))
         console.out.print(f"The study file that repeats this: {path}")
-    return replace(study, audited=audited, efforts=guided.EFFORTS, command=shlex.join(["dialoc", "study", str(path)]))
+    return replace(study, audited=audited, efforts=guided.EFFORTS, file=study_in(out))
 
 
 def run(settings: Settings) -> None:

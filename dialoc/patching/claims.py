@@ -7,7 +7,7 @@ import pandas as pd
 
 from dialoc.cues.claims import EVERY_WORD, follows_cue
 from dialoc.results import Estimate, Finding, Retelling, claim, verdict
-from dialoc.results.claims import Plain
+from dialoc.results.claims import Measure, Plain
 from dialoc.results.findings import finding, p_text, too_few
 from dialoc.stats import SIGNIFICANT
 
@@ -61,9 +61,20 @@ def _against_null(row: pd.Series, opening: str, null: tuple[str, str], **details
     question=4,
     control="The same patch taken from an unrelated sentence, called the null.",
     limit="That no other place carries the difference too.",
+    brief="one place in {model} carries the difference between the varieties",
+    rank=3,
 )
 def site_transfers(row: pd.Series, null: tuple[str, str] = _UNRELATED) -> Finding:
     return _against_null(row, "Of all that were patched, {site} transfers most", null, site=row.site)
+
+
+def _measure(told: Retelling) -> Measure | None:
+    layer = told.rows("commit_layers").query("threshold == 0.5")["layer"].iloc[0]
+    if pd.isna(layer):
+        return None
+    if told.run.settings["at"] == "last":
+        return Measure("Layers later than an unrelated sentence, at half of the transfer", f"layer {layer:.0f}")
+    return Measure(f"Transfer where it passes one half, at {told.run.settings['at']}s", f"layer {layer:.0f}")
 
 
 def _plainly(told: Retelling) -> Plain:
@@ -98,6 +109,9 @@ def _plainly(told: Retelling) -> Plain:
     limit="That the variety is stored at that layer, or that the model knows it as a variety. It is the layer by "
     "which these sentences' differences have reached the prediction.",
     plainly=_plainly,
+    brief="{model} takes in {b} differently from an unrelated sentence",
+    rank=2,
+    measure=_measure,
 )
 def commits(curve: pd.DataFrame, layer: Estimate, null: tuple[str, str]) -> Finding:
     """The last layer transfers everything by construction, so the strongest site would say nothing."""

@@ -82,7 +82,7 @@ def map_findings(table: pd.DataFrame) -> Iterator[Finding]:
     for row in strongest_tokens(table).itertuples():
         wording = "in pair {row.pair_id}, " if "pair_id" in table else ""
         among = "the text's tokens" if "template" in table else "those before the last token"
-        wording += f"position {{row.position}} ({{row.label}}) transfers most of {among}: "
+        wording += f"position {{row.position}} (“{{row.label}}”) transfers most of {among}: "
         wording += "{value:.2f} at layer {row.layer}, of "
         in_kl = "kl_baseline" in table
         wording += (

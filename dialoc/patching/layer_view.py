@@ -145,6 +145,5 @@ VIEW = View(
     compare=compare,
     differences=by_depth,
     variants=VARIANTS,
-    details=("order",),
     published=published.patching,
 )

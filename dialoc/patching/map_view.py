@@ -24,7 +24,7 @@ def draw(run: Run) -> None:
     pairs = run.table("patching").groupby(["contrast", "pair_id"], sort=False)
     size = (max(6, 2 + 0.2 * pairs["position"].nunique().max()), 5 * pairs.ngroups)
     title = f"Patching single tokens in {run.model_name}"
-    with drawing.figure(run, "patching", title, pairs.ngroups, size=size) as grid:
+    with drawing.figure(run, "patching", title, pairs.ngroups, rigid=True, size=size) as grid:
         for (axes,), ((contrast, pair_id), rows) in zip(grid, pairs, strict=True):
             draw_map(axes, rows)
             axes.set_title(f"{contrast}, pair {pair_id}")

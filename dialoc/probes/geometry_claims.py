@@ -40,7 +40,13 @@ def distance_findings(distances: pd.DataFrame, anchor: str) -> Iterator[Finding]
         yield alike_by_distance(rows.iloc[-1], len(rows), anchor, "the farthest variety", "")
 
 
-@claim("compresses", question=3, control="The same probe on shuffled variety labels.")
+@claim(
+    "compresses",
+    question=3,
+    control="The same probe on shuffled variety labels.",
+    brief="the inside of {model} tells a variety from single pieces of words",
+    rank=3,
+)
 def compresses(table: pd.DataFrame, angles: pd.DataFrame) -> Finding:
     real, shuffled = table[table["labels"] == "real"], table[table["labels"] == "shuffled"]["compression"].iloc[0]
     best = real.loc[real["compression"].idxmax()]

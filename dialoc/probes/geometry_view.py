@@ -55,7 +55,9 @@ def draw(run: Run) -> None:
             draw_distances(axes, distances, measure)
         drawing.legend(panels[0], drawing.colours(distances["variety"]), {"mismatched sentences": ":"})
     title = f"Trajectories through {run.model_name}"
-    with drawing.figure(run, "trajectories", title, size=(6.5, 6), subplot_kw={"projection": "3d"}) as ((axes,),):
+    with drawing.figure(run, "trajectories", title, rigid=True, size=(6.5, 6), subplot_kw={"projection": "3d"}) as (
+        (axes,),
+    ):
         for variety, rows in paths.groupby("variety", sort=False):
             axes.plot(rows["x"], rows["y"], rows["layer"], ".-", color=colour[variety], markersize=4, linewidth=1.1)
         axes.set(xlabel="First principal component", ylabel="Second principal component", zlabel="Layer")
@@ -109,5 +111,4 @@ VIEW = View(
     summary=summary,
     compare=compare,
     pools=True,
-    details=("codelengths",),
 )

@@ -25,6 +25,8 @@ def strongest_heads(heads: pd.DataFrame, clean: pd.DataFrame) -> pd.DataFrame:
     question=3,
     control="The same probe with no head switched off.",
     limit="That the model knows a variety, or that those heads carry more than the differing words themselves.",
+    brief="single parts of {model} help to tell the two varieties apart",
+    rank=2,
 )
 def heads_matter(row: pd.Series) -> Finding:
     change, found = Estimate.of(row, "delta_margin"), None

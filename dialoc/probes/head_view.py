@@ -72,6 +72,5 @@ VIEW = View(
     summary=summary,
     compare=compare,
     pools=True,
-    details=("overlap",),
     published=published.heads,
 )

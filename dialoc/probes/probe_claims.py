@@ -6,7 +6,7 @@ from functools import partial
 import pandas as pd
 
 from dialoc.results import Estimate, Finding, Retelling, claim, verdict
-from dialoc.results.claims import Plain
+from dialoc.results.claims import Measure, Plain
 from dialoc.results.findings import ONLY_APART, too_few
 from dialoc.stats import FEWEST_UNITS
 
@@ -52,6 +52,10 @@ def _plainly(told: Retelling) -> Plain:
     limit="That the model knows a variety, or uses what a probe can read. And a probe that does not beat the controls"
     " does not show that the model lacks the distinction: the wording alone may leave little room to do better.",
     plainly=_plainly,
+    brief="the inside of {model} reveals the variety better than the wording does",
+    rank=0,
+    in_numbers=lambda told: f"{Estimate(told.finding.value):.0%}, against {told.control:.0%}",
+    measure=Measure("Accuracy of the best probe"),
 )
 def beats_surface(contrast: str, layer: int, rows: pd.DataFrame, caveat: str) -> Finding:
     lead, units = Estimate.of(rows.loc["accuracy_over_surface"]), rows["units"].iloc[0]

@@ -96,17 +96,17 @@ def findings(run: Run) -> Iterator[Finding]:
 def compare(runs: Mapping[str, Run], out: Run) -> None:
     table = stacked(runs, "probes")
     out.write_table("comparison", table)
-    colour, dash = drawing.colours(table["contrast"]), drawing.dashes(runs)
+    colour, dash = drawing.colours(runs), drawing.dashes(table["contrast"])
     surface = table[table["metric"].isin(ACCURACIES.keys() - {"accuracy", "accuracy_swapped"})]
     strongest = surface.loc[surface.groupby(["model", "contrast", "layer"])["value"].idxmax()]
     table = pd.concat([table, strongest.assign(metric="surface")])
-    with drawing.panels(out, "comparison", "P1 to P4 across models", len(_MEASURES)) as panels:
+    with drawing.panels(out, "comparison", "Likeness and probes across models", len(_MEASURES)) as panels:
         for axes, (metric, title) in zip(panels, _MEASURES.items(), strict=True):
             control = "surface" if metric == "accuracy" else f"{metric}_mismatched"
             for (model, contrast, name), rows in table.groupby(["model", "contrast", "metric"], sort=False):
                 if name in (metric, control):
                     style: dict[str, Any] = {"linewidth": 0.7, "alpha": 0.6, "band": False} if name == control else {}
-                    drawing.curve(axes, rows, "depth", "value", color=colour[contrast], linestyle=dash[model], **style)
+                    drawing.curve(axes, rows, "depth", "value", color=colour[model], linestyle=dash[contrast], **style)
             axes.set(
                 title=f"{title}\nthin: {'the strongest surface control' if metric == 'accuracy' else 'mismatched'}",
                 xlabel="Relative depth",

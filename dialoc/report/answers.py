@@ -1,5 +1,6 @@
 """A run's findings as plain sentences, for the report and the terminal. Each says no more than its finding."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,8 +17,8 @@ class Answer:
     short: str  # the answer itself
     evidence: str  # the numbers behind it, with their control
     exact: str  # the finding's own sentence
-    is_retold: bool = False  # or else `short` and `evidence` are that sentence, in two parts
     contrast: str = ""
+    value: float = math.nan
 
 
 def is_older(run: Run) -> bool:
@@ -33,6 +34,11 @@ def _exact(finding: Any, titles: dict[str, str]) -> str:
     return without_overrides(subject + finding.sentence.removeprefix(finding.contrast))
 
 
+def first_and_rest(sentences: str) -> tuple[str, str]:
+    first, stop, rest = sentences.partition(". ")
+    return first + stop.strip(), rest
+
+
 def answers(run: Run) -> list[Answer]:
     """An untested finding keeps its own sentence, which says why. So does one made by an older method."""
     sides, titles, found = sides_in(run), titles_in(run) | {"validation": "On validation pairs"}, []
@@ -43,9 +49,8 @@ def answers(run: Run) -> list[Answer]:
         if teller and finding.contrast in sides and finding.outcome != "untested" and not is_older(run):
             told = teller(Retelling(run, finding, named := sides[finding.contrast]))
             told = told if not told or named.are_named else (f"{named.title}: {told[0]}", told[1])
-        first, stop, rest = exact.partition(". ")
-        short, evidence = told or (first + stop.strip(), rest)
-        found.append(Answer(finding.claim, finding.outcome, short, evidence, exact, bool(told), finding.contrast))
+        short, evidence = told or first_and_rest(exact)
+        found.append(Answer(finding.claim, finding.outcome, short, evidence, exact, finding.contrast, finding.value))
     return found
 
 
@@ -55,13 +60,25 @@ def is_own(run: Run, answer: Answer) -> bool:
     return claim is not None and claim.question in (0, topic_of(run).question)
 
 
-def leading(run: Run, every: list[Answer]) -> list[Answer]:
-    """Those that a reader needs: not the side checks, nor a premise that holds. A run with no others gives all.
-
-    A variety that costs less is not also said not to cost more.
-    """
+def _without_echoes(every: list[Answer]) -> list[Answer]:
+    """A variety that costs less is not also said not to cost more."""
     cheaper = {(answer.contrast, "costs more") for answer in every if answer.claim == "costs less"}
-    every = [answer for answer in every if (answer.contrast, answer.claim) not in cheaper]
+    return [answer for answer in every if (answer.contrast, answer.claim) not in cheaper]
+
+
+def besides(every: list[Answer], shown: list[Answer]) -> list[Answer]:
+    """Those that are not shown, and that no summing up has told already."""
+    told = {(answer.contrast, answer.claim, answer.value) for answer in shown}
+    return [
+        each
+        for each in _without_echoes(every)
+        if each not in shown and (each.contrast, each.claim, each.value) not in told
+    ]
+
+
+def leading(run: Run, every: list[Answer]) -> list[Answer]:
+    """Those that a reader needs: not the side checks, nor a premise that holds. A run with no others gives all."""
+    every = _without_echoes(every)
     firsts = {(answer.contrast, answer.claim): answer for answer in reversed(every)}
     summed_up = {name for name, claim in every_claim().items() if claim.first_sums_up}
     every = [each for each in every if each.claim not in summed_up or each is firsts[each.contrast, each.claim]]

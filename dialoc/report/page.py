@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +10,22 @@ import jinja2
 from dialoc import files
 from dialoc.errors import DialocError
 from dialoc.registry import analyses
-from dialoc.report import GLOSSARY, PROSE, QUESTIONS, markup
-from dialoc.report.parts import Part
+from dialoc.report import GLOSSARY, QUESTIONS, main_results, markup, quotes, summary
+from dialoc.report.citing import Sources, source_of
+from dialoc.report.parts import Data, Part
 from dialoc.report.soundness import soundness
 from dialoc.results import Run
-from dialoc.results.sides import Sides, sides_by_name
+from dialoc.results.sides import sides_by_name
 from dialoc.results.views import Topic, every_claim
 
 _SIGNATURE = b'<meta name="generator" content="dialoc">'
-_PAIRS_A_QUESTION = 2
+
+
+@dataclass(frozen=True)
+class StudyFile:
+    path: Path
+    text: str
+    command: str  # that runs it as it was run
 
 
 @dataclass(frozen=True)
@@ -30,29 +36,21 @@ class Omission:
     reason: str
 
 
-@dataclass(frozen=True)
-class _Data:
-    about: Mapping[str, Any]
-    sides: Sides
-
-    def pairs(self, question: int) -> list[list[str]]:
-        """Each question gets others, for as long as they last."""
-        examples = self.about.get("examples", [])
-        start = (question - 1) * _PAIRS_A_QUESTION % max(len(examples), 1)
-        return examples[start : start + _PAIRS_A_QUESTION]
-
-
-def _data(runs: Sequence[Run], audited: Mapping[str, Mapping[str, Any]]) -> list[tuple[str, _Data]]:
+def _data(runs: Sequence[Run], audited: Mapping[str, Mapping[str, Any]], quoting: bool) -> list[Data]:
     """Runs take different parts of one file, so each file is shown by its largest."""
     largest: dict[tuple[str, str], Mapping[str, Any]] = {}
     recorded = [item for run in runs for item in run.datasets.items() if item[0] not in audited]
     for name, about in [*audited.items(), *recorded]:
         key = name, str(about["provenance"].get("sources") or about["sha256"])
+        about = about if quoting else {**about, "examples": [], "audit": quotes.audit_without(about["audit"])}
         largest[key] = max(largest.get(key, about), about, key=lambda data: data["rows"])
-    sides = sides_by_name(
-        {name: about.get("languages", about.get("example_languages", ())) for (name, _), about in largest.items()}
-    )
-    return [(name, _Data(about, sides[name])) for (name, _), about in largest.items()]
+    languages = {
+        name: about.get("languages", about.get("example_languages", ())) for (name, _), about in largest.items()
+    }
+    sides = sides_by_name(languages)
+    return [
+        Data(name, about, sides[name], markup.language_tags(languages[name])) for (name, _), about in largest.items()
+    ]
 
 
 def _topic(topic: Topic, parts: Sequence[Part]) -> dict[str, Any]:
@@ -68,22 +66,34 @@ def _topic(topic: Topic, parts: Sequence[Part]) -> dict[str, Any]:
 
 def _question(number: int, parts: Sequence[Part], omissions: Sequence[Omission]) -> dict[str, Any]:
     parts = [part for part in parts if part.topic.question == number]
+    parts.sort(key=lambda part: part.is_comparison)
     order = list(analyses())
     in_order = sorted(parts, key=lambda part: order.index(part.analysis) if part.analysis in order else len(order))
     topics = {part.topic.title: part.topic for part in in_order}
     by_topic = {title: [part for part in parts if part.topic.title == title] for title in topics}
+    left_out = [omission for omission in omissions if omission.topic.question == number]
     return {
         "number": number,
         "text": QUESTIONS[number - 1] if number else "Other results",
         "topics": [_topic(topics[title], some) for title, some in by_topic.items() if some],
-        "omissions": [omission for omission in omissions if omission.topic.question == number],
+        "omissions": left_out,
         "data": {name for part in parts for name in part.run.datasets},
+        "answer": summary.answer(parts, [omission.reason for omission in left_out]),
     }
 
 
 def check_replaceable(out: Path) -> None:
     if out.is_dir() or (out.exists() and _SIGNATURE not in out.read_bytes()[:1000]):
         raise DialocError(f"{out} exists and is not a dialoc report. Choose another --out.")
+
+
+def _rendered(content: Mapping[str, Any]) -> str:
+    loader, links = jinja2.FileSystemLoader(Path(__file__).parent), markup.Links()
+    templates = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    templates.undefined = jinja2.StrictUndefined  # or a fault in a table would leave it out in silence
+    templates.filters |= {"prose": links.prose, "anchor": markup.anchor}
+    templates.globals |= {"marked": markup.marked, "soundness": soundness, "source_of": source_of, "links": links}
+    return templates.get_template("report.html").render(content)
 
 
 def write_report(
@@ -95,35 +105,38 @@ def write_report(
     latex: Path | None = None,
     omissions: Sequence[Omission] = (),
     audited: Mapping[str, Mapping[str, Any]] | None = None,
-    command: str | None = None,
+    study: StudyFile | None = None,
+    quoting: bool = True,
 ) -> None:
-    """`audited` describes whole files, of which the runs took parts. `command` is the one that repeats all of it."""
+    """`audited` describes whole files, of which the runs took parts. Without `quoting`, the user's text is left out."""
     check_replaceable(out)
-    parts = [Part(number, run) for number, run in enumerate(runs, 1)]
+    parts = [Part(number, run, runs, quoting) for number, run in enumerate(runs, 1)]
     questions = [_question(number, parts, omissions) for number in [*range(2, len(QUESTIONS) + 1), 0]]
-    topics = [topic["about"] for question in questions for topic in question["topics"]]
-    single = [run for run in runs if "compared" not in run.record]
-    used = {"found", "control", "interval"}  # grows as the page is written, and the glossary comes last
+    in_order = [part for question in questions for topic in question["topics"] for part in topic["parts"]]
+    data, results = _data(runs, audited or {}, quoting), main_results.tidy(in_order)
+    exports = {}
+    if len(results):
+        exports = {"tex": main_results.as_latex(results), "csv": main_results.as_csv(results)}
     content = {
         "title": title,
         "first_question": QUESTIONS[0],
+        "first_answer": summary.about_the_data(data),
         "questions": [each for each in questions if each["number"] or each["topics"]],
+        "cover": summary.cover(in_order),
+        "results": len(results) and main_results.as_table(results),
+        "results_legend": main_results.LEGEND,
+        "exports": exports,
         "parts": parts,
-        "data": _data(runs, audited or {}),
-        "models": {run.record["model"].get("id"): run.record["model"] for run in single},
-        "versions": list(dict.fromkeys(tuple(run.record.get("versions", {}).items()) for run in single)),
-        "methods": [topic.method for topic in topics if topic.method],
-        "papers": [PROSE["papers"][name] for name in dict.fromkeys(topic.paper for topic in topics if topic.paper)],
+        "data": data,
+        "sources": Sources(in_order, data),
         "glossary": GLOSSARY,
-        "used_terms": used,
-        "failures": failures or {},
-        "command": command,
+        "failures": {name: reason * quoting for name, reason in (failures or {}).items()},
+        "study": study if quoting else None,
+        "quoting": quoting,
     }
-    loader = jinja2.FileSystemLoader(Path(__file__).parent)
-    templates = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    templates.filters |= {"prose": partial(markup.prose, used=used), "anchor": markup.anchor}
-    templates.globals |= {"marked": markup.marked, "soundness": soundness}
-    files.write_bytes(out, templates.get_template("report.html").render(content).encode())
-    for part in parts if latex else ():
-        for table in [*part.tables.values(), *(part.published or ())[1:]]:
-            files.write_bytes(Path(str(latex), f"{table.name}.tex"), table.latex.encode())
+    files.write_bytes(out, _rendered(content).encode())
+    if latex:
+        for table in [table for part in parts for table in part.every_table]:
+            files.write_bytes(latex / f"{table.name}.tex", table.latex.encode())
+        for suffix, export in exports.items():
+            files.write_bytes(latex / f"{main_results.NAME}.{suffix}", export.encode())

@@ -6,6 +6,7 @@ from typing import Any
 from dialoc.report.answers import Answer
 from dialoc.results.sides import Sides
 
+CLEAN, DOUBTFUL = "no problem seen", "check the data"
 _HARMLESS = ("are identical on both sides", "are empty on a side")  # no analysis uses such a pair
 _CLOSE_WORDING = 0.6  # the share of words in common, below which the pairs are free translations
 
@@ -17,6 +18,8 @@ def soundness(about: Mapping[str, Any], sides: Sides) -> Answer:
         return Answer("audit", "", f"{sides.title}: {about['rows']:,} rows. The audit's notes are below.", "", exact)
     part = "" if checks["rows"] == about["rows"] else "first "
     short = f"{sides.title}: {checks['usable']:,} of the {part}{checks['rows']:,} pairs differ, and so can be used."
+    if about.get("taken"):
+        short += f" They are {about['taken']}."
     doubts = [f"{count:,} {problem}" for problem, count in checks["problems"].items() if problem not in _HARMLESS]
     if doubts:
         short += f" Of the {checks['rows']:,}, {'; '.join(doubts)}."
@@ -28,4 +31,4 @@ def soundness(about: Mapping[str, Any], sides: Sides) -> Answer:
         short += f" The sides share only {checks['overlap']:.0%} of their words, so a word that differs need not mark "
         short += "the variety, and a cue's effect is harder to show."
     is_clean = not doubts and not checks["typography"] and checks["finds_misaligned"]
-    return Answer("audit", "no problem seen" if is_clean else "check the data", short, "", exact)
+    return Answer("audit", CLEAN if is_clean else DOUBTFUL, short, "", exact)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import pandas as pd
 
@@ -45,6 +45,14 @@ class Retelling:
         return rows[rows["contrast"] == self.finding.contrast]
 
 
+class Measure(NamedTuple):
+    """What a finding's value is, in the table of main results."""
+
+    name: str
+    note: str = ""  # on this value alone, such as the layer that was chosen
+    spec: str = ".2f"
+
+
 @dataclass(frozen=True, kw_only=True)
 class Claim:
     """Calling it runs its test, and gives the finding. `claim` describes its fields."""
@@ -55,9 +63,14 @@ class Claim:
     question: int | None = None
     control: str = ""
     limit: str = ""
-    in_summary: bool = True
     first_sums_up: bool = False
     plainly: Callable[[Retelling], Plain] | None = None
+    brief: str = ""
+    rank: int = 9
+    in_numbers: Callable[[Retelling], str] | None = None
+    measure: Measure | Callable[[Retelling], Measure | None] | None = None
+    method: str = ""
+    paper: str = ""
 
     def __call__(self, *evidence: Any, **options: Any) -> Finding:
         return self.test(*evidence, **options)._replace(claim=self.name)
@@ -80,9 +93,11 @@ def claim(name: str, *, placebo: str = SWAPPED, **about: Any) -> Callable[[Test]
         name: A few fixed words.
         placebo: Data in which the claim must not hold.
         about: For the report. `question` is the one that it answers, from 2 to 5, or 0 for any; without one it is a
-            side check. `control` and `limit` say what it is set against, and what one may not conclude. `in_summary`
-            is True by default. `first_sums_up` says that a contrast's first finding stands for its others. `plainly`
-            retells a tested finding for a lay reader.
+            side check. `control` and `limit` say what it is set against, and what one may not conclude.
+            `first_sums_up` says that a contrast's first finding stands for its others. `plainly` retells a tested
+            finding for a lay reader. `brief` is the claim as a clause about `{model}` and `{b}`, in everyday words: the
+            summary answers a question with the one of lowest `rank`, and adds `in_numbers` if it is found. `measure`
+            names its value for the table of main results. `method` and `paper` are as in a topic.
     """
 
     def declare(test: Test) -> Claim:

@@ -12,6 +12,7 @@ from dialoc.results.runs import Run
 from dialoc.results.views import variant_of, view_of
 from dialoc.stats import Estimate
 
+METHOD_VERSION = 4
 _SKIPPED = "skipped pairs of"
 
 
@@ -32,18 +33,25 @@ def labelled(runs: Sequence[Run]) -> dict[str, Run]:
     return {label(run): run for run in runs}
 
 
-def _traits(run: Run) -> dict[str, object]:
+def conditions(run: Run) -> dict[str, object]:
+    """All that can change a run's numbers, apart from its model and its data."""
     kind = analyses()[run.experiment].settings
     # The limit is told too, since it explains a difference in the data.
     untold = (kind.cost_only | kind.by_content) - {"limit"}
     untold |= {name for name in kind.when_given if not run.settings.get(name)}
     return {
         **{f"setting {name}": value for name, value in run.settings.items() if name not in untold},
-        **{f"data {name}": f"{data['rows']} rows, hash {data['sha256'][:8]}" for name, data in run.datasets.items()},
         **{f"input {role}": f"hash {digest[:8]}" for role, digest in run.other_inputs.items()},
-        **{f"{_SKIPPED} {name}": sorted(ids) for name, ids in run.record["skipped"].items() if ids},
         "dtype": run.record["model"]["dtype"],
         "the version of the method": run.method_version,
+    }
+
+
+def _traits(run: Run) -> dict[str, object]:
+    return {
+        **conditions(run),
+        **{f"data {name}": f"{data['rows']} rows, hash {data['sha256'][:8]}" for name, data in run.datasets.items()},
+        **{f"{_SKIPPED} {name}": sorted(ids) for name, ids in run.record["skipped"].items() if ids},
     }
 
 

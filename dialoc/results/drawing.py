@@ -17,7 +17,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FixedLocator, LogLocator, MaxNLocator, NullFormatter
 
 from dialoc import files
-from dialoc.results import fonts
+from dialoc.results import fonts, narrow
 from dialoc.results.runs import Run
 from dialoc.results.sides import retitled, titles_in
 
@@ -74,18 +74,32 @@ def dashes(names: Iterable[Any]) -> dict[Any, Any]:
 
 
 @contextmanager
-def figure(run: Run, name: str, title: str, rows: int = 1, columns: int = 1, **options: Any) -> Iterator[Any]:
-    """Yields a [row, column] grid of axes, and saves it in the run folder as PNG and PDF."""
+def figure(
+    run: Run, name: str, title: str, rows: int = 1, columns: int = 1, *, rigid: bool = False, **options: Any
+) -> Iterator[Any]:
+    """Yields a [row, column] grid of axes, and saves it in the run folder as PNG and PDF.
+
+    A `rigid` figure needs its width, and so has no version for a phone.
+    """
+    is_narrow = isinstance(run, narrow.Sketch)
     with matplotlib.rc_context(STYLE):
         size = options.pop("size", (max(6.0, 3.7 * columns), 2.9 * rows + 0.9))
         canvas = Figure(figsize=size, layout="constrained")
-        canvas.suptitle(title, fontweight="bold", wrap=True)
+        heading = canvas.suptitle(title, fontweight="bold", wrap=True)
         _titles.set(titles_in(run))
-        yield canvas.subplots(rows, columns, squeeze=False, **options)
+        if is_narrow:
+            grid = narrow.stacked_axes(canvas, rows, columns, **options)
+        else:
+            grid = canvas.subplots(rows, columns, squeeze=False, **options)
+        yield grid
+        if is_narrow and rigid:
+            return
         for axes in canvas.axes:
             retitle(axes, _titles.get())
+        if is_narrow:
+            narrow.fit(canvas, grid, heading)
         fonts.cover(canvas)
-        for suffix in ("png", "pdf"):
+        for suffix in ["png"] if is_narrow else ["png", "pdf"]:
             with files.atomic(run.claim(f"{name}.{suffix}")) as temporary:
                 canvas.savefig(temporary, format=suffix)
             canvas.set_layout_engine("none")  # the second format keeps the layout of the first
@@ -136,7 +150,7 @@ def legend(axes: Axes, colour_of: dict[Any, Any], dash_of: dict[Any, Any] | None
 @contextmanager
 def panels(run: Run, name: str, title: str, count: int, *, height: float = 2.9, **options: Any) -> Iterator[list[Axes]]:
     """`figure` with `count` panels: three to a row, or four in a square."""
-    columns = 2 if count == 4 else min(count, 3)
+    columns = 1 if isinstance(run, narrow.Sketch) else 2 if count == 4 else min(count, 3)
     rows = math.ceil(count / columns)
     with figure(
         run, name, title, rows, columns, size=(max(6.0, 3.8 * columns), height * rows + 0.9), **options
@@ -168,16 +182,16 @@ def by_layer_and_depth(
     finish: Callable[[Axes], None] | None = None,
     control: str = "",
 ) -> None:
-    """The figure of a comparison: a colour for each contrast, and a dash pattern for each model.
+    """The figure of a comparison: a colour for each model, and a dash pattern for each contrast.
 
     The column `control` is drawn in thin lines, where the table has it.
     """
-    colour, dash = colours(table["contrast"]), dashes(table["model"])
+    colour, dash = colours(table["model"]), dashes(table["contrast"])
     title += f"\nThin lines: the {control} control" if control in table else ""
     with figure(out, "comparison", title, 1, 2, sharey=True, size=(9, 4)) as (both,):
         for axes, x, name in zip(both, ("layer", "depth"), ("Layer", "Relative depth"), strict=True):
             for (model, contrast), rows in table.groupby(["model", "contrast"], sort=False):
-                style = {"color": colour[contrast], "linestyle": dash[model]}
+                style = {"color": colour[model], "linestyle": dash[contrast]}
                 curve(axes, rows, x, value, **style)
                 if control in rows:
                     curve(axes, rows, x, control, band=False, linewidth=0.6, **style)

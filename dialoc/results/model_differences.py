@@ -17,6 +17,8 @@ from dialoc.stats import Estimate
     question=0,
     limit="That size is why two models differ. They also differ in their training.",
     placebo="one model on two samples",
+    method="Models were compared with Bonferroni's correction: by resamples that they share for the depths of "
+    "patching, and otherwise by whether their intervals lie apart.",
 )
 def models_differ(contrast: str, rows: Sequence[dict[str, Any]], measure: str, spec: str) -> Finding:
     """Each row has two models as `more` and `less`, their values, the `difference` and whether it is `found`."""

@@ -1,6 +1,5 @@
 """The run folder: tidy tables, figures and `run.json`."""
 
-import csv
 import hashlib
 import json
 import logging
@@ -35,8 +34,6 @@ _FIELDS = {
     "tables": dict,
     "files": list,
 }
-# A spreadsheet would run such a cell as a formula. One more apostrophe keeps it text, and can be undone.
-_FORMULA = r"'*[=+\-@\t\r]"
 
 
 @dataclass
@@ -82,7 +79,7 @@ class Run:
         except (OSError, ValueError, KeyError) as error:
             raise damaged(self.path, f"{path.name} is missing or cannot be read", self.record.get("command")) from error
         for column in types.keys() - missing.keys():
-            frame[column] = frame[column].str.replace(re.compile(f"^'(?={_FORMULA})"), "", regex=True)
+            frame[column] = frame[column].str.replace(re.compile(f"^'(?={cells.FORMULA})"), "", regex=True)
         return frame
 
     def findings(self) -> pd.DataFrame:
@@ -162,14 +159,8 @@ class Run:
         filled = [frame for frame in frames if len(frame)]  # an empty one has no types
         frame = pd.concat(filled or frames, ignore_index=True).infer_objects()
         numeric = set(frame.select_dtypes(["number", "bool"]))
-        for column in frame.columns.difference(list(numeric)):
-            text = frame[column].fillna("").astype(str)
-            frame[column] = text.str.replace(re.compile(f"^(?={_FORMULA})"), "'", regex=True)
         self.record["tables"][name] = {c: str(frame[c].dtype) if c in numeric else "str" for c in frame.columns}
-        content = frame.to_csv(index=False, lineterminator="\n")
-        if "\r" in content:  # left without quotes, it would end the row in a spreadsheet
-            content = frame.to_csv(index=False, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
-        files.write_bytes(self.claim(f"{name}.csv"), content.encode())
+        files.write_bytes(self.claim(f"{name}.csv"), cells.as_csv(frame).encode())
 
 
 class Follower(Run):

@@ -1,7 +1,7 @@
 """How a kind of run is presented."""
 
 import tomllib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import partial
 from importlib import import_module
@@ -19,6 +19,18 @@ from dialoc.stats import Estimate
 
 
 @dataclass(frozen=True, kw_only=True)
+class Caption:
+    """What the report says of a figure."""
+
+    text: str  # what to see in it
+    alt: str = ""  # how it looks, for those who cannot see it
+    tables: Sequence[str] = ()  # its numbers are in the first of these that the run has...
+    rows: str = ""  # ...in the rows that meet this query
+    folded: bool = False
+    wordless: bool = False  # whether it shows no text of the data, apart from any in its table
+
+
+@dataclass(frozen=True, kw_only=True)
 class Topic:
     """One kind of run, as a reader meets it."""
 
@@ -27,17 +39,22 @@ class Topic:
     what: str = ""  # what was done, in plain words
     method: str = ""  # a sentence for a methods section
     paper: str = ""  # to cite for it
-    figures: Mapping[str, str] = field(default_factory=dict)  # captions, by the figure's name
-    more_figures: Mapping[str, str] = field(default_factory=dict)  # those that fold away
+    figures: Mapping[str, Caption] = field(default_factory=dict)  # by the figure's name
+    cover: Sequence[str] = ()  # figures that a newcomer can read at a glance. The summary shows the first there is
+    # By a table's name: its `title`, and the headings of the columns to show. A heading may end in ", in %".
+    tables: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     next: str = ""  # the command to run after it...
     next_needs: str = ""  # ...on the contrasts for which this claim was found...
     otherwise: str = ""  # ...or this one, if there are none
 
 
 def topics_beside(module_file: str) -> dict[str, Topic]:
-    """From the `topics.toml` of an analysis's package."""
-    tables = tomllib.loads(Path(module_file).with_name("topics.toml").read_text(encoding="utf-8"))
-    return {name: Topic(**table) for name, table in tables.items()}
+    """From the `topics.toml` of an analysis's package. A topic takes the tables of one that it is `like`."""
+    by_name = tomllib.loads(Path(module_file).with_name("topics.toml").read_text(encoding="utf-8"))
+    for about in by_name.values():
+        about["figures"] = {name: Caption(**caption) for name, caption in about["figures"].items()}
+        about["tables"] = by_name.get(about.pop("like", ""), {}).get("tables", {}) | about.get("tables", {})
+    return {name: Topic(**about) for name, about in by_name.items()}
 
 
 def stacked(runs: Mapping[str, Run], name: str) -> pd.DataFrame:
@@ -73,7 +90,7 @@ class View:
     # The rest is for the report.
     topic: Topic | Callable[[Mapping[str, Any]], Topic] | None = None  # its question and captions; may go by settings
     title: str = ""  # by default the analysis's name
-    details: tuple[str, ...] = ()  # tables that are short enough to print whole
+    used: Callable[[Run], str] = lambda run: ""  # what it used of the rows that it took, if not all alike
     samples: Callable[[Run], pd.DataFrame | None] = lambda run: None
     features: Callable[[Run], list[dict[str, Any]]] = lambda run: []
     features_title: str = "Features"

@@ -7,12 +7,11 @@ from pathlib import Path
 from dialoc import files
 from dialoc.errors import DialocError
 from dialoc.results import Run, compare, folders
+from dialoc.results.compare import METHOD_VERSION
 from dialoc.results.findings import findings_table
 from dialoc.results.sides import languages_in, varieties_in
 from dialoc.results.views import view_of
 from dialoc.running import console
-
-METHOD_VERSION = 3
 
 
 def compare_runs(compared: Sequence[Run], out: Path | None, *, overwrite: bool, refresh: bool = False) -> Run:

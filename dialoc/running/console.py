@@ -33,9 +33,9 @@ def show_table(frame: "pd.DataFrame") -> None:
     Console(**_PLAIN, width=width).print(table)
 
 
-def show_answer(answer: "Answer") -> None:
+def show_answer(answer: "Answer", style: str = "") -> None:
     mark = f"[{answer.outcome}] " if answer.claim and answer.outcome else ""
-    out.print(f"{mark}{answer.short} {answer.evidence}".strip())
+    out.print(f"{mark}{answer.short} {answer.evidence}".strip(), style=style)
 
 
 def show_answers(run: "Run") -> None:
@@ -48,18 +48,16 @@ def show_answers(run: "Run") -> None:
 
 
 def show_run(run: "Run") -> None:
-    """The answers come last, so that they stay on the screen."""
-    from dialoc.report.answers import answers, leading
+    """Each finding once. The leading ones come last, so that they stay on the screen."""
+    from dialoc.report.answers import answers, besides, leading
     from dialoc.running.advice import next_command
 
     out.print(f"\n{run.experiment}: {run.model_name}", style="bold")
     show_table(run.headline)
     every = answers(run)
     shown = leading(run, every)
-    for sentence, answer in zip(run.findings()["sentence"], every, strict=True):
-        if answer.is_retold or answer not in shown:
-            out.print(sentence, style="dim")
-    out.print()
+    for answer in besides(every, shown):
+        show_answer(answer, "dim")
     for answer in shown:
         show_answer(answer)
     out.print(f"\nTables and figures: {run.path}\nNext: {next_command(run)}")

@@ -21,7 +21,6 @@ from dialoc.registry import analyses
 from dialoc.results.sides import Sides
 from dialoc.running.study_file import FORMAT_VERSION
 
-FILE = "study.toml"
 FOLLOWS = "follows cue"
 _CUES = 2  # in every step, and on the same pairs, so that all come to one verdict
 # Roughly each step's time beside the gap's. It serves only to say how long is left.

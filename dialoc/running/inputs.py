@@ -43,14 +43,15 @@ def rows_to_take(
     pool = range(len(ids)) if is_default else range(len(ids))[:limit]
     candidates = [row for row in pool if usable[row]]
     count = sample or (limit if is_default else None)
+    among = total if len(pool) == len(ids) else f"the first {len(pool):,} of {total}"
     if count and count < len(candidates) and (sample or not isinstance(limit, First)):
-        among = total if len(pool) == len(ids) else f"the first {len(pool):,} of {total}"
         rows = sorted(candidates[place] for place in drawn([ids[row] for row in candidates], count, seed))
         return rows, f"{count:,} of {among}, drawn at random"
     if count and count < len(candidates):
         return list(pool[: candidates[count - 1] + 1]), f"the first {count:,} usable of {total}"
-    rows = candidates if sample and candidates else list(pool)  # if none is usable, the caller says why
-    return rows, "" if len(pool) == len(ids) else f"the first {len(pool):,} of {total}"
+    if sample and 0 < len(candidates) < len(pool):  # if none is usable, the caller says why
+        return candidates, f"the {len(candidates):,} usable of {among}"
+    return list(pool), "" if len(pool) == len(ids) else among
 
 
 def _taken(whole: Contrast, limit: int | None, sample: int | None, seed: int, longest: int | None) -> Contrast:
@@ -59,9 +60,10 @@ def _taken(whole: Contrast, limit: int | None, sample: int | None, seed: int, lo
     rows, how = rows_to_take([pair.id for pair in whole], usable, limit, sample, seed)
     if not any(short[row] for row in rows):
         raise DialocError(f"{whole.name} has no pair of at most {longest} characters. Raise --longest.")
-    if not all(short):
-        how = f"{how or f'{len(whole):,} pairs'}, passing over those with a sentence of more than {longest} characters"
     pairs = [whole[row] for row in rows if short[row]]
+    if not all(short):
+        how = how or f"{len(pairs):,} of {len(whole):,} pairs"
+        how += f", passing over those with a sentence of more than {longest} characters"
     return replace(whole, pairs=pairs, provenance={**whole.provenance, TAKEN: how})
 
 
@@ -71,10 +73,12 @@ def rows_of(whole: "Corpus", settings: ContrastSettings) -> "Corpus":
     fitting = [all(map(str.strip, row)) and (not longest or max(map(len, row)) <= longest) for row in rows]
     usable = [fits and len(set(row)) > 1 for fits, row in zip(fitting, rows, strict=True)]
     taken, how = rows_to_take(whole.ids, usable, settings.rows, settings.sample, settings.seed)
-    how += f", passing over those with a sentence of more than {longest} characters" * bool(longest)
     if not (taken := [row for row in taken if usable[row]]):
         raise DialocError(f"{whole.name} has no row that is filled in every variety, and short enough.")
-    return replace(whole.take(taken), provenance={**whole.provenance, TAKEN: how.removeprefix(", ")})
+    if len(taken) < len(rows):
+        how = how or f"the {len(taken):,} usable of {len(rows):,} pairs"
+        how += f", passing over those with a sentence of more than {longest} characters" * bool(longest)
+    return replace(whole.take(taken), provenance={**whole.provenance, TAKEN: how})
 
 
 def contrasts_for(settings: ContrastSettings, names: Sequence[str] | None = None) -> list[Contrast]:

@@ -175,7 +175,7 @@ class _Session:
                     console.show_answers(runs[-1])
         every = [run for runs in self.finished.values() for run in runs]
         options: dict[str, Any] = {"failures": self.failures, "omissions": self.omissions, "audited": study.audited}
-        write_report(every, study.out / "report.html", title=study.title, command=study.command, **options)
+        write_report(every, study.out / "report.html", title=study.title, study=study.file, **options)
         console.out.print(f"\nReport: {study.out / 'report.html'}")
 
 

@@ -1,6 +1,7 @@
 """Reads and checks a study file. Its tables are the commands' own settings."""
 
 import logging
+import shlex
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
@@ -12,12 +13,14 @@ from pydantic import TypeAdapter, ValidationError
 from dialoc import files, upgrades
 from dialoc.errors import DialocError, check_choice
 from dialoc.registry import analyses
+from dialoc.report.page import StudyFile
 from dialoc.results.views import every_claim
 from dialoc.running.builds import BUILDERS, Import
 
 log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 3
+FILE = "study.toml"  # in the folder of a study that had no file
 _OWN_KEYS = ("format_version", "title", "out", "build")
 _SET_BY_THE_STUDY = ("out", "overwrite")
 
@@ -39,10 +42,10 @@ class Study:
     out: Path
     builds: list[Any]  # the settings of `dialoc contrasts` commands
     entries: list[Entry]
+    file: StudyFile | None = None
     # The rest is known only of a study without a file.
     audited: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # its whole contrasts, described
     efforts: Mapping[str, float] = field(default_factory=dict)  # by analysis, its relative time
-    command: str | None = None
 
 
 def _normalised(table: Mapping[str, Any]) -> dict[str, Any]:
@@ -141,3 +144,11 @@ def read_study(path: Path, overrides: Mapping[str, Any]) -> Study:
         return parse_study(upgrades.study(data, path), path, overrides)
     except DialocError as error:
         raise DialocError(f"{path}: {error}") from None
+
+
+def as_run(path: Path, *flags: str) -> StudyFile:
+    return StudyFile(path, files.read_text(path), shlex.join(["dialoc", "study", str(path), *flags]))
+
+
+def study_in(folder: Path) -> StudyFile | None:
+    return as_run(folder / FILE) if (folder / FILE).is_file() else None

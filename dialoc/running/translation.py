@@ -12,7 +12,7 @@ from dialoc import files
 from dialoc.errors import DialocError
 from dialoc.models.naming import remembered_digest
 from dialoc.running.context import Context
-from dialoc.running.inputs import read_corpus
+from dialoc.running.inputs import TAKEN, read_corpus
 from dialoc.running.settings import CorpusSettings, Switch
 
 if TYPE_CHECKING:
@@ -86,7 +86,8 @@ def read_task(settings: TaskSettings) -> tuple["Task", "Corpus", dict[str, Any]]
         raise DialocError(f"--comet {settings.comet}: there is no such program.")
     if settings.chat and settings.no_chat:
         raise DialocError("Give --chat or --no-chat, not both.")
-    corpus = read_corpus(settings).first(settings.limit)
+    whole = read_corpus(settings)
+    corpus = whole.first(settings.limit)
     options = settings.pick("dominant", "pivot", "train_pairs", "test_pairs", "seed")
     task = Task.of(corpus, chat=False if settings.no_chat else settings.chat or None, **options)
     task = replace(task, test=task.validation) if settings.evaluate_on == "validation" else task
@@ -96,7 +97,8 @@ def read_task(settings: TaskSettings) -> tuple["Task", "Corpus", dict[str, Any]]
         checkpoint = Path(settings.comet_model or "")
         model = remembered_digest(checkpoint) if checkpoint.is_file() else settings.comet_model
         inputs["comet"] = [files.file_digest(Path(program)), model]
-    return task, corpus, inputs
+    how = f"the first {len(corpus):,} of {len(whole):,} pairs" * (len(corpus) < len(whole))
+    return task, replace(corpus, provenance={**corpus.provenance, TAKEN: how}), inputs
 
 
 def judge_for(task: "Task", settings: TaskSettings, context: Context) -> "Judge":

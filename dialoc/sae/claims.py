@@ -35,6 +35,8 @@ def reconstructs(quality: pd.DataFrame) -> Finding:
     question=3,
     control="The same pairs with the two varieties swapped at random.",
     limit="That a feature stands for a variety. It may detect one word or one letter.",
+    brief="some patterns inside {model} differ between the two varieties",
+    rank=1,
 )
 def features_differ(row: pd.Series, sound: bool) -> Finding:
     difference, found = Estimate(*map(number, row[["held_out_difference", "held_out_low", "held_out_high"]])), None

@@ -146,7 +146,6 @@ VIEW = View(
     differences=partial(by_intervals, measures={"reconstructs": "the variance that the SAE explains"}),
     pools=True,
     title="SAE",
-    details=("overlap", "quality", "differences"),
     features=shaded_features,
     published=published.sae,
 )

@@ -31,6 +31,9 @@ def _steers_plainly(told: Retelling) -> Plain:
     limit="That steered text is good text in that variety. The held-out sentences are new, but their differing words "
     "may have been seen.",
     plainly=_steers_plainly,
+    brief="a push inside {model} moves its choices of words toward {b}",
+    rank=1,
+    measure=Measure("Shift of a choice under steering, in logits"),
 )
 def steers(follows: Finding, b: str, chosen: pd.Series, twin: pd.Series, settings: int) -> Finding:
     shift, found = Estimate.of(chosen, "choice_shift"), None
@@ -101,7 +104,7 @@ def continues_in_b(
     return verdict(steered.contrast, wording, rate, found, control=control, **details)
 
 
-@claim("erasure costs", question=5, limit="That erasing removes the variety from the model.", in_summary=False)
+@claim("erasure costs", question=5, limit="That erasing removes the variety from the model.")
 def erasure_costs(contrast: str, b: str, row: pd.Series, plain: pd.Series, layers: int) -> Finding:
     p = min(1, row.cost_p * layers) if pd.notna(row.cost_p) else math.nan
     cost, control = Estimate.of(row, "perplexity_ratio"), (SWAPPED, row.swapped_ratio)

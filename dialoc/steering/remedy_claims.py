@@ -5,7 +5,8 @@ from typing import Any
 
 import pandas as pd
 
-from dialoc.results import Estimate, Finding, claim, verdict
+from dialoc.results import Estimate, Finding, Retelling, claim, verdict
+from dialoc.results.claims import Measure
 from dialoc.results.findings import is_clear, p_text
 from dialoc.results.sides import Sides
 from dialoc.stats import FEWEST_UNITS, SIGNIFICANT
@@ -98,6 +99,16 @@ def _side_effects(row: pd.Series, unchanged: pd.Series, moved: pd.DataFrame) -> 
     return wording + " No other word is shown to have become more or less common." * bool(moved["p"].notna().any())
 
 
+def _rates_in_words(told: Retelling) -> str:
+    rates = told.rows("tests").set_index("recommended")["rate"]
+    return f"{Estimate(rates[True]):.0%} of them, up from {Estimate(rates.iloc[0]):.0%}"
+
+
+def _measure(told: Retelling) -> Measure:
+    names = [name_of(row) for _, row in told.rows("tests").query("recommended").iterrows()]
+    return Measure("Gain of the best remedy over its control, as a share of new words", "".join(names))
+
+
 @claim(
     "remedy works",
     question=5,
@@ -105,6 +116,10 @@ def _side_effects(row: pd.Series, unchanged: pd.Series, moved: pd.DataFrame) -> 
     limit="That the model then writes the variety well. The test is at single choices between two words, and the cost "
     "is measured on these pairs' kind of text alone. The best of several rates is likely to be a little too high.",
     first_sums_up=True,
+    brief="{model} can be made to pick new words in {b}",
+    rank=0,
+    in_numbers=_rates_in_words,
+    measure=_measure,
 )
 def remedy_works(
     row: pd.Series, unchanged: pd.Series, changes: pd.DataFrame, sides: Sides, opening: str = "", **more: str

@@ -98,6 +98,5 @@ VIEW = View(
     draw=draw,
     summary=summary,
     compare=compare,
-    details=("remedies", "changes"),
     samples=samples,
 )
