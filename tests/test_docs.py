@@ -1,8 +1,11 @@
 import json
+import os
 import re
 import runpy
 import shlex
 import shutil
+import subprocess
+import sys
 import tomllib
 from pathlib import Path
 
@@ -102,3 +105,18 @@ def test_the_german_studys_tables_give_its_figures_and_the_manuals_numbers(tmp_p
     for digits, rows in ((2, acts), (1, gains)):
         for own in rows:
             assert f"{own.value:.{digits}f} ({own.low:.{digits}f} to {own.high:.{digits}f})" in manual
+
+
+def test_the_manual_stays_short():
+    assert sum(len(page.read_text(encoding="utf-8").split()) for page in ROOT.glob("docs/*.md")) <= 23_700
+
+
+@pytest.mark.slow
+def test_the_one_command_runs_from_a_wheel(tiny):
+    subprocess.run([sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", "site", ROOT], check=True)
+    source = {path.relative_to(ROOT) for path in ROOT.glob("dialoc/**/*.*") if "__pycache__" not in path.parts}
+    assert not [path for path in source if not Path("site", path).exists()]
+    script = "import dialoc.__main__ as program; assert 'site/dialoc' in program.__file__; program.main()"
+    study = ["study", "--contrast", "spelling", "--model", tiny, "--limit", "12", "--out", "british"]
+    subprocess.run([sys.executable, "-c", script, *study], env=os.environ | {"PYTHONPATH": "site"}, check=True)
+    assert "model-written starter sets" in Path("british/report.html").read_text(encoding="utf-8").replace("\n", " ")

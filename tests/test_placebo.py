@@ -33,8 +33,9 @@ def test_the_manual_and_the_benchmark_have_every_claim_with_its_placebo():
     assert {claim for trial in TRIALS for claim in trial.claims} == built_in.keys()
     rows, placebo = set(), None
     for line in placebos.partition("### A made-up language")[2].splitlines():
-        if len(cells := [cell.strip(" `") for cell in line.split("|")]) > 4:
-            rows.add((cells[2], placebo := cells[3] or placebo))
+        if len(cells := [cell.strip() for cell in line.split("|")]) > 4:
+            placebo = cells[3] or placebo
+            rows |= {(claim, placebo) for claim in re.findall("`([^`]+)`", cells[2])}
     assert {(claim, trial.placebo) for trial in TRIALS for claim in trial.claims} <= rows
     assert {(name, claim.placebo) for name, claim in built_in.items()} <= rows
 

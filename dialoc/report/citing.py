@@ -47,7 +47,8 @@ class Work:
     @property
     def bibtex(self) -> str:
         """The title's second braces keep its capitals."""
-        fields = {"author": " and ".join(self.author), "title": f"{{{cells.as_latex(self.title)}}}", "year": self.year}
+        authors = " and ".join(self.author).replace("_", r"\_")
+        fields = {"author": authors, "title": f"{{{cells.as_latex(self.title)}}}", "year": self.year}
         fields[_PLACE_FIELDS[self.kind]] = cells.as_latex(self.place)
         lines = [f"  {name} = {{{value}}}," for name, value in fields.items() if value]
         return "\n".join([f"@{self.kind}{{{self.key},", *lines, "}"])
@@ -70,7 +71,7 @@ def _work_for(model: Mapping[str, Any]) -> Work | None:
     if not (publisher and len(model["revision"]) == 40):
         return None
     place = f"Hugging Face, revision {model['revision'][:12]}"
-    key, author = re.sub(r"\W", "", model["id"].lower()), [f"{{{cells.as_latex(publisher[1])}}}"]
+    key, author = re.sub(r"\W", "", model["id"].lower()), [f"{{{publisher[1]}}}"]
     return Work(key, author, None, model["id"], place, why=f"The model {model['name']}")
 
 

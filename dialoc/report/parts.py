@@ -127,7 +127,7 @@ class Part:
     @property
     def features(self) -> list[dict[str, Any]]:
         features = self.view.features(self.run)
-        numbers = [feature | {"tokens": {}, "sentences": []} for feature in features if feature.get("sides")]
+        numbers = [dict(feature, tokens={}, sentences=[]) for feature in features if feature.get("sides")]
         return features if self.quoting else numbers
 
     @cached_property

@@ -20,8 +20,8 @@ _QUOTED = {"words", "word", "choice", "token", "label", "costliest words", "fire
 _NUMBERS = re.compile(r"(?:[-+\d.,%() ]|e[-+]|to|of|never|none|nan)*")
 _NOT_QUOTES = {"", "(all)"}
 # A sentence quotes the data as Python would, or in curly quotes.
-_QUOTATION = re.compile(r"""(?<![\w'"])(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")|“.*”""", re.DOTALL)
-_CURLY = re.compile("“.*?”(?= from |\\))", re.DOTALL)
+_AS_IN_PYTHON = r"""(?<![\w'"])(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
+_QUOTATION = re.compile(rf"{_AS_IN_PYTHON}|“[^“”]*”(?= from \d)|“.*”", re.DOTALL)
 _AUDITS_WORDS = "Words that mark "
 
 
@@ -55,7 +55,7 @@ def sentence_without(sentence: str, headline: pd.DataFrame | None = None) -> str
     """An older run names a token of its `headline` in bare parentheses."""
     for label in [] if headline is None else headline.get("label", []):
         sentence = sentence.replace(f"({label})", f"({HIDDEN})")
-    return _QUOTATION.sub(HIDDEN, _CURLY.sub(HIDDEN, sentence))
+    return _QUOTATION.sub(HIDDEN, sentence)
 
 
 def audit_without(notes: list[str]) -> list[str]:

@@ -7,7 +7,7 @@ import pandas as pd
 
 from dialoc.cues.claims import follows_cue
 from dialoc.results import Estimate, Finding, Retelling, claim, verdict
-from dialoc.results.claims import SWAPPED, Plain
+from dialoc.results.claims import SWAPPED, Measure, Plain
 from dialoc.results.findings import is_clear, p_text, too_few
 
 _ADVICE = ("So a direction between the sides may be the variety's.", "So a direction may only steer toward odd words.")

@@ -37,7 +37,7 @@ def test_one_module_and_one_line_make_a_whole_analysis(lengths, tiny, other_tiny
     assert comparison[["model", "value"]].values.tolist() == [["tiny", sum(sizes) / 5], ["other", sum(sizes) / 5]]
     page = Path("runs/s/report.html").read_text()
     assert f"Bokmål vs Nynorsk: b takes {sum(sizes) / 5:.1f} more tokens" in page
-    assert 'alt="Lengths: tiny: lengths"' in page
+    assert 'alt="A chart of lengths."' in page
     command("compare", *Path("runs/s").glob("*/lengths-*"), "--out", "both")
     assert len(load_run("both").table("comparison")) == 2
 

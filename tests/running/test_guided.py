@@ -55,8 +55,8 @@ def test_a_model_that_follows_the_cue_is_asked_every_question_once(knowing, caps
         and "minute" in printed.err
     )
     first = summary()
-    assert "Uplandish vs Coastal: 80 of the 80 pairs differ" in first and "untested" not in first
-    assert first.index("leans further") < first.index("tells Uplandish from Coastal") < first.index("Steering")
+    assert "80 of the 80 pairs that were checked can be used" in first and "untested" not in first
+    assert first.index("leans toward Coastal") < first.index("Particular parts") < first.index("A push inside")
 
     monkeypatch.setattr(driver, "_analyse", None)
     for again in ([*BASE, "--model", knowing], ["study", "out/study.toml"]):
@@ -79,8 +79,9 @@ def test_a_placebo_skips_what_is_pointless_and_a_failure_stops_nothing_else(know
     monkeypatch.setattr("dialoc.probes.cka", None)
     assert "probes on knowing" in refused(capsys, *BASE, "--model", knowing)
     assert ran() == [("gap", ""), ("patching", "last"), ("replies", ""), ("task", "")]
-    page = summary()
-    assert "is not shown to make knowing lean toward Coastal" in page
+    assert "It is not shown that knowing leans toward Coastal" in summary() and "One part is left out" in summary()
+    assert "Not measured, since probes on knowing failed" in summary()
+    page = Path("out/report.html").read_text(encoding="utf-8").partition('<section id="reading">')[2]
     assert "probes on knowing</b> is left out. It failed" in page
     assert page.count("do not show that knowing follows a") == 4
 
