@@ -63,7 +63,7 @@ def _across(table: pd.DataFrame, columns: Sequence[str]) -> pd.DataFrame:
 
 def as_table(results: pd.DataFrame) -> Table:
     texts = results.assign(cell=[_cell(row) for row in results.itertuples()])
-    return Table(NAME, "The main results", _across(texts, ["cell"]))
+    return Table(NAME, "The main results", _across(texts, ["cell"]), len(_ROW))
 
 
 def as_latex(results: pd.DataFrame) -> str:

@@ -14,7 +14,7 @@ from dialoc.report import quotes
 from dialoc.report.answers import Answer, answers, first_and_rest, is_older, leading
 from dialoc.report.figures import Figure, narrow_versions
 from dialoc.report.markup import language_tags
-from dialoc.report.tables import Table, chosen_columns, in_words
+from dialoc.report.tables import Table, chosen_columns, in_words, naming_columns
 from dialoc.results import Claim, Retelling, Run, View, compare
 from dialoc.results.sides import Sides, languages_in, sides_in, titles_in
 from dialoc.results.views import Caption, Topic, every_claim, topic_of, variant_of, view_of
@@ -147,7 +147,7 @@ class Part:
 
     def _table(self, name: str, title: str, frame: pd.DataFrame, headings: Mapping[str, str], file: str = "") -> Table:
         frame = frame if self.quoting else quotes.table_without(frame)
-        return Table(f"{self._stem}-{name}", title, in_words(frame, self.run, headings), file)
+        return Table(f"{self._stem}-{name}", title, in_words(frame, self.run, headings), naming_columns(frame), file)
 
     def _declared(self, name: str, rows: str = "") -> pd.DataFrame:
         frame = self.run.table(name)

@@ -30,10 +30,9 @@ def about_the_data(data: Sequence[Data]) -> Line:
         return Line("", "The notes on the data are below." if data else "These runs record no data.")
     doubted = sum(soundness(each.about, each.sides).outcome != CLEAN for each in checked)
     usable, rows = (sum(each.about["checks"][count] for each in checked) for count in ("usable", "rows"))
+    if len(checked) > 1 and doubted:
+        return Line(DOUBTFUL, f"The checks leave doubts about {doubted} of the {len(checked)} sets of pairs.")
     text = f"{usable:,} of the {rows:,} pairs that were checked can be used"
-    if len(checked) > 1:
-        text = f"The checks raise {'doubts' if doubted else 'no doubt'} about {doubted or 'any'} of {len(checked)} sets"
-        return Line(DOUBTFUL if doubted else CLEAN, f"{text} of pairs.")
     return Line(DOUBTFUL, f"{text}, with some doubts.") if doubted else Line(CLEAN, f"{text}.")
 
 

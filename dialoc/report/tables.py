@@ -11,10 +11,11 @@ from dialoc.results import Estimate, Run, cells
 from dialoc.results.sides import Sides, sides_in, titles_in
 
 _LABELS, _HEADINGS, _CODES = PROSE["labels"], PROSE["headings"], PROSE["codes"]
-_NAMING = ["contrast", "direction", "variety", "source", "target", "cue_variety", "choice_variety", "first", "second"]
-_NAMING += ["fitted_on", "angle_to"]
+_TITLED = ["contrast", "direction", "variety", "source", "target", "cue_variety", "choice_variety", "first", "second"]
+_TITLED += ["fitted_on", "angle_to"]
+_ALSO_NAMING = {"rank", "size", "threshold", "layer.index", "feature", "control", "angle_to", "fitted_on", "pair_id"}
 _PERCENT = ", in %"
-_MOST_ROWS, _MOST_COLUMNS, _MOST_REPEATED = 200, 7, 4
+_MOST_ROWS, _MOST_COLUMNS, _MOST_REPEATED = 200, 8, 5
 _UNNAMED = Sides("the first variety", "the second variety", "")
 Cell = tuple[str, bool]  # its text, and whether it is a number
 
@@ -24,6 +25,7 @@ class Table:
     name: str  # of its files
     title: str
     frame: pd.DataFrame
+    naming: int = 1  # how many of the first columns name a row
     file: str = ""  # in the run's folder, with all of its rows and columns
 
     @property
@@ -42,12 +44,16 @@ class Table:
         shown, names = self.frame[:_MOST_ROWS], list(map(str, self.frame))
         rows = [names, *cells.text_rows(shown)]
         is_number = cells.numeric_columns(shown)
-        repeated = max(1, len(list(takewhile(lambda name: name in _LABELS.values(), names[:_MOST_REPEATED]))))
+        repeated = min(self.naming, _MOST_REPEATED)
         others, room = list(range(repeated, len(names))), _MOST_COLUMNS - repeated
         count = max(1, -(-len(others) // room))
         size = max(1, -(-len(others) // count))
         groups = [[*range(repeated), *others[start : start + size]] for start in range(0, max(len(others), 1), size)]
         return [[[(row[place], is_number[place]) for place in group] for row in rows] for group in groups]
+
+
+def naming_columns(frame: pd.DataFrame) -> int:
+    return max(1, len(list(takewhile(lambda name: name in _LABELS or name in _ALSO_NAMING, frame))))
 
 
 def _bounds(frame: pd.DataFrame, column: str) -> list[str]:
@@ -86,7 +92,7 @@ def in_words(frame: pd.DataFrame, run: Run, headings: Mapping[str, str]) -> pd.D
         elif column in _CODES:
             codes, rows = _CODES[column], zip(frame[column], sides, strict=True)
             frame[column] = [codes[cell].format(**named._asdict()) if cell in codes else cell for cell, named in rows]
-        elif column in _NAMING:
+        elif column in _TITLED:
             frame[column] = [titles.get(cell, cell) for cell in frame[column]]
     known = {**_LABELS, **_HEADINGS, **headings}
     return frame.rename(columns=lambda name: known.get(name, name if " " in name else name.replace("_", " ")))

@@ -203,7 +203,7 @@ def test_without_quotes_every_number_stays_and_no_word_does(folder):
     source = re.sub(r"base64,[^\"]+", "", Path("private.html").read_text(encoding="utf-8"))
     source += "".join(path.read_text(encoding="utf-8") for path in Path("private").iterdir())
     words = {*language.COMMON, *np.ravel(language.FORMS)}
-    english = {"base", "same", "mode", "note", "side", "time", "more", "made", "take", "late", "data", "some", "like"}
+    english = {"rate", "dose", "sure"}
     assert len(words & set(re.findall("[a-z]+", texts["all"]))) > 20
     assert not (words - english) & set(re.findall("[a-z]+", unquote(source)))
     numbers = {name: Counter(re.findall(r"-?\d+\.\d+|\d+%", text)) for name, text in texts.items()}
