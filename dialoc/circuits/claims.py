@@ -112,7 +112,7 @@ def _plainly(told: Retelling) -> Plain:
     control="Sets of the same size, picked at random. The set must beat them from either variety into the other.",
     limit="That these parts do nothing else, or that no other set could do the same.",
     plainly=_plainly,
-    brief="particular parts of {model} carry the effect of {b}",
+    brief="particular parts of {model} carry some of the effect of {b}",
     rank=0,
     in_numbers=_share_in_words,
     measure=_measure,

@@ -138,6 +138,8 @@ def _plainly(told: Retelling) -> Plain:
     evidence = f"{_rates_in_words(told)}The cue shifts the choice by {Estimate.of(row, 'gap'):.2f} logits. "
     if row.evened_points:
         evidence += f"With surprise and copying ruled out, the shift is {told.estimate:.2f}."
+    if row.get("tested_with", 1) > 1:
+        evidence += f" The test allows for having tried {row.tested_with} contrasts, and the intervals do not."
     return short, evidence.strip()
 
 

@@ -63,9 +63,10 @@ def samples(run: Run) -> pd.DataFrame:
 
 
 def _parts_used(run: Run) -> str:
-    return "{train:,} for training, {validation:,} for validation and {test:,} for the test".format(
-        **run.record["pairs"]
-    )
+    wording = "{train:,} for training, {validation:,} for validation and {test:,} for the test"
+    if run.settings.get("evaluate_on") == "validation":
+        wording = "{train:,} for training, and {validation:,} for both validation and the scores"
+    return wording.format(**run.record["pairs"])
 
 
 def compare(runs: Mapping[str, Run], out: Run) -> None:

@@ -61,7 +61,7 @@ def _against_null(row: pd.Series, opening: str, null: tuple[str, str], **details
     question=4,
     control="The same patch taken from an unrelated sentence, called the null.",
     limit="That no other place carries the difference too.",
-    brief="one place in {model} carries the difference between the varieties",
+    brief="one place in {model} carries some of the difference between the varieties",
     rank=3,
 )
 def site_transfers(row: pd.Series, null: tuple[str, str] = _UNRELATED) -> Finding:

@@ -7,16 +7,18 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from dialoc.report.answers import is_older
 from dialoc.report.parts import Data, Part
 from dialoc.results import cells
+from dialoc.results.views import every_claim
 
 _KNOWN = tomllib.loads(Path(__file__).with_name("citations.toml").read_text(encoding="utf-8"))
 _PLACE_FIELDS = {"misc": "howpublished", "inproceedings": "booktitle", "article": "journal"}
 _OWN_DATA = "model-written for dialoc"
 _STATISTICS = (
-    "Pairs that share a sentence or differ in the same words count as one unit of evidence. The permutation test "
-    "exchanges the two varieties within units, 2,000 times. Tests are at the 5% level, and are corrected for the "
-    "layers, components or settings that were searched. Intervals are 95%, over units."
+    "Pairs that share a sentence or differ in the same words count as one unit of evidence. The permutation test flips "
+    "the sign of each unit's difference, between the varieties or from the control, 2,000 times. Tests are at the 5% "
+    "level, and are corrected for the layers, components or settings that were searched. Intervals are 95%, over units."
 )
 
 
@@ -147,17 +149,28 @@ class Sources:
         data = _listed(f"{data.sides.title}, from {source_of(data)}" for data in self.data)
         sentences = [f"Using dialoc {self._dialoc}, we studied {models}. The data was parallel sentences: {data}."]
         sentences *= bool(self.models)
-        methods = dict.fromkeys(part.topic.method for part in self.parts if part.topic.method)
+        current = [part for part in self.parts if not (is_older(part.run) or part.is_comparison)]
+        by_method: dict[str, list[Part]] = {}
+        for part in current:
+            by_method.setdefault(part.topic.method_with(part.run.settings), []).append(part)
+        by_method.pop("", None)
         cited, earlier = set[str](), ""
-        for method in methods:
-            parts = [part for part in self.parts if part.topic.method == method]
+        for method, parts in by_method.items():
             papers = sorted({work.in_short for work in _papers(parts[0])} - cited)
             sentences += [method, *(f"That builds on earlier work ({paper})." for paper in papers)]
             if taken := self._taken(parts):
                 sentences.append("It took as many pairs, chosen alike." if taken == earlier else f"It took {taken}.")
+            if all(told.finding.outcome == "untested" for part in parts for _, told in part.results):
+                sentences.append("No test could be made there.")
             cited, earlier = cited.union(papers), taken
-        sentences += dict.fromkeys(claim.method for part in self.parts for claim in part.claims if claim.method)
-        return " ".join([*sentences, _STATISTICS])
+        tested = {each.claim for part in self.parts for each in part.answers if each.outcome != "untested"}
+        sentences += [claim.method for name, claim in every_claim().items() if claim.method and name in tested]
+        sentences += [_STATISTICS] * bool(current)
+        if older := sorted({part.analysis for part in self.parts if is_older(part.run)}):
+            sentences.append(
+                f"[An older version of the method made runs of {', '.join(older)}. Describe those yourself.]"
+            )
+        return " ".join(sentences)
 
 
 def _model_in_words(model: Mapping[str, Any]) -> str:

@@ -20,27 +20,32 @@ _VALUES = ["value", "low", "high", "control", "outcome", "note"]
 
 
 def _records(part: Part) -> Iterator[tuple[Any, ...]]:
-    manner = [variant for variant in part.variants if variant.startswith("as ") or variant.endswith(" protocol")]
     for claim, told in part.results:
-        if measure := claim.measure(told) if callable(claim.measure) else claim.measure:
+        if measure := claim.measure_in(told):
             finding, data = told.finding, part.run.datasets
             digests = [data[name]["sha256"] for name in ([finding.contrast] if finding.contrast in data else data)]
-            model = part.run.model_name, part.run.record["model"]["id"]
-            row = told.sides.title, ", ".join([measure.name, *manner]), repr([compare.conditions(part.run), digests])
+            model = part.run.model_name, part.run.record["model"]["id"], part.run.path.name
+            row = (
+                told.sides.title,
+                ", ".join([measure.name, *part.manner]),
+                repr([compare.conditions(part.run), digests]),
+            )
             yield *model, *row, *told.estimate, finding.control_value, finding.outcome, measure.note, measure.spec
 
 
 def tidy(parts: Sequence[Part]) -> pd.DataFrame:
     """Results share a row only if nothing but the model differs. Any others are numbered as set-ups."""
     records = [record for part in parts for record in _records(part)]
-    table = pd.DataFrame(records, columns=["model", "id", *_ROW, "conditions", *_VALUES, "spec"])
+    table = pd.DataFrame(records, columns=["model", "id", "folder", *_ROW, "conditions", *_VALUES, "spec"])
     is_ambiguous = table.groupby("model")["id"].transform("nunique") > 1
     table["model"] = table["model"].mask(is_ambiguous, table["id"])
-    table = table.drop_duplicates()
+    table = table.drop_duplicates(table.columns.drop("folder"))
     repeat = table.groupby(["model", *_ROW, "conditions"]).cumcount().astype(str)
     setups = (table["conditions"] + repeat).groupby([table[column] for column in _ROW])
     number = setups.transform(lambda ways: pd.factorize(ways)[0] + 1).astype(str)
-    table["measure"] = table["measure"].mask(setups.transform("nunique") > 1, table["measure"] + ", set-up " + number)
+    is_numbered = setups.transform("nunique") > 1
+    table["measure"] = table["measure"].mask(is_numbered, table["measure"] + ", set-up " + number)
+    table["note"] = table["note"].mask(is_numbered, (table["note"] + "; run " + table["folder"]).str.removeprefix("; "))
     order = {title: place for place, title in enumerate(table["varieties"].unique())}
     return table.sort_values("varieties", key=lambda titles: titles.map(order), kind="stable")
 
@@ -48,7 +53,7 @@ def tidy(parts: Sequence[Part]) -> pd.DataFrame:
 def _cell(row: Any) -> str:
     estimate, spec = Estimate(row.value, row.low, row.high), row.spec
     if pd.isna(row.value):
-        return _MARKS[row.outcome]
+        return _MARKS[row.outcome] or "none found"
     control = f" [{Estimate(row.control):{spec}}]" if pd.notna(row.control) else ""
     return f"{estimate:{spec}}{_MARKS[row.outcome]}{control}" + f"; {row.note}" * bool(row.note)
 

@@ -59,25 +59,28 @@ class Part:
         """One that is split into its first sentence and the rest may be split inside a quotation."""
         is_split = f"{answer.short} {answer.evidence}".strip() == answer.exact
         texts = [answer.exact] if is_split else [answer.exact, answer.short, answer.evidence]
-        if answer.claim == "conditions differ":  # the values may be templates
-            texts = [answer.exact.partition(": ")[0].removesuffix(".") + "."]
+        texts = [quotes.difference_without(answer.exact)] if answer.claim == "conditions differ" else texts
         exact, *told = (quotes.sentence_without(text, self.run.headline) for text in texts)
         short, evidence = told or first_and_rest(exact)
         return replace(answer, short=short, evidence=evidence, exact=exact)
 
     @property
-    def variants(self) -> list[str]:
-        variants = [value for name, value in variant_of(self.run).items() if value != self.view.variants[name]]
-        if self.run.settings.get("chat"):
-            variants.append("as a chat")
-        if self.run.settings.get("protocol", "controlled") != "controlled":
-            variants.append(f"{self.run.settings['protocol']} protocol")
-        return variants
+    def manner(self) -> list[str]:
+        """What changes the meaning of any of its numbers."""
+        settings = self.run.settings
+        ways = {
+            "as a chat": settings.get("chat"),
+            "from the first variety into the second": settings.get("reverse"),
+            "on validation pairs": settings.get("evaluate_on") == "validation",
+            f"{settings.get('protocol')} protocol": settings.get("protocol", "controlled") != "controlled",
+        }
+        return [way for way, holds in ways.items() if holds]
 
     @property
     def title(self) -> str:
         kind = f"Comparison of {self.analysis}" if self.is_comparison else self.analysis.capitalize()
-        return f"{', '.join([self.view.title or kind, *self.variants])}: {self.run.model_name}"
+        variants = [value for name, value in variant_of(self.run).items() if value != self.view.variants[name]]
+        return f"{', '.join([self.view.title or kind, *variants, *self.manner])}: {self.run.model_name}"
 
     @property
     def language(self) -> str:

@@ -14,9 +14,9 @@ _NAMES = {
     *("source", "target", "template", "group", "cue_group", "choice_group", "cue_variety", "choice_variety", "cue"),
     *("side", "toward", "prefers", "metric", "measure", "labels", "first", "second", "fitted_on", "control", "order"),
     *("angle_to", "site", "strongest head", "result", "counter passes", "holds for, in tokens", "size", "outcome"),
-    *("claim", "this run", "published", "published model"),
+    *("pair_id", "claim", "this run", "published", "published model"),
 }
-_QUOTED = {"words", "word", "choice", "token", "label", "costliest words", "fires", "promotes", "pair_id"}
+_QUOTED = {"words", "word", "choice", "token", "label", "costliest words", "fires", "promotes"}
 _NUMBERS = re.compile(r"(?:[-+\d.,%() ]|e[-+]|to|of|never|none|nan)*")
 _NOT_QUOTES = {"", "(all)"}
 # A sentence quotes the data as Python would, or in curly quotes.
@@ -58,8 +58,14 @@ def sentence_without(sentence: str, headline: pd.DataFrame | None = None) -> str
     return _QUOTATION.sub(HIDDEN, sentence)
 
 
+def difference_without(sentence: str) -> str:
+    """Of a comparison. A setting's values are cut short there, and so need not end their quotes."""
+    opening = sentence.partition(": ")[0]
+    return f"{opening}." if opening.rpartition(" setting ")[2] in _WORDED_SETTINGS else sentence
+
+
 def audit_without(notes: list[str]) -> list[str]:
-    return [note for note in notes if not note.startswith(_AUDITS_WORDS)]
+    return [sentence_without(note) for note in notes if not note.startswith(_AUDITS_WORDS)]
 
 
 def settings_without(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -33,6 +33,8 @@ def about_the_data(data: Sequence[Data]) -> Line:
     if len(checked) > 1 and doubted:
         return Line(DOUBTFUL, f"The checks leave doubts about {doubted} of the {len(checked)} sets of pairs.")
     text = f"{usable:,} of the {rows:,} pairs that were checked can be used"
+    if len(checked) < len(data):
+        return Line(DOUBTFUL, f"{text}. For the other data, read the notes below.")
     return Line(DOUBTFUL, f"{text}, with some doubts.") if doubted else Line(CLEAN, f"{text}.")
 
 
@@ -67,15 +69,22 @@ def _about(claim: Claim, told: Sequence[Retelling]) -> Line:
     return Line(outcome, f"{_opening(clause, *models)}{numbers}.")
 
 
+def _are_alike(claim: Claim, first: Retelling, other: Retelling) -> bool:
+    """Heads and neurons, or two places to patch at, are not two cases of one thing."""
+    names = {measure.name for measure in map(claim.measure_in, (first, other)) if measure}
+    return len(names) < 2 and first.run.settings.get("at") == other.run.settings.get("at")
+
+
 def answer(parts: Sequence[Part], reasons: Sequence[str]) -> Line:
     """From the parts that ask one question, and why others were left out.
 
     It is about the tested claim of lowest rank, whether or not another was found.
     """
-    results = [(claim, told) for part in parts for claim, told in part.results if claim.brief]
+    forward = [part for part in parts if not part.run.settings.get("reverse")]  # in reverse, the sides change roles
+    results = [(claim, told) for part in forward for claim, told in part.results if claim.brief]
     if results:
-        lead, _ = min(results, key=lambda result: (result[1].finding.outcome == "untested", result[0].rank))
-        return _about(lead, [told for claim, told in results if claim is lead])
+        lead, first = min(results, key=lambda result: (result[1].finding.outcome == "untested", result[0].rank))
+        return _about(lead, [told for claim, told in results if claim is lead and _are_alike(lead, first, told)])
     if parts:
         return Line("", "See the findings below, which have no short form.")
     return Line("untested", _opening(reasons[0]) if reasons else "None of these runs asks this.")

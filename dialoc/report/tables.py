@@ -30,7 +30,7 @@ class Table:
 
     @property
     def latex(self) -> str:
-        return cells.latex(self.frame)
+        return cells.latex(self.frame[:_MOST_ROWS] if self.file else self.frame)
 
     @property
     def note(self) -> str:

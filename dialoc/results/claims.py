@@ -75,6 +75,9 @@ class Claim:
     def __call__(self, *evidence: Any, **options: Any) -> Finding:
         return self.test(*evidence, **options)._replace(claim=self.name)
 
+    def measure_in(self, told: Retelling) -> Measure | None:
+        return self.measure(told) if callable(self.measure) else self.measure
+
     def also(self, test: Test) -> Self:
         """A decorator: the same claim, tested on another kind of evidence."""
         return replace(self, test=test)

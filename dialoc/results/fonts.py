@@ -56,7 +56,7 @@ def _families_for(characters: frozenset[str]) -> list[str]:
         ("CJK", "cjk") if script in ("CJK", "HIRAGANA", "KATAKANA", "HANGUL", "FULLWIDTH") else (script.title(), "core")
     )
     log.warning(
-        "No installed font has %s, so the figure shows boxes. Install Noto Sans %s (on Debian or Ubuntu: "
+        "No installed font has %r, so the figure shows boxes. Install Noto Sans %s (on Debian or Ubuntu: "
         "sudo apt install fonts-noto-%s), and draw it again, with --overwrite for a run.",
         " ".join(sorted(characters)[-5:]),
         font_name,

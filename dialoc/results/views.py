@@ -38,6 +38,8 @@ class Topic:
     question: int = 0  # of the report's five, counted from 1; or 0 for none of them
     what: str = ""  # what was done, in plain words
     method: str = ""  # a sentence for a methods section
+    # Each has a `text` that stands for `method`, `when` a setting is `equal` to a value, or else is set at all.
+    other_methods: Sequence[Mapping[str, Any]] = ()
     paper: str = ""  # to cite for it
     figures: Mapping[str, Caption] = field(default_factory=dict)  # by the figure's name
     cover: Sequence[str] = ()  # figures that a newcomer can read at a glance. The summary shows the first there is
@@ -46,6 +48,13 @@ class Topic:
     next: str = ""  # the command to run after it...
     next_needs: str = ""  # ...on the contrasts for which this claim was found...
     otherwise: str = ""  # ...or this one, if there are none
+
+    def method_with(self, settings: Mapping[str, Any]) -> str:
+        for other in self.other_methods:
+            value = settings.get(other["when"])
+            if value == other["equal"] if "equal" in other else value:
+                return other["text"]
+        return self.method
 
 
 def topics_beside(module_file: str) -> dict[str, Topic]:

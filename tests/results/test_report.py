@@ -185,3 +185,16 @@ def test_a_newer_run_and_a_foreign_file_are_refused(tiny, capsys):
     record = json.loads(Path("run/run.json").read_text())
     Path("run/run.json").write_text(json.dumps(record | {"format_version": 3}))
     assert "format 3, newer than this dialoc reads" in refused(capsys, "report", "run")
+
+
+def test_the_methods_paragraph_names_no_test_that_was_not_made(tiny):
+    base = ["patching", "--model", tiny, "--contrast", "d1"]
+    command(*base, "--limit", 12, "--no-null", "--reverse", "--out", "runs/a")
+    command(*base, "--at", "positions", "--out", "runs/b")
+    command("report", "runs", ROOT / "tests/released/v1/finished/heads", "--latex", "tables")
+    methods = re.search('id="methods">(.*)</p>', Path("report.html").read_text(encoding="utf-8"))[1]
+    assert (
+        methods.count("No test could be made") == 2 and "with no control" in methods and "one of 200 pairs" in methods
+    )
+    assert "older version of the method made runs of heads" in methods and "by the permutation test" not in methods
+    assert "from the first variety into the second" in Path("tables/main-results.csv").read_text(encoding="utf-8")
