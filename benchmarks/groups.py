@@ -20,6 +20,8 @@ class Settings:
     varieties: tuple[int, ...] = (2, 8)
     rows: int = 60
     """Of the corpus."""
+    memory: bool = True
+    """It is measured in a run of its own, which is slow."""
 
 
 def by_group(count: int) -> int:
@@ -39,6 +41,14 @@ def crossed(rows: int, count: int) -> int:
     return sum(len(gap.cues) for gap in found.gaps.values()) + off_diagonal
 
 
+def traced(job) -> int:
+    tracemalloc.start()
+    job()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak
+
+
 def main(settings: Settings) -> None:
     torch.set_num_threads(1)  # the model is too small to share out
     by_group(20)  # warm-up
@@ -47,10 +57,7 @@ def main(settings: Settings) -> None:
     print("| Data | Cases | Milliseconds a case | KiB a case, without PyTorch's |\n" + "|---" * 4 + "|")
     for name, job in jobs.items():
         seconds, cases = timed(job)
-        tracemalloc.start()  # in a run of its own, since it is slow
-        job()
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
+        peak = traced(job) if settings.memory else float("nan")
         print(f"| {name} | {cases:,} | {1000 * seconds / cases:.1f} | {peak / 1024 / cases:.0f} |", flush=True)
 
 
