@@ -74,7 +74,9 @@ def product(rows: Float[Tensor, "row inner"], weight: Float[Tensor, "out inner"]
 
 def widened_product(rows: Float[Tensor, "row inner"], stored: Float[Tensor, "out inner"]) -> Float[Tensor, "row out"]:
     """The float32 product with a 16-bit weight, of which only a slice is ever held in float32."""
-    elements = _SLICE_FOR_FEW_ROWS if len(rows) < _FEW_ROWS and rows.is_cpu else _SLICE
+    # What a graph keeps would settle in the gap that each large slice leaves, and the heap would grow by gigabytes.
+    is_small = rows.is_cpu and (len(rows) < _FEW_ROWS or rows.requires_grad)
+    elements = _SLICE_FOR_FEW_ROWS if is_small else _SLICE
     step = max(1, elements // stored.shape[1])
     if step >= len(stored):
         return product(rows, stored.float())

@@ -180,3 +180,15 @@ def test_fine_tuning_on_stored_weights_is_that_on_float32_ones(stored, lora_rank
     logits = [widened(folder).logits(TEXT) for folder in (narrow, copied, stored)]
     torch.testing.assert_close(logits[0], logits[1], atol=1e-2, rtol=1e-2)
     assert (logits[0] - logits[2]).abs().max() > 0.1
+
+
+def test_under_a_graph_a_weight_is_widened_in_small_slices(monkeypatch):
+    """Large ones split the heap, which took a 3B model's route from 2 to over 5 GiB."""
+    from dialoc.models import products, widened
+
+    sizes, plain = [], products.product
+    monkeypatch.setattr(products, "product", lambda rows, weight: sizes.append(weight.numel()) or plain(rows, weight))
+    stored, rows = torch.randn(4096, 1024).bfloat16(), torch.randn(80, 1024, requires_grad=True)
+    with torch.enable_grad():
+        result = torch.nn.functional.linear(rows, widened.Widened.of(stored))
+    assert max(sizes) < stored.numel() and torch.allclose(result, rows @ stored.float().T, atol=1e-3)
