@@ -48,6 +48,12 @@ def _less_plainly(told: Retelling) -> Plain:
     return short[0].upper() + short[1:], _cost_in_words(told)
 
 
+def _cost_in_brief(told: Retelling) -> str:
+    extra = told.estimate.value - 1
+    amount = format(Estimate(abs(extra)), ".0%" if abs(extra) > 0.01 else ".1%")
+    return f"That text is {amount} {'more' if extra > 0 else 'less'} surprising."
+
+
 def _cost_measure(told: Retelling) -> Measure | None:
     return None if _is_cheaper(told.rows("ratios").iloc[0]) else _BITS
 
@@ -78,6 +84,7 @@ def _is_cheaper(row: pd.Series) -> bool:
     limit="Why a variety costs more, if it does. A longer or freer translation costs more too.",
     plainly=_more_plainly,
     measure=_cost_measure,
+    aside=_cost_in_brief,
 )
 def costs_more(row: pd.Series) -> Finding:
     ratio, paraphrases = Estimate.of(row, "bits_ratio"), Estimate.of(row, "yardstick_ratio")
@@ -109,6 +116,7 @@ def costs_more(row: pd.Series) -> Finding:
     limit="Why a variety costs less. A shorter or plainer translation costs less too.",
     plainly=_less_plainly,
     measure=_BITS,
+    aside=_cost_in_brief,
 )
 def costs_less(row: pd.Series) -> Finding:
     """It is listed only where it is found."""

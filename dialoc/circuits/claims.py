@@ -79,7 +79,7 @@ def _size_in_words(told: Retelling, kind: str) -> str:
 
 
 def _share_in_words(told: Retelling) -> str:
-    return f"{Estimate(told.finding.value):.0%} of it is in {_size_in_words(told, str(kind_of(told.finding)))}"
+    return f"{Estimate(told.finding.value):.0%} through {_size_in_words(told, str(kind_of(told.finding)))} parts"
 
 
 def _measure(told: Retelling) -> Measure | None:
@@ -112,7 +112,7 @@ def _plainly(told: Retelling) -> Plain:
     control="Sets of the same size, picked at random. The set must beat them from either variety into the other.",
     limit="That these parts do nothing else, or that no other set could do the same.",
     plainly=_plainly,
-    brief="particular parts of {model} carry some of the effect of {b}",
+    brief="the effect of {b} passes through particular parts of {model}",
     rank=0,
     in_numbers=_share_in_words,
     measure=_measure,

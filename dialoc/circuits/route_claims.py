@@ -66,9 +66,9 @@ def _span_plainly(told: Retelling) -> Plain:
     if not told.found:
         return f"No part of the text is shown to carry more of the effect in {model} than typing errors do.", ""
     return (
-        f"In {model}, the effect of {told.sides.b} can be taken from {SPAN_NAMES[row.span]}. {_journey(spans)}",
-        f"At layer {row.layer} {told.layers}, that part carries {told.estimate:.0%} of it, and the same part of a "
-        f"sentence with typing errors {told.control:.0%}.",
+        f"In {model}, the effect of {told.sides.b} can be traced to {SPAN_NAMES[row.span]}. {_journey(spans)}",
+        f"At layer {row.layer} {told.layers}, a patch at {SPAN_NAMES[row.span]} brings over {told.estimate:.0%} of it, "
+        f"and one from a sentence with typing errors {told.control:.0%}.",
     )
 
 
@@ -109,11 +109,25 @@ def control_of(row: pd.Series, directions: pd.DataFrame) -> pd.Series:
     return directions[alike & (directions["method"] == "random")].iloc[0]
 
 
+def _direction_plainly(told: Retelling) -> Plain:
+    rows = told.rows("directions").query("chosen")
+    row = rows.loc[(rows["recovered"] - told.finding.value).abs().idxmin()]
+    count = "one direction" if row["rank"] == 1 else f"a set of {row['rank']} directions"
+    amount = "most" if min(row.low, row.removed_low) > 0.5 else "part"
+    holds = f"holds {amount} of" if told.found else "is not shown to hold"
+    evidence = f"It is {_METHODS[row.method]}. On held-out pairs, exchanging it brings over {told.estimate:.0%}, and "
+    evidence += f"removing it takes away {Estimate.of(row, 'removed'):.0%}. Random ones bring over {told.control:.0%}."
+    if row.low > max(row.whole_span, row.removed_high):
+        evidence += " The exchange overshoots what that part of the text holds, so go by the removal."
+    return f"In {SPAN_NAMES[row.span]} at layer {row.layer}, {count} {holds} the effect of {told.sides.b}.", evidence
+
+
 @claim(
     "direction carries",
     question=4,
     control="For a direction: 20 random ones, or random subspaces of the same rank.",
     limit="That the direction stands for the variety and nothing else, or that no other direction would do.",
+    plainly=_direction_plainly,
 )
 def direction_carries(row: pd.Series, random: pd.Series, p: float) -> Finding:
     found = None if math.isnan(p) else passes(row, random, p)

@@ -121,7 +121,7 @@ def _rates_in_words(told: Retelling) -> str:
 
 def _rise_in_words(told: Retelling) -> str:
     rate = {row.cue: Estimate(row.rate) for row in told.rows("rates").itertuples()}
-    return f"{rate['b']:.0%} of its choices, against {rate['a']:.0%}"
+    return f"from {rate['a']:.0%} of choices to {rate['b']:.0%}"
 
 
 def _plainly(told: Retelling) -> Plain:

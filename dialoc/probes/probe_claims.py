@@ -32,16 +32,14 @@ def _plainly(told: Retelling) -> Plain:
     accuracy, (a, b, *_) = told.rows("probes").query("metric == 'accuracy'"), told.sides
     if accuracy.empty:  # it was trained on another contrast
         return None
-    model = told.run.model_name
-    return (
-        f"Reading the inside of {model} tells {a} from {b} better than the wording alone does. {ONLY_APART}"
-        if told.found
-        else f"Reading the inside of {model} tells {a} from {b} in {Estimate(told.finding.value):.0%} of sentences, "
-        f"which is not clearly better than the best control, {told.finding.control} ({told.control:.0%}).",
-        f"The best probe, at layer {accuracy['layer'][accuracy['value'].idxmax()]} {told.layers}, is right in "
-        f"{told.estimate:.0%} of sentences. The best control ({told.finding.control}) is right in "
-        f"{told.control:.0%}, and chance is 50%.",
-    )
+    reading = f"Reading the inside of {told.run.model_name}"
+    control = f"the best control, {told.finding.control} ({told.control:.0%})"
+    layer = accuracy["layer"][accuracy["value"].idxmax()]
+    evidence = f"The best probe, at layer {layer} {told.layers}, is right in {told.estimate:.0%} of sentences"
+    if told.found:
+        short = f"{reading} tells {a} from {b} better than the wording alone does. {ONLY_APART}"
+        return short, f"{evidence}, against {control}."
+    return f"{reading} is not shown to tell {a} from {b} better than {control}.", f"{evidence}, and chance is 50%."
 
 
 @claim(

@@ -11,6 +11,17 @@ _HARMLESS = ("are identical on both sides", "are empty on a side")  # no analysi
 _CLOSE_WORDING = 0.6  # the share of words in common, below which the pairs are free translations
 
 
+def _problems(checks: Mapping[str, Any]) -> list[str]:
+    return [f"{count:,} {problem}" for problem, count in checks["problems"].items() if problem not in _HARMLESS]
+
+
+def doubts(about: Mapping[str, Any]) -> list[str]:
+    """Each in a few words."""
+    checks = about["checks"]
+    shortcut = ["script or punctuation can give the variety away"] * checks["typography"]
+    return [*shortcut, *_problems(checks), *["mismatched pairs could go unseen"] * (not checks["finds_misaligned"])]
+
+
 def soundness(about: Mapping[str, Any], sides: Sides) -> Answer:
     """An audit is no test, so its outcome is only whether it saw something to look at."""
     checks, exact = about.get("checks"), " ".join(about["audit"])
@@ -20,9 +31,8 @@ def soundness(about: Mapping[str, Any], sides: Sides) -> Answer:
     short = f"{sides.title}: {checks['usable']:,} of the {part}{checks['rows']:,} pairs differ, and so can be used."
     if about.get("taken"):
         short += f" They are {about['taken']}."
-    doubts = [f"{count:,} {problem}" for problem, count in checks["problems"].items() if problem not in _HARMLESS]
-    if doubts:
-        short += f" Of the {checks['rows']:,}, {'; '.join(doubts)}."
+    if problems := _problems(checks):
+        short += f" Of the {checks['rows']:,}, {'; '.join(problems)}."
     if checks["typography"]:
         short += " Script or punctuation alone can give the variety away, and no test here separates those from it."
     if not checks["finds_misaligned"]:
@@ -30,5 +40,4 @@ def soundness(about: Mapping[str, Any], sides: Sides) -> Answer:
     if checks["overlap"] < _CLOSE_WORDING:
         short += f" The sides share only {checks['overlap']:.0%} of their words, so a word that differs need not mark "
         short += "the variety, and a cue's effect is harder to show."
-    is_clean = not doubts and not checks["typography"] and checks["finds_misaligned"]
-    return Answer("audit", CLEAN if is_clean else DOUBTFUL, short, "", exact)
+    return Answer("audit", DOUBTFUL if doubts(about) else CLEAN, short, "", exact)

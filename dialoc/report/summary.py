@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from dialoc.report.figures import Figure
 from dialoc.report.parts import Data, Part
-from dialoc.report.soundness import CLEAN, DOUBTFUL, soundness
+from dialoc.report.soundness import CLEAN, DOUBTFUL, doubts, soundness
 from dialoc.results import Claim, Retelling
 
 _MIXED = "in part"
@@ -32,10 +32,11 @@ def about_the_data(data: Sequence[Data]) -> Line:
     usable, rows = (sum(each.about["checks"][count] for each in checked) for count in ("usable", "rows"))
     if len(checked) > 1 and doubted:
         return Line(DOUBTFUL, f"The checks leave doubts about {doubted} of the {len(checked)} sets of pairs.")
-    text = f"{usable:,} of the {rows:,} pairs that were checked can be used"
+    which = "taken" if all(each.about.get("taken") for each in checked) else "checked"
+    text = f"{usable:,} of the {rows:,} pairs that were {which} can be used"
     if len(checked) < len(data):
         return Line(DOUBTFUL, f"{text}. For the other data, read the notes below.")
-    return Line(DOUBTFUL, f"{text}, with some doubts.") if doubted else Line(CLEAN, f"{text}.")
+    return Line(DOUBTFUL, f"{text}, but {doubts(checked[0].about)[0]}.") if doubted else Line(CLEAN, f"{text}.")
 
 
 def _by_case(told: Sequence[Retelling]) -> str:
@@ -84,7 +85,11 @@ def answer(parts: Sequence[Part], reasons: Sequence[str]) -> Line:
     results = [(claim, told) for part in forward for claim, told in part.results if claim.brief]
     if results:
         lead, first = min(results, key=lambda result: (result[1].finding.outcome == "untested", result[0].rank))
-        return _about(lead, [told for claim, told in results if claim is lead and _are_alike(lead, first, told)])
+        cases = [told for claim, told in results if claim is lead and _are_alike(lead, first, told)]
+        outcome, text = _about(lead, cases)
+        beside = next(part.results for part in forward if part.run is first.run) if len(cases) == 1 else []
+        asides = [claim.aside(told) for claim, told in beside if claim.aside and told.found]
+        return Line(outcome, " ".join([text, *asides]))
     if parts:
         return Line("", "See the findings below, which have no short form.")
     return Line("untested", _opening(reasons[0]) if reasons else "None of these runs asks this.")

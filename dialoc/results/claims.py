@@ -68,6 +68,7 @@ class Claim:
     brief: str = ""
     rank: int = 9
     in_numbers: Callable[[Retelling], str] | None = None
+    aside: Callable[[Retelling], str] | None = None
     measure: Measure | Callable[[Retelling], Measure | None] | None = None
     method: str = ""
     paper: str = ""
@@ -99,8 +100,9 @@ def claim(name: str, *, placebo: str = SWAPPED, **about: Any) -> Callable[[Test]
             side check. `control` and `limit` say what it is set against, and what one may not conclude.
             `first_sums_up` says that a contrast's first finding stands for its others. `plainly` retells a tested
             finding for a lay reader. `brief` is the claim as a clause about `{model}` and `{b}`, in everyday words: the
-            summary answers a question with the one of lowest `rank`, and adds `in_numbers` if it is found. `measure`
-            names its value for the table of main results. `method` and `paper` are as in a topic.
+            summary answers a question with the one of lowest `rank`. If found, it adds its `in_numbers`, and the
+            `aside` of any other that is. `measure` names its value for the table of main results. `method` and `paper`
+            are as in a topic.
     """
 
     def declare(test: Test) -> Claim:

@@ -1,8 +1,10 @@
 """The next command worth running after a run."""
 
 import shlex
+from dataclasses import fields
 
 from dialoc.models.naming import ALIASES
+from dialoc.registry import analyses
 from dialoc.results import Run
 from dialoc.results.views import topic_of
 from dialoc.running.inputs import contrast_name
@@ -28,6 +30,8 @@ def next_command(run: Run) -> str:
     if not (following and contrasts):
         return shlex.join(["dialoc", "report", str(run.path)])
     words = ["dialoc", *following.split(), "--model", model_argument(run), "--contrast", *contrasts]
-    for name in ("sample", "longest"):
-        words += [f"--{name}", str(run.settings[name])] if run.settings.get(name) else []
+    defaults = {field.name: field.default for field in fields(analyses()[words[1]].settings)}
+    for name in ("sample", "longest", "cues"):
+        if name in defaults and run.settings.get(name) not in (None, defaults[name]):
+            words += [f"--{name}", str(run.settings[name])]
     return shlex.join(words + ["--chat"] * bool(run.settings.get("chat")))

@@ -56,8 +56,11 @@ def show_run(run: "Run") -> None:
     show_table(run.headline)
     every = answers(run)
     shown = leading(run, every)
-    for answer in besides(every, shown):
-        show_answer(answer, "dim")
+    if checks := besides(every, shown):
+        out.print("Checks and details:", style="dim")
+        for answer in checks:
+            show_answer(answer, "dim")
+        out.print()
     for answer in shown:
         show_answer(answer)
     out.print(f"\nTables and figures: {run.path}\nNext: {next_command(run)}")

@@ -46,7 +46,8 @@ def rows_to_take(
     among = total if len(pool) == len(ids) else f"the first {len(pool):,} of {total}"
     if count and count < len(candidates) and (sample or not isinstance(limit, First)):
         rows = sorted(candidates[place] for place in drawn([ids[row] for row in candidates], count, seed))
-        return rows, f"{count:,} of {among}, drawn at random"
+        source = f" from the {len(candidates):,} usable" * (len(candidates) < len(pool))
+        return rows, f"{count:,} of {among}, drawn at random{source}"
     if count and count < len(candidates):
         return list(pool[: candidates[count - 1] + 1]), f"the first {count:,} usable of {total}"
     if sample and 0 < len(candidates) < len(pool):  # if none is usable, the caller says why

@@ -38,7 +38,7 @@ def _steers_plainly(told: Retelling) -> Plain:
 def steers(follows: Finding, b: str, chosen: pd.Series, twin: pd.Series, settings: int) -> Finding:
     shift, found = Estimate.of(chosen, "choice_shift"), None
     if pd.isna(chosen.choice_p):
-        wording = "whether the direction steers is untested: among the held-out pairs, {too_few}."
+        wording = "whether the direction steers is untested: among the held-out pairs, {too_few}. Use more pairs."
     elif follows.outcome != "found":
         wording = "whether the direction steers toward {b} is untested, as the model is not shown to follow the cue."
     else:
@@ -95,7 +95,7 @@ def continues_in_b(
     wording += (
         " A share of {estimate:.2f} of the continuations has mostly marks of {b}, against {plain[target_rate]:.2f} "
         "unsteered and {control_value:.2f} for a random direction; {chosen[undecided_rate]:.2f} are undecided, and "
-        "{chosen[broken_rate]:.2f} broken. Of real sentences, {rates[b]:.2f} of those in {b} do, "
+        "{chosen[broken_rate]:.2f} broken. The same count takes {rates[b]:.2f} of the real sentences in {b} for it, "
         "and {rates[a]:.2f} of those in {a}."
     )
     details = {**rows, "rates": reference_rates, "p": p_text(chosen.rate_p), "too_few": too_few(chosen.units)}

@@ -56,7 +56,7 @@ def test_a_model_that_follows_the_cue_is_asked_every_question_once(knowing, caps
     )
     first = summary()
     assert "80 of the 80 pairs that were checked can be used" in first and "untested" not in first
-    assert first.index("leans toward Coastal") < first.index("Particular parts") < first.index("A push inside")
+    assert first.index("leans toward Coastal") < first.index("particular parts") < first.index("A push inside")
 
     monkeypatch.setattr(driver, "_analyse", None)
     for again in ([*BASE, "--model", knowing], ["study", "out/study.toml"]):
