@@ -11,7 +11,7 @@ from tests.support import command, refused, save_model
 def test_probes_say_whether_they_beat_the_surface_and_a_second_run_makes_no_pass(tiny, other_tiny, capsys, monkeypatch):
     base = ["probes", "--limit", 30, "--contrast", "d1", "--transfer-to", "d2"]
     command(*base, "--model", tiny, other_tiny, "--out", "first")
-    assert "d1: the probe does not clearly beat the surface of the text" in capsys.readouterr().out
+    assert "is not shown to tell Bokmål from Nynorsk better than the best control" in capsys.readouterr().out
     table = load_run("first/tiny").table("probes")
     assert list(table) == ["contrast", "layer", "metric", "value", "low", "high", "units"]
     assert {"cosine", "cka", "top1", "jaccard10", "js", "accuracy", "accuracy_embeddings"} < set(table["metric"])

@@ -31,7 +31,7 @@ def test_the_command_writes_tables_figures_and_its_record(tiny, d1, capsys):
     assert record["data"]["d1"]["sha256"] == d1[:5].digest() and len(record["headline"]) == 6
     printed, findings = capsys.readouterr().out, pd.read_csv(folder / "findings.csv")
     answers = [line for line in printed.splitlines() if line.startswith("[untested] ")]
-    assert "95% interval" in printed and len(answers) == 3 and "Bokmål vs Nynorsk" in answers[0]
+    assert "95% interval" in printed and len(answers) == 4 and "Bokmål vs Nynorsk" in answers[1]
     assert findings["sentence"][3] in printed  # the order of the contrasts
     assert printed.splitlines()[-1].startswith("Next: dialoc gap")
     commits = pd.read_csv(folder / "commit_layers.csv").query("threshold == 0.5")

@@ -1,4 +1,3 @@
-import copy
 
 import pandas as pd
 import pytest
@@ -111,7 +110,7 @@ def test_a_wrong_hook_is_named(hook, message, backend):
 
 @both_backends
 def test_the_callers_tokenizer_is_left_alone(backend):
-    own = copy.deepcopy(tokenizer())
+    own = tokenizer.__wrapped__()  # other tests give the shared one to TransformerLens, which changes it
 
     def state():
         return own.padding_side, own.bos_token, own.pad_token, own("Hei")["input_ids"]

@@ -151,7 +151,7 @@ def test_old_runs_go_into_a_report_and_a_comparison_beside_new_ones(version, cap
     page = Path("report.html").read_text()
     assert page.count('<section id="run-') == len(RUNS[version]) + 2
     assert page.count("older version of the method, and is shown as it was") == len(RUNS[version]) - 1
-    assert page.count("<img") == len([*Path("finished").glob("*/*.png")]) + 2
+    assert page.count("<img") == len([*Path("finished").glob("*/*.png")]) + 3  # two new runs', and the summary's
 
 
 def test_another_question_is_not_answered_by_an_old_run(capsys):

@@ -44,6 +44,7 @@ def every_result(model, pairs):
 
 @pytest.mark.parametrize("kind", ["contrast", "list", "frame"])
 def test_every_analysis_takes_plain_pairs_and_its_result_plots_and_explains_itself(kind, d1):
+    pyplot.close("all")  # those of earlier tests
     rows = [(pair.text_a, pair.text_b) for pair in d1[:16]]
     pairs = {"contrast": Contrast(NAME, rows), "list": rows, "frame": pd.DataFrame(rows, columns=["nob", "nno"])}[kind]
     for result in every_result(twins()[0], pairs):

@@ -21,7 +21,7 @@ BASE = ["study", "--contrast", "pairs.csv", "--out", "out"]
 
 def summary():
     page = Path("out/report.html").read_text(encoding="utf-8")
-    return page.partition('<section id="findings">')[2].partition("</section>")[0]
+    return page.partition('<section id="findings"')[2].partition("</section>")[0]
 
 
 def ran():
