@@ -130,8 +130,9 @@ class Part:
     @property
     def features(self) -> list[dict[str, Any]]:
         features = self.view.features(self.run)
-        numbers = [dict(feature, tokens={}, sentences=[]) for feature in features if feature.get("sides")]
-        return features if self.quoting else numbers
+        if self.quoting:
+            return features
+        return [feature | {"tokens": {}, "sentences": []} for feature in features if feature.get("sides")]
 
     @cached_property
     def _pictures(self) -> dict[str, bytes]:
