@@ -109,15 +109,22 @@ def control_of(row: pd.Series, directions: pd.DataFrame) -> pd.Series:
     return directions[alike & (directions["method"] == "random")].iloc[0]
 
 
+def _amount(row: pd.Series) -> str:
+    return "most" if min(row.low, row.removed_low) > 0.5 else "part"
+
+
+def _overshoots(row: pd.Series) -> bool:
+    return row.low > max(row.whole_span, row.removed_high)
+
+
 def _direction_plainly(told: Retelling) -> Plain:
-    rows = told.rows("directions").query("chosen")
-    row = rows.loc[(rows["recovered"] - told.finding.value).abs().idxmin()]
+    findings = told.rows("findings").query(f"claim == '{told.finding.claim}'")  # one for each chosen row, in order
+    row = told.rows("directions").query("chosen").iloc[findings.index.get_loc(told.finding.name)]
     count = "one direction" if row["rank"] == 1 else f"a set of {row['rank']} directions"
-    amount = "most" if min(row.low, row.removed_low) > 0.5 else "part"
-    holds = f"holds {amount} of" if told.found else "is not shown to hold"
+    holds = f"holds {_amount(row)} of" if told.found else "is not shown to hold"
     evidence = f"It is {_METHODS[row.method]}. On held-out pairs, exchanging it brings over {told.estimate:.0%}, and "
     evidence += f"removing it takes away {Estimate.of(row, 'removed'):.0%}. Random ones bring over {told.control:.0%}."
-    if row.low > max(row.whole_span, row.removed_high):
+    if _overshoots(row):
         evidence += " The exchange overshoots what that part of the text holds, so go by the removal."
     return f"In {SPAN_NAMES[row.span]} at layer {row.layer}, {count} {holds} the effect of {told.sides.b}.", evidence
 
@@ -144,12 +151,12 @@ def direction_carries(row: pd.Series, random: pd.Series, p: float) -> Finding:
     )
     test = " ({p} after Holm's correction; it beats {row[draws_beaten]:.0f} of {row[draws]:.0f})."
     wording += "." if found is None else test
-    if row.low > max(row.whole_span, row.removed_high):
+    if _overshoots(row):
         wording += " The exchange overshoots, since the whole span recovers only {row[whole_span]:.2f}: go by removal."
     if row.left_out:
         wording += " That leaves out {row[left_out]:.0f} of the cases, which have no token there but the first."
     details = {"what": what, "name": SPAN_NAMES[row.span], "row": row, "random": random, "p": p_text(p)}
-    details |= {"amount": "most" if min(row.low, row.removed_low) > 0.5 else "part", "too_few": too_few(row.units)}
+    details |= {"amount": _amount(row), "too_few": too_few(row.units)}
     details |= {"removed": Estimate.of(row, "removed"), "control": ("random subspaces", random.recovered)}
     return verdict(row.contrast, wording, Estimate.of(row, "recovered"), found, **details)
 

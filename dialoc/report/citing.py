@@ -2,7 +2,7 @@
 
 import re
 import tomllib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -56,18 +56,16 @@ class Work:
         return "\n".join([f"@{self.kind}{{{self.key},", *lines, "}"])
 
 
-def _known(field: str, name: str) -> Work | None:
-    """The work whose `paper` or one of whose `corpora` is that name, or one of whose `models` begins it."""
+def _known(is_wanted: Callable[[Mapping[str, Any]], bool]) -> Work | None:
     for key, about in _KNOWN.items():
-        values = [about[field]] if isinstance(about.get(field), str) else about.get(field, [])
-        if name.startswith(tuple(values)) if field == "models" else name in values:
+        if is_wanted(about):
             return Work(key, **{name: value for name, value in about.items() if name in Work.__annotations__})
     return None
 
 
 def _work_for(model: Mapping[str, Any]) -> Work | None:
     """A hub model without a known paper is cited by its page. A hub's revision has 40 digits, and a folder's more."""
-    if known := _known("models", model["id"]):
+    if known := _known(lambda about: model["id"].startswith(tuple(about.get("models", ())))):
         return replace(known, why=f"The model {model['name']}")
     publisher = re.fullmatch(r"(\w[\w.-]*)/[\w.-]+", model["id"])
     if not (publisher and len(model["revision"]) == 40):
@@ -78,13 +76,22 @@ def _work_for(model: Mapping[str, Any]) -> Work | None:
 
 
 def _corpus_of(data: Data) -> Work | None:
-    corpora = [_known("corpora", str(source.get("corpus"))) for source in data.sources]
-    return next((replace(work, why=f"The data {data.name}") for work in corpora if work), None)
+    names = {source.get("corpus") for source in data.sources}
+    work = _known(lambda about: not names.isdisjoint(about.get("corpora", ())))
+    return work and replace(work, why=f"The data {data.name}")
+
+
+def _paper(name: str) -> Work | None:
+    return _known(lambda about: about.get("paper") == name)
 
 
 def _papers(part: Part) -> list[Work]:
-    names = [part.topic.paper, *(claim.paper for claim in part.claims)]
-    return [replace(work, why=work.why or "Its methods are used") for name in names if (work := _known("paper", name))]
+    works = map(_paper, [part.topic.paper, *(claim.paper for claim in part.claims)])
+    return [replace(work, why=work.why or "Its methods are used") for work in works if work]
+
+
+def _is_a_starter(data: Data) -> bool:
+    return any(source.get("text") == _OWN_DATA for source in data.sources)
 
 
 def _listed(items: Iterable[str]) -> str:
@@ -95,7 +102,7 @@ def _listed(items: Iterable[str]) -> str:
 def source_of(data: Data) -> str:
     if corpus := _corpus_of(data):
         return f"{corpus.title.partition(':')[0]} ({corpus.in_short})"
-    if any(source.get("text") == _OWN_DATA for source in data.sources):
+    if _is_a_starter(data):
         return "dialoc's model-written starter sets"
     named = [source.get("file") or source.get("dataset") for source in data.sources]
     return " and ".join(dict.fromkeys(map(str, filter(None, named)))) or data.name
@@ -136,7 +143,7 @@ class Sources:
     def uncited(self) -> list[str]:
         """What only the user can give a reference for."""
         models = [f"the model {model['name']}" for model in self.models if not _work_for(model)]
-        own = [data for data in self.data if not _corpus_of(data) and "starter sets" not in source_of(data)]
+        own = [data for data in self.data if not (_corpus_of(data) or _is_a_starter(data))]
         return list(dict.fromkeys([*models, *(f"the data in {source_of(data)}" for data in own)]))
 
     def _taken(self, parts: Sequence[Part]) -> str:

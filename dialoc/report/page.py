@@ -14,7 +14,7 @@ from dialoc.report import GLOSSARY, QUESTIONS, main_results, markup, quotes, sum
 from dialoc.report.citing import Sources, source_of
 from dialoc.report.parts import Data, Part
 from dialoc.report.soundness import soundness
-from dialoc.results import Run
+from dialoc.results import Run, cells
 from dialoc.results.sides import sides_by_name
 from dialoc.results.views import Topic, every_claim
 
@@ -137,6 +137,6 @@ def write_report(
     files.write_bytes(out, _rendered(content).encode())
     if latex:
         for table in [table for part in parts for table in part.every_table]:
-            files.write_bytes(latex / f"{table.name}.tex", table.latex.encode())
+            files.write_bytes(latex / f"{table.name}.tex", cells.latex(table.frame).encode())
         for suffix, export in exports.items():
             files.write_bytes(latex / f"{main_results.NAME}.{suffix}", export.encode())

@@ -127,7 +127,7 @@ class Part:
         given = {name: value for name, value in self.run.settings.items() if value not in (None, [], False)}
         return given if self.quoting else quotes.settings_without(given)
 
-    @property
+    @cached_property
     def features(self) -> list[dict[str, Any]]:
         features = self.view.features(self.run)
         if self.quoting:
@@ -211,7 +211,7 @@ class Part:
         found = self.view.published(self.run)
         return found and (found[0], Table(f"{self._stem}-published", "Beside the published figures", found[1]))
 
-    @property
+    @cached_property
     def samples(self) -> Table | None:
         found = self.view.samples(self.run) if self.quoting else None
         return None if found is None else self._table("samples", "Sample outputs", found[:_MOST_SAMPLE_ROWS], {})

@@ -30,7 +30,8 @@ class Table:
 
     @property
     def latex(self) -> str:
-        return cells.latex(self.frame[:_MOST_ROWS] if self.file else self.frame)
+        """Of the rows that the page shows."""
+        return cells.latex(self.frame[:_MOST_ROWS])
 
     @property
     def note(self) -> str:
