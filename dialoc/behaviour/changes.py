@@ -26,14 +26,10 @@ class GapChange(Result):
     names: tuple[str, str]
     table: pd.DataFrame  # measure, before, after, change, low, high, p, units
 
-    def to_frame(self) -> pd.DataFrame:
-        return self.table.assign(contrast=self.contrast)[["contrast", *self.table]]
-
     def _draw(self, axes: Axes) -> None:
         labels = [_IN_WORDS[name].format(a=self.names[0], b=self.names[1]) for name in self.table["measure"]]
-        axes.hlines(labels, self.table["low"], self.table["high"], color=drawing.PALETTE[0])
-        axes.plot(self.table["change"], labels, "o", color=drawing.PALETTE[0])
-        axes.axvline(0, color="black", linestyle=":", linewidth=1, label="control: no change")
+        drawing.dots(axes, self.table, "change", labels, color=drawing.PALETTE[0])
+        drawing.no_effect(axes, label="control: no change")
         axes.set(xlabel="Change in logits, or in bits a sentence", ylim=(len(labels) - 0.5, -0.5))
 
     def _findings(self) -> Iterable[Finding]:

@@ -10,6 +10,7 @@ from dialoc.cues.claims import follows_cue
 from dialoc.results import Estimate, Finding, Retelling, claim, verdict
 from dialoc.results.claims import SWAPPED, Measure, Plain
 from dialoc.results.findings import is_clear, p_text, too_few
+from dialoc.results.frames import rows_of
 from dialoc.stats import SIGNIFICANT
 
 _BITS = Measure("Bits, second variety over first", spec=".3f")
@@ -84,6 +85,7 @@ def _is_cheaper(row: pd.Series) -> bool:
     limit="Why a variety costs more, if it does. A longer or freer translation costs more too.",
     plainly=_more_plainly,
     measure=_cost_measure,
+    compared="the ratio of bits",
     aside=_cost_in_brief,
 )
 def costs_more(row: pd.Series) -> Finding:
@@ -134,7 +136,7 @@ def gap_findings(
     ratios: pd.DataFrame, preferences: pd.DataFrame, rates: pd.DataFrame, passed_over: Mapping[str, Mapping[str, int]]
 ) -> Iterator[Finding]:
     for (_, costs), (_, cued) in zip(ratios.iterrows(), preferences.iterrows(), strict=True):
-        by_cue = rates_by_cue(rates[rates["contrast"] == costs.contrast])
+        by_cue = rates_by_cue(rows_of(rates, costs.contrast))
         yield costs_more(costs)
         yield from [costs_less(costs)] if _is_cheaper(costs) else []
         yield follows_cue(cued, (costs.name_a, costs.name_b), passed_over[costs.contrast], _ADVICE, by_cue)

@@ -1,19 +1,19 @@
 """Figures and tables of the gap."""
 
 from collections.abc import Iterator, Mapping
-from functools import partial
 from typing import Any
 
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import MaxNLocator
 
-from dialoc.behaviour.gap_claims import gap_findings, rates_by_cue
+from dialoc.behaviour.cue_view import cue_axes, draw_by_cue
+from dialoc.behaviour.gap_claims import gap_findings
 from dialoc.behaviour.group_view import draw_crossed, draw_groups, findings_of_groups
 from dialoc.results import Estimate, Finding, Run, View, drawing
-from dialoc.results.model_differences import by_intervals
+from dialoc.results.frames import rows_of
 from dialoc.results.sides import sides_in
-from dialoc.results.views import measure_of, stacked, topics_beside, with_intervals
+from dialoc.results.views import stacked, topics_beside, with_intervals
 
 _WORDS_DRAWN, _WORDS_LISTED, _LONGEST_LABEL = 10, 3, 30
 _RATES = {
@@ -28,20 +28,8 @@ def _cue_labels(names: tuple[str, str]) -> dict[str, str]:
     return {"none": "no cue", "a": names[0], "noise": f"control: {names[0]}\nwith typing errors", "b": names[1]}
 
 
-def _rate_axes(axes: Axes, names: tuple[str, str]) -> None:
-    labels = _cue_labels(names)
-    axes.set_yticks(range(len(labels)), list(labels.values()))
-    axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-    axes.set(xlabel=f"Choices that go to {names[1]}", ylabel="The cue", xlim=(0, 1), ylim=(len(labels) - 0.5, -0.5))
-
-
 def draw_rates(axes: Axes, rows: pd.DataFrame, names: tuple[str, str]) -> None:
-    by_cue = rates_by_cue(rows)
-    for place, cue in enumerate(_cue_labels(names)):
-        colour = drawing.PALETTE[0] if cue == "b" else drawing.GREY if cue == "noise" else "black"
-        axes.hlines(place, by_cue[cue].low, by_cue[cue].high, color=colour)
-        axes.plot(by_cue[cue].value, place, "o", color=colour, clip_on=False)
-    _rate_axes(axes, names)
+    draw_by_cue(axes, rows, _cue_labels(names), f"Choices that go to {names[1]}")
 
 
 def draw_shifts(axes: Axes, cases: pd.DataFrame, names: tuple[str, str]) -> None:
@@ -50,7 +38,7 @@ def draw_shifts(axes: Axes, cases: pd.DataFrame, names: tuple[str, str]) -> None
     bins = {"bins": 30, "range": (-reach, reach)}
     axes.hist(real, **bins, color=drawing.PALETTE[0], label="the real cues")  # type: ignore[arg-type]
     axes.hist(evened, **bins, histtype="step", color="black", label="the evened cues")  # type: ignore[arg-type]
-    axes.axvline(0, color="black", linestyle=":", linewidth=1, label="control: no shift")
+    drawing.no_effect(axes, label="control: no shift")
     axes.yaxis.set_major_locator(MaxNLocator(integer=True))
     axes.set(xlabel=f"Shift toward {names[1]}, in logits", ylabel="Number of cases")
 
@@ -97,7 +85,7 @@ def draw(run: Run) -> None:
         table = run.table(table_name)
         with drawing.panels(run, name, title, len(ratios), height=3.2) as panels:
             for axes, contrast in zip(panels, ratios["contrast"], strict=True):
-                draw_panel(axes, table[table["contrast"] == contrast], sides[contrast][:2])
+                draw_panel(axes, rows_of(table, contrast), sides[contrast][:2])
                 axes.set_title(contrast)
             if panels[0].get_legend_handles_labels()[0]:
                 panels[0].figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=2)
@@ -116,7 +104,7 @@ def summary(run: Run) -> pd.DataFrame:
     if has_controls:
         table["as many typing errors"] = [f"{Estimate(ratio):.3f}" for ratio in ratios["typos_ratio"]]
     table["tokens, second over first"] = ratios["tokens_ratio"]
-    by_contrast = (costly[costly["contrast"] == name].head(_WORDS_LISTED) for name in ratios["contrast"])
+    by_contrast = (rows_of(costly, name).head(_WORDS_LISTED) for name in ratios["contrast"])
     table["costliest words"] = [", ".join(_both_words(rows)) for rows in by_contrast]
     return table
 
@@ -130,23 +118,18 @@ def findings(run: Run) -> Iterator[Finding]:
 def _dots_by_model(axes: Axes, table: pd.DataFrame, column: str, places: pd.Series, colour: Mapping[str, Any]) -> None:
     """Each value with its interval, the models a little apart around the row's place."""
     for number, (model, tint) in enumerate(colour.items()):
-        rows = measure_of(table[table["model"] == model], column)
+        rows = table[table["model"] == model]
         y = places[rows.index] + 0.7 * ((number + 0.5) / len(colour) - 0.5)
-        axes.hlines(y, rows["low"], rows["high"], color=tint)
-        axes.plot(rows["value"], y, drawing.MARKERS.get(tint, "o"), color=tint, markersize=5, clip_on=False)
+        drawing.dots(axes, rows, column, y, drawing.MARKERS.get(tint, "o"), color=tint, markersize=5, clip_on=False)
 
 
 def _compare_rates(runs: Mapping[str, Run], out: Run) -> None:
     out.write_table("rates", rates := stacked(runs, "rates"))
-    contrasts, colour = rates.groupby("contrast", sort=False), drawing.colours(runs)
-    title = "Which word each model picks after each cue"
-    with drawing.panels(out, "rates_by_model", title, contrasts.ngroups, height=3.2) as panels:
-        for axes, (contrast, rows) in zip(panels, contrasts, strict=True):
-            names = sides_in(out)[str(contrast)][:2]
-            _dots_by_model(axes, rows, "rate", rows["cue"].map(list(_cue_labels(names)).index), colour)
-            _rate_axes(axes, names)
-            axes.set_title(contrast)
-        drawing.legend(panels[0], colour)
+    title, colour = "Which word each model picks after each cue", drawing.colours(runs)
+    for axes, contrast, rows in drawing.facets(out, "rates_by_model", title, rates, key=[colour], height=3.2):
+        names = sides_in(out)[contrast][:2]
+        _dots_by_model(axes, rows, "rate", rows["cue"].map(list(_cue_labels(names)).index), colour)
+        cue_axes(axes, _cue_labels(names), f"Choices that go to {names[1]}")
 
 
 def compare(runs: Mapping[str, Run], out: Run) -> None:
@@ -163,8 +146,7 @@ def compare(runs: Mapping[str, Run], out: Run) -> None:
     title, height = "The gap across models, with 95% intervals", max(1.8, 0.8 + 0.25 * len(table))
     with drawing.panels(out, "comparison", title, len(shown), height=height, sharey=True) as panels:
         for axes, (column, (label, control)) in zip(panels, shown.items(), strict=True):
-            values = table[["model", column, f"{column}_low", f"{column}_high"]]
-            _dots_by_model(axes, values, column, table["contrast"].map(contrasts.index), colour)
+            _dots_by_model(axes, table, column, table["contrast"].map(contrasts.index), colour)
             axes.axvline(control, color=drawing.GREY, linestyle=":")
             axes.set(xlabel=label, ylim=(len(contrasts) - 0.5, -0.5))
         names = [sides_in(out)[contrast].title.replace(" vs ", "\nvs ") for contrast in contrasts]
@@ -172,12 +154,10 @@ def compare(runs: Mapping[str, Run], out: Run) -> None:
         drawing.legend(panels[0], colour, {"no difference": ":"})
 
 
-_COMPARED = {"costs more": "the ratio of bits", "follows cue": "the shift after an evened cue"}
 VIEW = View(
     topic=topics_beside(__file__)["gap"],
     findings=findings,
     draw=draw,
     summary=summary,
     compare=compare,
-    differences=partial(by_intervals, measures=_COMPARED),
 )

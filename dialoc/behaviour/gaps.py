@@ -48,9 +48,6 @@ class Gap(Result):
     groups: pd.DataFrame = field(default_factory=pd.DataFrame)  # cue_group, choice_group, shift, low, high
     correction: tuple[int, float] = (1, 1.0)  # in a corpus: how many contrasts are tested, and Holm's factor on p
 
-    def to_frame(self) -> pd.DataFrame:
-        return self.table.assign(contrast=self.contrast)[["contrast", *self.table]]
-
     def summary(self) -> pd.DataFrame:
         """One row: the ratios of b to a, the share of pairs in which b costs more, and the test of the bits."""
         table, units = self.table, Units.of(self.table, self.seed)
@@ -99,7 +96,7 @@ class Gap(Result):
 
     def _findings(self) -> Iterable[Finding]:
         yield from gap_findings(self.summary(), self.preferences(), self.rates(), {self.contrast: self.passed_over})
-        yield from group_findings(self.by_group.assign(contrast=self.contrast))
+        yield from group_findings(self.by_contrast("by_group"))
 
 
 def _cued_table(cued: CuedCases, bits: Mapping[str, float]) -> pd.DataFrame:

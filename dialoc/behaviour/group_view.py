@@ -22,7 +22,7 @@ def draw_forest(axes: Axes, rows: pd.DataFrame) -> None:
         axes.hlines(places + offset, rows[f"{prefix}low"], rows[f"{prefix}high"], color=colour)
         faces = [colour if is_tested else "white" for is_tested in rows["tested"]]
         axes.scatter(rows[column], places + offset, 22, faces, edgecolors=colour, label=label, zorder=3)
-    axes.axvline(0, color="black", linestyle=":", linewidth=1)
+    drawing.no_effect(axes)
     notes = ["" if is_tested else ", untested" for is_tested in rows["tested"]]
     labels = zip(rows["group"].str[:_LONGEST_LABEL], rows["units"], notes, strict=True)
     axes.set_yticks(places, [f"{group} ({units}{note})" for group, units, note in labels])
@@ -49,20 +49,13 @@ def draw_crossed(axes: Axes, grid: pd.DataFrame) -> None:
 def draw_groups(run: Run) -> None:
     if "by_group" not in run.tables or (table := run.table("by_group")).empty:
         return
-    contrasts = table.groupby("contrast", sort=False)
-    height = max(2.9, 0.8 + 0.32 * contrasts.size().max())
-    with drawing.panels(run, "by_group", f"Each group in {run.model_name}", len(contrasts), height=height) as panels:
-        for axes, (contrast, rows) in zip(panels, contrasts, strict=True):
-            draw_forest(axes, rows)
-            axes.set_title(str(contrast))
-    if "groups" not in run.tables:
-        return
-    contrasts = run.table("groups").groupby("contrast", sort=False)
-    title = f"How far a cue of each group moves the choices of each in {run.model_name}"
-    with drawing.panels(run, "groups", title, len(contrasts), height=height + 0.6) as panels:
-        for axes, (contrast, rows) in zip(panels, contrasts, strict=True):
+    height = max(2.9, 0.8 + 0.32 * table["contrast"].value_counts().max())
+    for axes, _, rows in drawing.facets(run, "by_group", f"Each group in {run.model_name}", table, height=height):
+        draw_forest(axes, rows)
+    if "groups" in run.tables:
+        title = f"How far a cue of each group moves the choices of each in {run.model_name}"
+        for axes, _, rows in drawing.facets(run, "groups", title, run.table("groups"), height=height + 0.6):
             draw_crossed(axes, rows.pivot(index="cue_group", columns="choice_group", values="shift"))
-            axes.set_title(str(contrast))
 
 
 def findings_of_groups(run: Run) -> Iterator[Finding]:

@@ -7,6 +7,7 @@ import pandas as pd
 from dialoc.results import Estimate, Finding, Retelling, claim, verdict
 from dialoc.results.claims import Measure, Plain
 from dialoc.results.findings import is_clear, p_text
+from dialoc.results.frames import rows_of
 from dialoc.results.sides import Sides
 from dialoc.stats import FEWEST_UNITS
 
@@ -82,6 +83,7 @@ def _plainly(told: Retelling) -> Plain:
     brief="{model} writes more {b} after reading it",
     rank=2,
     measure=Measure("Rise of the second variety's share in replies, without surprise"),
+    compared="the rise after an evened cue",
 )
 def replies_follow(test: pd.Series, rates: pd.DataFrame, drift: pd.DataFrame, sides: Sides) -> Finding:
     found, wording = _outcome(test)
@@ -99,5 +101,5 @@ def replies_follow(test: pd.Series, rates: pd.DataFrame, drift: pd.DataFrame, si
 
 def reply_findings(table: Callable[[str], pd.DataFrame], sides: Mapping[str, Sides]) -> Iterator[Finding]:
     for _, test in table("test").iterrows():
-        rates, drift = (rows[rows["contrast"] == test.contrast] for rows in map(table, ("rates", "drift")))
+        rates, drift = (rows_of(rows, test.contrast) for rows in map(table, ("rates", "drift")))
         yield replies_follow(test, rates, drift, sides[test.contrast])

@@ -1,16 +1,14 @@
 """Figures and tables of replies and drift."""
 
 from collections.abc import Iterator, Mapping
-from functools import partial
 
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.ticker import PercentFormatter
 
+from dialoc.behaviour.cue_view import draw_by_cue
 from dialoc.behaviour.group_view import draw_groups, findings_of_groups
 from dialoc.behaviour.reply_claims import reply_findings
 from dialoc.results import Estimate, Finding, Run, View, drawing
-from dialoc.results.model_differences import by_intervals
 from dialoc.results.sides import sides_in
 from dialoc.results.views import stacked, topics_beside, with_intervals
 
@@ -20,20 +18,9 @@ _PROMPTS_SHOWN = 3
 
 def draw_shares(axes: Axes, rates: pd.DataFrame, names: tuple[str, str]) -> None:
     a, b = names
-    labels = {
-        "none": "no cue",
-        "a": a,
-        "b": b,
-        "a_evened": f"control: {a}, evened",
-        "b_evened": f"control: {b}, evened",
-    }
-    for place, row in enumerate(rates.itertuples()):
-        colour = drawing.PALETTE[0] if row.cue == "b" else drawing.GREY if "evened" in row.cue else "black"
-        axes.hlines(place, row.low, row.high, color=colour)
-        axes.plot(row.rate, place, "o", color=colour, clip_on=False)
-    axes.set_yticks(range(len(rates)), [f"{labels[row.cue]}\n{row.marks} marks" for row in rates.itertuples()])
-    axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-    axes.set(xlabel=f"Marks that are {b}", ylabel="The cue", xlim=(0, 1), ylim=(len(rates) - 0.5, -0.5))
+    cues = {"none": "no cue", "a": a, "b": b, "a_evened": f"control: {a}, evened", "b_evened": f"control: {b}, evened"}
+    labels = {row.cue: f"{cues[row.cue]}\n{row.marks} marks" for row in rates.itertuples()}
+    draw_by_cue(axes, rates, labels, f"Marks that are {b}")
 
 
 def _draw_drift(axes: Axes, drift: pd.DataFrame, names: tuple[str, str]) -> None:
@@ -49,18 +36,11 @@ def _draw_drift(axes: Axes, drift: pd.DataFrame, names: tuple[str, str]) -> None
 
 def draw(run: Run) -> None:
     draw_groups(run)
-    figures = {
-        "replies": (run.table("rates"), f"Which variety {run.model_name} writes after each cue", draw_shares),
-        "drift": (run.table("drift"), f"For how long a cue holds in {run.model_name}", _draw_drift),
-    }
-    for name, (table, title, draw_panel) in figures.items():
-        if table.empty:
-            continue
-        contrasts = table.groupby("contrast", sort=False)
-        with drawing.panels(run, name, title, contrasts.ngroups) as panels:
-            for axes, (contrast, rows) in zip(panels, contrasts, strict=True):
-                draw_panel(axes, rows, sides_in(run)[str(contrast)][:2])
-                axes.set_title(contrast)
+    model, sides, rates, drift = run.model_name, sides_in(run), run.table("rates"), run.table("drift")
+    for axes, contrast, rows in drawing.facets(run, "replies", f"Which variety {model} writes after each cue", rates):
+        draw_shares(axes, rows, sides[contrast][:2])
+    for axes, contrast, rows in drawing.facets(run, "drift", f"For how long a cue holds in {model}", drift):
+        _draw_drift(axes, rows, sides[contrast][:2])
 
 
 def summary(run: Run) -> pd.DataFrame:
@@ -91,11 +71,9 @@ def samples(run: Run) -> pd.DataFrame:
 def compare(runs: Mapping[str, Run], out: Run) -> None:
     table = stacked(runs, "rates")
     out.write_table("comparison", table)
-    both = table.groupby(["model", "contrast"], sort=False)
-    with drawing.panels(out, "comparison", "Which variety each model writes", both.ngroups) as panels:
-        for axes, ((model, contrast), rows) in zip(panels, both, strict=True):
-            draw_shares(axes, rows, sides_in(runs[model])[contrast][:2])
-            axes.set_title(f"{model}: {contrast}")
+    title, by = "Which variety each model writes", ["model", "contrast"]
+    for axes, (model, contrast), rows in drawing.facets(out, "comparison", title, table, by):
+        draw_shares(axes, rows, sides_in(runs[model])[contrast][:2])
 
 
 VIEW = View(
@@ -104,6 +82,5 @@ VIEW = View(
     draw=draw,
     summary=summary,
     compare=compare,
-    differences=partial(by_intervals, measures={"replies follow": "the rise after an evened cue"}),
     samples=samples,
 )

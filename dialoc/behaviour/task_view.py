@@ -1,7 +1,6 @@
 """Figures of a task, and its view."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping
 
 import pandas as pd
 from matplotlib.axes import Axes
@@ -10,26 +9,20 @@ from dialoc.behaviour.group_view import draw_groups, findings_of_groups
 from dialoc.behaviour.task_claims import EVERY_TEMPLATE, SIDES, is_guise, overall, task_findings
 from dialoc.results import Finding, Run, View, drawing
 from dialoc.results.model_differences import by_intervals
-from dialoc.results.views import stacked, topics_beside, with_intervals
+from dialoc.results.views import by_claims, stacked, topics_beside, with_intervals
 
 _TYPOS = "typing errors"
 _PAIRS_SHOWN = 6
 
 
-def _dots(axes: Axes, rows: pd.DataFrame, column: str, places: pd.Series, marker: str = "o", **style: Any) -> None:
-    """Values with their intervals, each at its height."""
-    (dots,) = axes.plot(rows[column], places, linestyle="", markersize=6, marker=marker, **style)
-    axes.hlines(places, rows[f"{column}_low"], rows[f"{column}_high"], color=dots.get_color())
-
-
 def _draw_accuracy(axes: Axes, table: pd.DataFrame) -> None:
     row, each = overall(table).iloc[0], table[table["template"] != EVERY_TEMPLATE]
     for place, (side, colour) in enumerate(zip(SIDES, [*drawing.PALETTE[:2], drawing.GREY], strict=True)):
-        _dots(axes, overall(table), f"accuracy_{side}", pd.Series([place]), color=colour)
+        drawing.dots(axes, overall(table), f"accuracy_{side}", [place], color=colour)
         if len(each):
             label = "one template" if side == "a" else None
             axes.plot(each[f"accuracy_{side}"], [place] * len(each), "|", color="black", label=label)
-    axes.axvline(row.most_frequent, color="black", linestyle=":", linewidth=1, label="the most frequent answer")
+    drawing.no_effect(axes, row.most_frequent, label="the most frequent answer")
     axes.set_yticks(range(len(SIDES)), [row.name_a, row.name_b, f"{row.name_a}\nwith {_TYPOS}"])
     axes.set(xlabel="Share of right answers, with 95% interval", xlim=(-0.02, 1.02), ylim=(len(SIDES) - 0.4, -0.6))
 
@@ -38,11 +31,11 @@ def _draw_guise(axes: Axes, table: pd.DataFrame) -> None:
     rows, each = overall(table), table[table["template"] != EVERY_TEMPLATE]
     first, place = rows.iloc[0], {choice: number for number, choice in enumerate(rows["choice"])}
     heights = rows["choice"].map(place)
-    _dots(axes, rows, "relative", heights - 0.12, color=drawing.PALETTE[1], label=first.name_b)
-    _dots(axes, rows, "typos", heights + 0.12, color=drawing.GREY, marker="s", label=_TYPOS)
+    drawing.dots(axes, rows, "relative", heights - 0.12, color=drawing.PALETTE[1], label=first.name_b)
+    drawing.dots(axes, rows, "typos", heights + 0.12, color=drawing.GREY, marker="s", label=_TYPOS)
     if len(each):
         axes.plot(each["relative"], each["choice"].map(place) - 0.12, "|", color="black", label="one template")
-    axes.axvline(0, color="black", linestyle=":", linewidth=1)
+    drawing.no_effect(axes)
     axes.set_yticks(list(place.values()), [choice.strip() for choice in place])
     axes.set(xlabel=f"Change from {first.name_a} beside the mean choice, in nats", ylim=(len(place) - 0.4, -0.6))
 
@@ -54,14 +47,11 @@ def draw_task(axes: Axes, table: pd.DataFrame) -> None:
 def draw(run: Run) -> None:
     draw_groups(run)
     table = run.table("scores")
-    contrasts = table.groupby("contrast", sort=False)
     height = max(2.8, 1.5 + 0.3 * table["choice"].nunique()) if is_guise(table) else 2.8
-    size = (7.5, 0.5 + height * contrasts.ngroups)
-    with drawing.figure(run, "task", f"The task in {run.model_name}", contrasts.ngroups, size=size) as grid:
-        for (axes,), (name, rows) in zip(grid, contrasts, strict=True):
-            draw_task(axes, rows)
-            axes.set_title(str(name))
-            axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
+    size = (7.5, 0.5 + height * table["contrast"].nunique())
+    for axes, _, rows in drawing.facets(run, "task", f"The task in {run.model_name}", table, columns=1, size=size):
+        draw_task(axes, rows)
+        axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
 
 
 def summary(run: Run) -> pd.DataFrame:
@@ -106,10 +96,9 @@ def compare(runs: Mapping[str, Run], out: Run) -> None:
         grid[0, 0].legend(loc="upper left", bbox_to_anchor=(1, 1))
 
 
-def differences(runs: Mapping[str, Run]) -> Iterator[Finding]:
+def differences(runs: Mapping[str, Run]) -> Iterable[Finding]:
     """A matched-guise finding is about each model's own strongest choice, so it cannot be compared."""
-    scored = not any(is_guise(run.table("scores")) for run in runs.values())
-    return by_intervals(runs, {"answers differ": "the second variety's accuracy less the first's"} if scored else {})
+    return by_intervals(runs, {}) if any(is_guise(run.table("scores")) for run in runs.values()) else by_claims(runs)
 
 
 VIEW = View(

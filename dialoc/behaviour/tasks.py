@@ -23,6 +23,7 @@ from dialoc.contrasts.varieties import side_names
 from dialoc.models.hooked import HookedModel
 from dialoc.models.pairs import MAX_TOKENS, report_skipped
 from dialoc.results import Finding, Result
+from dialoc.results.frames import labelled
 
 
 @dataclass(frozen=True)
@@ -37,9 +38,6 @@ class Answers(Result):
     seed: int = 0
     by_group: pd.DataFrame = field(default_factory=no_groups)  # group, value, low, high
 
-    def to_frame(self) -> pd.DataFrame:
-        return self.table.assign(contrast=self.contrast)[["contrast", *self.table]]
-
     def summary(self) -> pd.DataFrame:
         """The accuracies and their tests; or with no right answers, each choice's log-ratio between the sides.
 
@@ -49,10 +47,9 @@ class Answers(Result):
             table = accuracy_table(self.prompts, self.seed)
         else:
             table = guise_table(self.prompts, self.table, self.seed)
-        about = {"contrast": self.contrast, "name_a": self.names[0], "name_b": self.names[1]}
         sums = self.prompts.groupby("side")[["edits", "characters"]].sum()
         table["edit_rate"] = sums.loc["b", "edits"] / sums.loc["a", "characters"]
-        return table.assign(**about)[[*about, *table]]
+        return labelled(table, contrast=self.contrast, name_a=self.names[0], name_b=self.names[1])
 
     def _draw(self, axes: Axes) -> None:
         if len(self.by_group):
@@ -62,7 +59,7 @@ class Answers(Result):
 
     def _findings(self) -> Iterable[Finding]:
         yield from task_findings(self.summary())
-        yield from group_findings(self.by_group.assign(contrast=self.contrast))
+        yield from group_findings(self.by_contrast("by_group"))
 
 
 def _by_group(found: Answers, by: str, groups: Mapping[str, str]) -> pd.DataFrame:

@@ -49,12 +49,8 @@ class Replies(Result):
     languages: tuple[str, ...] = ()
     by_group: pd.DataFrame = field(default_factory=no_groups)  # group, value, low, high: the rise after its cues
 
-    def table(self, name: str) -> pd.DataFrame:
-        table = getattr(self, name)
-        return table.assign(contrast=self.contrast)[["contrast", *table]]
-
     def to_frame(self) -> pd.DataFrame:
-        return self.table("replies")
+        return self.by_contrast("replies")
 
     def _draw(self, axes: Axes) -> None:
         if len(self.by_group):
@@ -63,8 +59,8 @@ class Replies(Result):
             draw_shares(axes, self.rates, Sides.of(self.contrast, self.languages)[:2])
 
     def _findings(self) -> Iterable[Finding]:
-        yield from reply_findings(self.table, {self.contrast: Sides.of(self.contrast, self.languages)})
-        yield from group_findings(self.table("by_group"))
+        yield from reply_findings(self.by_contrast, {self.contrast: Sides.of(self.contrast, self.languages)})
+        yield from group_findings(self.by_contrast("by_group"))
 
 
 def _round(

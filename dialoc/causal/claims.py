@@ -4,6 +4,7 @@ import math
 
 import pandas as pd
 
+from dialoc.cues.claims import follows_cue
 from dialoc.results import Estimate, Finding, Retelling, claim, verdict
 from dialoc.results.claims import SWAPPED, Measure
 from dialoc.results.findings import is_clear, p_text, too_few
@@ -40,6 +41,7 @@ def _answer_measure(told: Retelling) -> Measure | None:
     brief="{model} answers differently in {b}",
     rank=1,
     measure=_answer_measure,
+    compared="the second variety's accuracy less the first's",
 )
 def answers_differ(row: pd.Series) -> Finding:
     # Reversing swaps the two answers as well, which leaves the sentence about them true as it is.
@@ -48,3 +50,8 @@ def answers_differ(row: pd.Series) -> Finding:
 
 def shift_finding(row: pd.Series, measure: str, reverse: bool = False) -> Finding:
     return answers_differ(row) if measure == ANSWERS else metric_differs(row, measure, reverse)
+
+
+def why_untested(premise: Finding) -> str:
+    """Of what rests on a premise that was not found, to follow "as"."""
+    return "the model is not shown to follow the cue" if premise.claim == follows_cue.name else "no shift was shown"

@@ -16,6 +16,7 @@ from dialoc.cues.claims import preferences
 from dialoc.errors import DialocError
 from dialoc.inference import Units
 from dialoc.models import HookedModel
+from dialoc.results.frames import labelled
 
 MIN_BASELINE_KL = 1e-8
 Values = Callable[[Sequence[Case]], tuple[Float[np.ndarray, "case run"], str]]  # as `Patcher.values` gives them
@@ -99,7 +100,7 @@ class Effects:
             # A lead within rounding error is no evidence, however regular it is.
             lead_p = units.lead_p(leads * (np.abs(leads).max(axis=0) > 1e-4 * np.abs(self.shifts).mean()))
             table = table.assign(null=self.null.resampled(seed)[0], lead_p=lead_p, units=units.count)
-        return table.assign(contrast=self.contrast)[["contrast", *table]]
+        return labelled(table, contrast=self.contrast)
 
     def preferences(self, *, seed: int = 0) -> pd.DataFrame:
         """One row: the share of cases with `m_b > m_a`, the mean of that shift as `gap`, and its test."""

@@ -42,12 +42,8 @@ class Circuit(Result):
     def origin(self) -> Signature:
         return Signature(**self.about["model"])
 
-    def _table(self, name: str) -> pd.DataFrame:
-        table = getattr(self, name)
-        return table.assign(contrast=self.contrast)[["contrast", *table]]
-
     def to_frame(self) -> pd.DataFrame:
-        return self._table("components")
+        return self.by_contrast("components")
 
     def _ranked(self, component: str | None) -> pd.DataFrame:
         if self.components.empty:
@@ -90,14 +86,13 @@ class Circuit(Result):
         draw_faithfulness(axes, self.faithfulness[self.faithfulness["component"].isin(first)])
 
     def _findings(self) -> Iterable[Finding]:
-        return circuit_findings(self._table, {self.contrast: self.about})
+        return circuit_findings(self.by_contrast, {self.contrast: self.about})
 
 
 def write(run: Run, circuits: Sequence[Circuit]) -> None:
     run.record["circuits"] = {each.contrast: each.about for each in circuits}
     run.record["skipped"] = {each.contrast: each.about["skipped"] for each in circuits}
-    for name in _TABLES:
-        run.write_table(name, *(each._table(name) for each in circuits))
+    run.write_results(circuits, *_TABLES)
     stored.write_tensors(run, _MEANS, [each.means for each in circuits])
 
 

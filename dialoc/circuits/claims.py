@@ -6,11 +6,12 @@ from typing import Any
 
 import pandas as pd
 
-from dialoc.causal.claims import answers_differ
+from dialoc.causal.claims import answers_differ, why_untested
 from dialoc.cues.claims import follows_cue
 from dialoc.results import Estimate, Finding, Retelling, claim, verdict
 from dialoc.results.claims import Measure, Plain
 from dialoc.results.findings import p_text, too_few
+from dialoc.results.frames import rows_of
 from dialoc.stats import SIGNIFICANT
 
 MOST = 0.7  # of the shift. A circuit is the smallest set that recovers as much
@@ -31,7 +32,7 @@ def circuit_row(curve: pd.DataFrame) -> pd.Series:
     return enough.iloc[0] if len(enough) else curve.iloc[-1]
 
 
-def rows_of(table: pd.DataFrame, contrast: str, component: str) -> pd.DataFrame:
+def of_kind(table: pd.DataFrame, contrast: str, component: str) -> pd.DataFrame:
     return table[(table["contrast"] == contrast) & (table["component"] == component)]
 
 
@@ -74,7 +75,7 @@ def kind_of(found: Any) -> str | None:
 
 
 def _size_in_words(told: Retelling, kind: str) -> str:
-    curve, ranked = (rows_of(told.rows(name), told.finding.contrast, kind) for name in ("faithfulness", "components"))
+    curve, ranked = (of_kind(told.rows(name), told.finding.contrast, kind) for name in ("faithfulness", "components"))
     return f"{circuit_row(curve)['size']:,} of {len(ranked):,}"
 
 
@@ -89,8 +90,8 @@ def _measure(told: Retelling) -> Measure | None:
 
 def _plainly(told: Retelling) -> Plain:
     kind, name, model = str(kind_of(told.finding)), told.finding.contrast, told.run.model_name
-    row = circuit_row(rows_of(told.run.table("faithfulness"), name, kind))
-    ranked, size = rows_of(told.run.table("components"), name, kind), int(row["size"])
+    row = circuit_row(of_kind(told.run.table("faithfulness"), name, kind))
+    ranked, size = of_kind(told.run.table("components"), name, kind), int(row["size"])
     parts = "attention heads" if kind == "head" else "neurons"
     effect = f"the effect of {'a cue in ' if told.run.settings['at'] == 'cue' else ''}{told.sides.b}"
     if told.found:
@@ -186,17 +187,14 @@ def circuit_findings(table: Callable[[str], pd.DataFrame], about: Mapping[str, M
     components, faithfulness, shared = map(table, ("components", "faithfulness", "shared"))
     for _, row in table("preferences").iterrows():
         yield (shifts := premise(row, about[row.contrast]))
-        curves = faithfulness[faithfulness["contrast"] == row.contrast]
+        curves = rows_of(faithfulness, row.contrast)
         is_older = len(curves) > 0 and "reverse_recovered" not in curves
         if is_older:
             curves, why = curves[:0], "an older dialoc did not patch it in reverse"
         elif shifts.outcome == "found":
             why = "one half of the units has no case"
         else:
-            curves = curves[:0]
-            why = (
-                "the model is not shown to follow the cue" if shifts.claim == follows_cue.name else "no shift was shown"
-            )
+            curves, why = curves[:0], why_untested(shifts)
         if curves.empty:
             wording = f"whether a circuit recovers the shift is untested, as {why}."
             wording += "" if is_older else " No circuit is named."
@@ -205,7 +203,7 @@ def circuit_findings(table: Callable[[str], pd.DataFrame], about: Mapping[str, M
             wording = "whether it shares a circuit with another contrast is untested, as it has none."
             yield circuit_shared.untested(row.contrast, wording)
         for kind, curve in curves.groupby("component"):
-            yield (recovers := circuit_recovers(curve, rows_of(components, row.contrast, kind)))
-            foreign = rows_of(shared, row.contrast, kind)
+            yield (recovers := circuit_recovers(curve, of_kind(components, row.contrast, kind)))
+            foreign = of_kind(shared, row.contrast, kind)
             for _, other in foreign.groupby("ranked_on", sort=False):
                 yield circuit_shared(other, circuit_row(curve)["size"], recovers)

@@ -8,11 +8,12 @@ import numpy as np
 import pandas as pd
 
 from dialoc import stats
+from dialoc.causal.claims import why_untested
 from dialoc.circuits.claims import premise
-from dialoc.cues.claims import follows_cue
 from dialoc.results import Estimate, Finding, Retelling, claim, verdict
 from dialoc.results.claims import Measure, Plain
 from dialoc.results.findings import p_text, too_few
+from dialoc.results.frames import rows_of
 from dialoc.stats import SIGNIFICANT
 
 SPAN_NAMES = {
@@ -172,9 +173,9 @@ def direction_findings(directions: pd.DataFrame) -> list[Finding]:
 def route_findings(table: Callable[[str], pd.DataFrame], about: Mapping[str, Mapping[str, Any]]) -> Iterator[Finding]:
     for _, row in table("preferences").iterrows():
         yield (shifts := premise(row, about[row.contrast], "route"))
-        spans, directions = (rows[rows["contrast"] == row.contrast] for rows in map(table, ("spans", "directions")))
-        why = "the model is not shown to follow the cue" if shifts.claim == follows_cue.name else "no shift was shown"
-        why = "one half has no case for it, or the model has one layer" if shifts.outcome == "found" else why
+        spans, directions = (rows_of(rows, row.contrast) for rows in map(table, ("spans", "directions")))
+        without_case = "one half has no case for it, or the model has one layer"
+        why = without_case if shifts.outcome == "found" else why_untested(shifts)
         if len(spans):
             yield span_carries(spans)
         else:

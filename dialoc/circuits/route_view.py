@@ -15,8 +15,9 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from dialoc.circuits.claims import names_of
 from dialoc.circuits.route_claims import SPAN_NAMES, crossings, route_findings
-from dialoc.circuits.view import halves_used
+from dialoc.circuits.view import halves_used, shifts_of
 from dialoc.results import Estimate, Run, View, drawing
+from dialoc.results.frames import rows_of
 from dialoc.results.views import stacked, topics_beside, with_intervals
 
 _RIGHT_TO_LEFT, _LEFT_TO_RIGHT = (
@@ -139,49 +140,33 @@ def _draw_directions(axes: Axes, rows: pd.DataFrame) -> None:
     axes.set(xticks=rows["rank"].unique(), xlabel="Number of directions", ylabel="Share of the effect, held out")
 
 
-def _of(run: Run, table: str, contrast: str) -> pd.DataFrame:
-    rows = run.table(table)
-    return rows[rows["contrast"] == contrast]
-
-
-def _by_span(run: Run, name: str, title: str, spans: pd.DataFrame, keys: list[str]) -> None:
-    parts, colour = list(spans.groupby(keys, sort=False)), drawing.colours(SPAN_NAMES)
-    with drawing.panels(run, name, title, len(parts), height=3.6, sharey=True) as panels:
-        for axes, (key, rows) in zip(panels, parts, strict=True):
-            _draw_spans(axes, rows, colour)
-            axes.set_title(": ".join(key))
-        named = {SPAN_NAMES[span]: tint for span, tint in colour.items()}
-        drawing.legend(panels[0], named, {"control: from typing errors": ":"})
+def _by_span(run: Run, name: str, title: str, spans: pd.DataFrame, by: list[str]) -> None:
+    colour = drawing.colours(SPAN_NAMES)
+    key = {SPAN_NAMES[span]: tint for span, tint in colour.items()}, {"control: from typing errors": ":"}
+    for axes, _, rows in drawing.facets(run, name, title, spans, by, key, height=3.6, sharey=True):
+        _draw_spans(axes, rows, colour)
 
 
 def draw(run: Run) -> None:
-    traced = run.table("spans")["contrast"].unique()
-    if not len(traced):
-        return
-    title = f"From the word to the choice in {run.model_name}"
-    with drawing.figure(run, "route", title, len(traced), rigid=True, size=(9, 0.4 + 5.4 * len(traced))) as grid:
-        for (axes,), name in zip(grid, traced, strict=True):
-            spans, sources, example = (_of(run, table, name) for table in ("spans", "sources", "example"))
-            draw_route(axes, spans, sources, example, run.record["routes"][name])
-            axes.set_title(name)
-    _by_span(run, "spans", f"Where the effect is in {run.model_name}", run.table("spans"), ["contrast"])
-    if places := list(run.table("directions").groupby(["contrast", "span", "layer"], sort=False)):
-        title = f"How much a few directions carry in {run.model_name}"
-        with drawing.panels(run, "directions", title, len(places), height=3.2, sharey=True) as panels:
-            for axes, ((name, span, layer), rows) in zip(panels, places, strict=True):
-                _draw_directions(axes, rows)
-                axes.set_title(f"{name}: \n{SPAN_NAMES[span]}, layer {layer}")
-            colour = {
-                name: tint for name, tint in _METHOD_COLOURS.items() if name in set(run.table("directions")["method"])
-            }
-            drawing.legend(panels[0], colour | {"control: random": drawing.GREY}, {"exchanged": "-", "removed": "--"})
+    spans, directions = run.table("spans"), run.table("directions")
+    title, size = f"From the word to the choice in {run.model_name}", (9, 0.4 + 5.4 * spans["contrast"].nunique())
+    for axes, name, rows in drawing.facets(run, "route", title, spans, columns=1, rigid=True, size=size):
+        sources, example = (rows_of(run.table(table), name) for table in ("sources", "example"))
+        draw_route(axes, rows, sources, example, run.record["routes"][name])
+    _by_span(run, "spans", f"Where the effect is in {run.model_name}", spans, ["contrast"])
+    title, by = f"How much a few directions carry in {run.model_name}", ["contrast", "span", "layer"]
+    colour = {name: tint for name, tint in _METHOD_COLOURS.items() if name in set(directions["method"])}
+    key = colour | {"control: random": drawing.GREY}, {"exchanged": "-", "removed": "--"}
+    places = drawing.facets(run, "directions", title, directions, by, key, height=3.2, sharey=True)
+    for axes, (name, span, layer), rows in places:
+        _draw_directions(axes, rows)
+        axes.set_title(f"{name}: \n{SPAN_NAMES[span]}, layer {layer}")
 
 
 def summary(run: Run) -> pd.DataFrame:
     """Each method at its chosen rank, and at rank 1; or if there are none, the shifts."""
-    rows, shifts = run.table("directions"), run.table("preferences")
-    if rows.empty:
-        return shifts[["contrast", "points"]].assign(**{"shift (95% interval)": with_intervals(shifts, "gap")})
+    if (rows := run.table("directions")).empty:
+        return shifts_of(run)
     rows = rows[rows["chosen"] | (rows["rank"] == 1)]
     shown = {"exchanging recovers": "recovered", "removing takes away": "removed"}
     table = rows[["contrast", "span", "layer", "method", "rank"]]

@@ -81,18 +81,14 @@ class Route(Result):
             raise DialocError(f"{self.contrast} has no direction, as its route was not traced. See its findings.")
         return self.best.direction
 
-    def table(self, name: str) -> pd.DataFrame:
-        table = getattr(self, name)
-        return table.assign(contrast=self.contrast)[["contrast", *table]]
-
     def to_frame(self) -> pd.DataFrame:
-        return self.table("spans")
+        return self.by_contrast("spans")
 
     def _draw(self, axes: Axes) -> None:
         draw_route(axes, self.spans, self.sources, self.example, self.about)
 
     def _findings(self) -> Iterable[Finding]:
-        return route_findings(self.table, {self.contrast: self.about})
+        return route_findings(self.by_contrast, {self.contrast: self.about})
 
 
 def _first_cues(cases: Cases, count: int = 1) -> Cases:

@@ -31,6 +31,7 @@ from dialoc.inference import Units
 from dialoc.models.hooked import HookedModel
 from dialoc.models.pairs import MAX_TOKENS
 from dialoc.models.points import point
+from dialoc.results.frames import beginning_with
 
 log = logging.getLogger(__name__)
 
@@ -186,7 +187,7 @@ def confirm(model: HookedModel, ranked: Ranked, others: Sequence[Circuit], top: 
             shared.append(table.assign(ranked_on=name, component=kind))
 
     def joined(tables: list[pd.DataFrame], empty: pd.DataFrame) -> pd.DataFrame:
-        return pd.concat(tables, ignore_index=True)[list(dict.fromkeys([*empty, *tables[0]]))] if tables else empty
+        return beginning_with(pd.concat(tables, ignore_index=True), empty) if tables else empty
 
     tables = {"faithfulness": joined(curves, circuit.faithfulness), "shared": joined(shared, circuit.shared)}
     return _described(model, replace(circuit, components=components, **tables), half, ranked.texts, top)

@@ -7,12 +7,12 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import PowerNorm
 
-from dialoc.circuits.claims import MOST, circuit_findings, circuit_recovers, circuit_row, kind_of, names_of, rows_of
+from dialoc.circuits.claims import MOST, circuit_findings, circuit_recovers, circuit_row, kind_of, names_of, of_kind
 from dialoc.results import Estimate, Finding, Run, View, drawing
 from dialoc.results.sides import sides_in
 from dialoc.results.views import stacked, topics_beside, with_intervals
 
-_MEMBER = ["contrast", "layer", "index"]
+_MEMBER, _KIND = ["contrast", "layer", "index"], ["contrast", "component"]
 _LEADERS_LISTED = 8
 _LONGEST_EXAMPLE = 70  # tokens, counted from the end
 
@@ -51,14 +51,8 @@ def draw_faithfulness(axes: Axes, curve: pd.DataFrame, shared: pd.DataFrame | No
 
 
 def _draw_map(axes: Axes, heads: pd.DataFrame, size: int) -> None:
-    drawing.heat_map(
-        axes,
-        heads.rename(columns={"index": "head"}),
-        "head",
-        "layer",
-        "estimate",
-        "Estimated effect on the choice, in logits",
-    )
+    label = "Estimated effect on the choice, in logits"
+    drawing.heat_map(axes, heads.rename(columns={"index": "head"}), "head", "layer", "estimate", label)
     axes.plot(heads["index"][:size], heads["layer"][:size], "o", color="black", markeredgecolor="white", markersize=4.5)
 
 
@@ -83,34 +77,23 @@ def _draw_example(axes: Axes, rows: pd.DataFrame) -> None:
     axes.figure.colorbar(image, ax=axes, label="Attention", pad=0.01, ticks=[0, 0.05, 0.2, 0.5, 1])
 
 
-def _curves(run: Run) -> list[tuple[str, str, pd.DataFrame]]:
-    return [(*key, rows) for key, rows in run.table("faithfulness").groupby(["contrast", "component"], sort=False)]  # type: ignore[misc]
-
-
 def draw(run: Run) -> None:
-    curves, components, shared = _curves(run), run.table("components"), run.table("shared")
-    if not curves:
-        return
+    curves, components, shared, examples = map(run.table, ("faithfulness", "components", "shared", "examples"))
     title = f"How much of the effect a set carries in {run.model_name}"
-    with drawing.panels(run, "faithfulness", title, len(curves), height=4.1) as panels:
-        for axes, (name, kind, curve) in zip(panels, curves, strict=True):
-            draw_faithfulness(axes, curve, rows_of(shared, name, kind))
-            axes.set_title(f"{name}: {kind}s")
-            axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.2))
-    if of_heads := [(name, circuit_row(curve)["size"]) for name, kind, curve in curves if kind == "head"]:
-        title = f"The heads of {run.model_name}\nDots mark the set that the finding is about"
-        with drawing.panels(run, "heads", title, len(of_heads), height=4.2) as panels:
-            for axes, (name, size) in zip(panels, of_heads, strict=True):
-                _draw_map(axes, rows_of(components, name, "head"), size)
-                axes.set_title(name)
-    if examples := list(run.table("examples").groupby(["contrast", "example"], sort=False)):
-        title = f"Where the leading heads of {run.model_name} look\nTokens that the first variety lacks are blue"
-        with drawing.figure(
-            run, "attention", title, len(examples), rigid=True, size=(9, 0.7 + 2 * len(examples))
-        ) as grid:
-            for (axes,), ((name, number), rows) in zip(grid, examples, strict=True):
-                _draw_example(axes, rows)
-                axes.set_title(name if number == 0 else "")
+    for axes, (name, kind), curve in drawing.facets(run, "faithfulness", title, curves, _KIND, height=4.1):
+        draw_faithfulness(axes, curve, of_kind(shared, name, kind))
+        axes.set_title(f"{name}: {kind}s")
+        axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.2))
+    title = f"The heads of {run.model_name}\nDots mark the set that the finding is about"
+    for axes, name, curve in drawing.facets(run, "heads", title, curves[curves["component"] == "head"], height=4.2):
+        _draw_map(axes, of_kind(components, name, "head"), circuit_row(curve)["size"])
+    title = f"Where the leading heads of {run.model_name} look\nTokens that the first variety lacks are blue"
+    by = ["contrast", "example"]
+    size = (9, 0.7 + 2 * examples.groupby(by).ngroups)
+    shown = drawing.facets(run, "attention", title, examples, by, columns=1, rigid=True, size=size)
+    for axes, (name, number), rows in shown:
+        _draw_example(axes, rows)
+        axes.set_title(name if number == 0 else "")
 
 
 def _sizes(run: Run) -> pd.DataFrame:
@@ -119,7 +102,7 @@ def _sizes(run: Run) -> pd.DataFrame:
     for _, found in run.findings().query(f"claim == '{circuit_recovers.name}'").iterrows():
         size = {"contrast": found.contrast, "component": (kind := kind_of(found)), "outcome": found.outcome}
         if kind and found.outcome == "found":
-            row, ranked = circuit_row(rows_of(curves, found.contrast, kind)), rows_of(components, found.contrast, kind)
+            row, ranked = circuit_row(of_kind(curves, found.contrast, kind)), of_kind(components, found.contrast, kind)
             depths = ranked["layer"][: row["size"]] / max(run.record["model"]["n_layers"] - 1, 1)
             size |= dict(row) | {"of": len(ranked), "reaches_most": row.recovered >= MOST}
             size |= {"depth": depths.median(), "depth_first": depths.min(), "depth_last": depths.max()}
@@ -134,11 +117,15 @@ def _size_in_words(row: pd.Series) -> str:
     return f"{'' if row.reaches_most else 'over '}{row['size']:,.0f} of {row['of']:,.0f}"
 
 
+def shifts_of(run: Run) -> pd.DataFrame:
+    shifts = run.table("preferences")
+    return shifts[["contrast", "points"]].assign(**{"shift (95% interval)": with_intervals(shifts, "gap")})
+
+
 def summary(run: Run) -> pd.DataFrame:
     """The first leaders of each kind; or if there are none, the shifts. `estimate` is the figure's."""
-    components, shifts = run.table("components"), run.table("preferences")
-    if components.empty:
-        return shifts[["contrast", "points"]].assign(**{"shift (95% interval)": with_intervals(shifts, "gap")})
+    if (components := run.table("components")).empty:
+        return shifts_of(run)
     first = components.dropna(subset="exact").groupby(["contrast", "component"], sort=False).head(_LEADERS_LISTED)
     looks = run.table("attention").assign(component="head").astype({"layer": int, "index": int})
     first = first.merge(looks, how="left")
@@ -201,16 +188,14 @@ def compare(runs: Mapping[str, Run], out: Run) -> None:
     with_curves = {label: run for label, run in runs.items() if len(run.table("faithfulness"))}
     if not with_curves:
         return
-    by_kind = list(stacked(with_curves, "faithfulness").groupby(["contrast", "component"], sort=False))
-    colour = drawing.colours(with_curves)
-    with drawing.panels(out, "comparison", "Circuits across models", len(by_kind)) as panels:
-        for axes, ((name, kind), curves) in zip(panels, by_kind, strict=True):
-            for label, curve in curves.groupby("model", sort=False):
-                drawing.curve(axes, curve, "size", "recovered", color=colour[label], markevery=1)
-                drawing.curve(axes, curve, "size", "random", band=False, color=colour[label], linestyle=":")
-            _size_axis(axes, curves)
-            axes.set_title(f"{name}: {kind}s")
-        drawing.legend(panels[0], colour, {"random sets": ":"})
+    table, colour = stacked(with_curves, "faithfulness"), drawing.colours(with_curves)
+    key = colour, {"random sets": ":"}
+    for axes, (name, kind), curves in drawing.facets(out, "comparison", "Circuits across models", table, _KIND, key):
+        for label, curve in curves.groupby("model", sort=False):
+            drawing.curve(axes, curve, "size", "recovered", color=colour[label], markevery=1)
+            drawing.curve(axes, curve, "size", "random", band=False, color=colour[label], linestyle=":")
+        _size_axis(axes, curves)
+        axes.set_title(f"{name}: {kind}s")
 
 
 VIEW = View(

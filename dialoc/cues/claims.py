@@ -156,6 +156,7 @@ def _plainly(told: Retelling) -> Plain:
     rank=0,
     in_numbers=_rise_in_words,
     measure=Measure("Shift of a choice after a cue, without surprise or copying, in logits"),
+    compared="the shift after an evened cue",
     paper="spelling",
 )
 def follows_cue(

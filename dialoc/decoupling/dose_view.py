@@ -5,6 +5,7 @@ from matplotlib.axes import Axes
 
 from dialoc.decoupling.claims import THRESHOLD
 from dialoc.results import Run, drawing
+from dialoc.results.frames import having
 
 _RATIOS = {"penalty_ratio": ("all penalised tokens", "o"), "sentences_ratio": ("the sentences' own tokens", "s")}
 _MARKERS = "osD^v<>p"
@@ -38,8 +39,7 @@ def _legend_above(axes: Axes) -> None:
 
 
 def draw(run: Run) -> None:
-    doses, names = run.table("doses"), run.record["names"]
-    doses = doses.reindex(columns=list(dict.fromkeys([*doses, *_RATIOS])))
+    doses, names = having(run.table("doses"), _RATIOS), run.record["names"]
     doses = doses[doses["doses"].notna()]  # a control is listed only if it diverged
     doses["family"] = doses["system"].str.replace(r"-(share|lambda)[\d.]+(e[-+]\d+)?", "", regex=True)
     is_share = doses["penalty_share"].notna().any()

@@ -20,6 +20,7 @@ from dialoc.decoupling.tasks import Route, Task
 from dialoc.inference import Units
 from dialoc.models import HookedModel, generation
 from dialoc.results import Finding, Result
+from dialoc.results.frames import beginning_with, labelled
 
 
 @dataclass(frozen=True)
@@ -117,13 +118,10 @@ _LEADING = {"arm": "str", "seed": "Int64", "penalty_weight": float, "refresh_eve
 
 def stacked(results: Sequence[tuple[dict[str, Any], Evaluation]]) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The scores and the outputs of several systems. Each comes with its labels, `system` among them."""
-    scores = pd.concat([own.scores.assign(**dict.fromkeys(_LEADING) | labels) for labels, own in results])
-    scores = scores[list(dict.fromkeys([*_LEADING, *scores]))].astype(_LEADING)
-    outputs = pd.concat(
-        [own.outputs.assign(system=labels["system"], seed=labels.get("seed")) for labels, own in results]
-    )
-    outputs = outputs[list(dict.fromkeys(["system", "seed", *outputs]))].astype({"seed": "Int64"})
-    return scores.reset_index(drop=True), outputs.reset_index(drop=True)
+    scores = [each.scores.assign(**dict.fromkeys(_LEADING) | labels) for labels, each in results]
+    outputs = [labelled(each.outputs, system=labels["system"], seed=labels.get("seed")) for labels, each in results]
+    all_scores, all_outputs = (pd.concat(tables, ignore_index=True) for tables in (scores, outputs))
+    return beginning_with(all_scores, _LEADING).astype(_LEADING), all_outputs.astype({"seed": "Int64"})
 
 
 def evaluate(model: HookedModel | None, task: Task, *, seed: int = 0) -> Evaluation:

@@ -34,6 +34,7 @@ def _against_copying(row: pd.Series, name: str) -> tuple[bool | None, Estimate, 
     brief="{model} translates better than plain copying",
     rank=3,
     measure=Measure("Translation, less copying, in chrF++"),
+    compared="chrF++ over copying",
 )
 def beats_copying(row: pd.Series, name: str) -> Finding:
     differs, lead, details = _against_copying(row, name)

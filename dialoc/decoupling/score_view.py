@@ -1,7 +1,6 @@
 """Figures and tables of translation scores."""
 
 from collections.abc import Iterator, Mapping
-from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -9,7 +8,6 @@ from matplotlib.axes import Axes
 
 from dialoc.decoupling.score_claims import copying_findings, with_direction
 from dialoc.results import Finding, Run, View, drawing
-from dialoc.results.model_differences import by_intervals
 from dialoc.results.views import stacked, topics_beside
 
 _SAMPLES = 2  # of each system in each direction
@@ -82,7 +80,6 @@ VIEW = View(
     draw=draw,
     summary=summary,
     compare=compare,
-    differences=partial(by_intervals, measures={"beats copying": "chrF++ over copying"}),
     samples=samples,
     used=_parts_used,
 )

@@ -25,6 +25,7 @@ from dialoc.models import HookedModel
 from dialoc.models.naming import locate
 from dialoc.models.sources import ModelSource
 from dialoc.models.weights import load_weights
+from dialoc.results.frames import having
 
 log = logging.getLogger(__name__)
 
@@ -142,7 +143,7 @@ class Sweep:
         table = pd.concat([self._on_validation(name, len(family)) for name in family], ignore_index=True)
         if table.empty:
             return []
-        table = table.reindex(columns=list(dict.fromkeys([*table, "acts", "chrf"])))
+        table = having(table, ["acts", "chrf"])
         ranking = (
             table.assign(acts=table["acts"].eq("yes"))
             .groupby("system", sort=False)
@@ -197,8 +198,7 @@ class Sweep:
                 if not self._is_given_up(name):
                     frames["acting"].append(self._acting(name, seeds).assign(doses=len(family)))
         tables = {name: pd.concat(own, ignore_index=True) for name, own in frames.items() if any(map(len, own))}
-        tables["steps"] = tables["steps"].reindex(columns=list(dict.fromkeys([*tables["steps"], "gradient_share"])))
-        tables["steps"] = tables["steps"].astype({"gradient_share": float})
+        tables["steps"] = having(tables["steps"], ["gradient_share"]).astype({"gradient_share": float})
         if "tracking" in tables and len(by_variety := correlations(tables["tracking"], tables["refreshes"])):
             tables["correlations"] = by_variety
         if "doses" in tables:

@@ -11,7 +11,7 @@ from dialoc.decoupling.angles import TO_DOMINANT, with_angles
 from dialoc.decoupling.score_claims import arm_findings, with_direction
 from dialoc.probes.geometry_claims import MEASURES
 from dialoc.report import published
-from dialoc.results import Finding, Run, View, drawing
+from dialoc.results import Finding, Run, drawing
 from dialoc.results.views import topics_beside
 
 
@@ -159,6 +159,5 @@ VIEW = replace(
     topic=topics_beside(__file__)["decoupling"],
     findings=findings,
     draw=draw,
-    differences=View.differences,
     published=published.decoupling,
 )

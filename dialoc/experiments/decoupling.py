@@ -108,11 +108,10 @@ def _distances(settings: Settings, task: "Task", context: Context, source: "Mode
 
 
 def _analyse(settings: Settings, task: "Task", context: Context) -> None:
-    import pandas as pd
-
     from dialoc.decoupling.precision import precision_for
     from dialoc.decoupling.sweep import Sweep
     from dialoc.decoupling.systems import comparisons
+    from dialoc.results.frames import labelled
 
     judge, run = translation.judge_for(task, settings, context), context.run
     precision = precision_for(run.path, settings.precision, context.source)
@@ -121,8 +120,10 @@ def _analyse(settings: Settings, task: "Task", context: Context) -> None:
 
     def measure_distances(source: "ModelSource", labels: dict[str, Any]) -> None:
         if len(judge.task.test) > 1:
-            own = _distances(settings, judge.task, context, source)
-            distances.append(own.assign(system=labels["system"], seed=labels.get("seed")))
+            table = _distances(settings, judge.task, context, source)
+            distances.append(
+                labelled(table, system=labels["system"], seed=labels.get("seed")).astype({"seed": "Int64"})
+            )
 
     sweep = Sweep(
         context.source,
@@ -143,8 +144,7 @@ def _analyse(settings: Settings, task: "Task", context: Context) -> None:
     for name, table in sweep.tables().items():
         run.write_table(name, table)
     if distances:
-        table = pd.concat(distances, ignore_index=True).astype({"seed": "Int64"})
-        run.write_table("distances", table[list(dict.fromkeys(["system", "seed", *table]))])
+        run.write_table("distances", *distances)
     scored = {name: systems[name] for name in sweep.scored}
     translation.write_scores(context, settings, judge, results, comparisons(scored))
 

@@ -1,6 +1,6 @@
 """`dialoc gap`"""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -72,19 +72,14 @@ def _middle_case(contrast: Contrast, cases: "pd.DataFrame") -> dict[str, Any]:
     }
 
 
-def _write(run: "Run", contrasts: Sequence[Contrast], found: Iterable["Gap"]) -> None:
-    gaps = {gap.contrast: gap for gap in found}
-    run.record["skipped"] = {name: gap.skipped for name, gap in gaps.items()}
-    run.record["passed_over"] = {name: gap.passed_over for name, gap in gaps.items()}
-    scored = {name: gap.cues.dropna(subset=["whole_a", "whole_b"]) for name, gap in gaps.items()}
+def _write(run: "Run", contrasts: Sequence[Contrast], gaps: Sequence["Gap"]) -> None:
+    run.record_results(gaps, "skipped", "passed_over")
+    scored = {gap.contrast: gap.cues.dropna(subset=["whole_a", "whole_b"]) for gap in gaps}
     cued = [contrast for contrast in contrasts if len(scored[contrast.name])]
     run.record["cued_cases"] = {contrast.name: _middle_case(contrast, scored[contrast.name]) for contrast in cued}
-    run.write_table("gap", *(gap.to_frame() for gap in gaps.values()))
-    for table in ["cues", "words", *["by_group", "groups"] * bool(run.settings["by"])]:
-        run.write_labelled(table, "contrast", {name: getattr(gap, table) for name, gap in gaps.items()})
-    run.write_table("ratios", *(gap.summary() for gap in gaps.values()))
-    run.write_table("rates", *(gap.rates() for gap in gaps.values()))
-    run.write_table("preferences", *(gap.preferences() for gap in gaps.values()))
+    run.write_table("gap", *(gap.to_frame() for gap in gaps))
+    run.write_table("ratios", *(gap.summary() for gap in gaps))
+    run.write_results(gaps, "cues", "words", "rates", "preferences", *["by_group", "groups"] * bool(run.settings["by"]))
 
 
 def _on_corpus(settings: Settings) -> Experiment:
@@ -97,7 +92,7 @@ def _on_corpus(settings: Settings) -> Experiment:
         from dialoc import behaviour
 
         found = behaviour.confusion(context.model(), corpus, **settings.pick("cues", "seed", "max_tokens"))
-        _write(context.run, contrasts, found.gaps.values())
+        _write(context.run, contrasts, list(found.gaps.values()))
         context.run.write_table("confusion", found.table)
         context.run.record["variety_names"] = found.names
 

@@ -71,7 +71,7 @@ def prepare(settings: Settings) -> Experiment:
         else:
             chosen = list(product(layers, settings.heads or range(model.n_heads)))
             effects = [heads.ablate_heads(model, contrast, heads=chosen, **options) for contrast in contrasts]
-        context.run.record["skipped"] = {each.contrast: each.skipped for each in effects}
+        context.run.record_results(effects, "skipped")
         context.run.write_table("heads", *(each.to_frame() for each in effects))
         context.run.write_table("clean", *(each.clean_frame() for each in effects))
         if len(effects) > 1:

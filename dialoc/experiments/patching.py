@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any, Literal
 
 from dialoc.contrasts import Contrast
-from dialoc.contrasts.cells import field_inputs
 from dialoc.contrasts.questions import rival_answers
 from dialoc.contrasts.templates import TEXT, checked_templates
 from dialoc.errors import DialocError, check_choice, check_positive
@@ -15,6 +14,7 @@ from dialoc.running import inputs
 from dialoc.running.analysis import Analysis, Experiment
 from dialoc.running.command import run_analysis
 from dialoc.running.context import Context
+from dialoc.running.explaining import on_answers
 from dialoc.running.settings import ContrastSettings, Switch, Usable
 
 log = logging.getLogger(__name__)
@@ -92,17 +92,17 @@ def _sweeps(contrasts: list[Contrast], settings: Settings, context: Context) -> 
 
 def _position_maps(contrasts: list[Contrast], settings: Settings, context: Context) -> None:
     from dialoc.patching import position_map
+    from dialoc.results.frames import labelled
 
-    maps = {}
+    maps = []
     for contrast in contrasts:
         options = settings.pick("component", "reverse", "max_tokens")
         if settings.at == "answer":
             options["answers"] = rival_answers(contrast, settings.answers)[contrast[0].id]
             options["template"] = settings.template or TEXT
         found = position_map(context.model(), contrast[0], **options)
-        maps[contrast.name] = found.to_frame()
-        maps[contrast.name].insert(0, "pair_id", contrast[0].id)
-    context.run.write_labelled("patching", "contrast", maps)
+        maps.append(labelled(found.to_frame(), contrast=contrast.name, pair_id=contrast[0].id))
+    context.run.write_table("patching", *maps)
 
 
 def _one_pair(contrast: Contrast, pair_id: str | None) -> Contrast:
@@ -110,14 +110,6 @@ def _one_pair(contrast: Contrast, pair_id: str | None) -> Contrast:
     check_choice(f"usable pair of {contrast.name}", pair_id or next(iter(usable)), usable)
     taken = {**contrast.provenance, inputs.TAKEN: f"one of {len(contrast):,} pairs"}
     return replace(contrast, pairs=[usable[pair_id or next(iter(usable))]], provenance=taken)
-
-
-def _check_answers(contrasts: list[Contrast], settings: Settings, context: Context) -> None:
-    from dialoc.causal.answers import answer_cases
-
-    limits = context.encoder(), context.source.max_positions, settings.max_tokens
-    for contrast in contrasts:
-        answer_cases(contrast, settings.answers, settings.template or TEXT, *limits)
 
 
 def prepare(settings: Settings) -> Experiment:
@@ -137,11 +129,7 @@ def prepare(settings: Settings) -> Experiment:
     )
     contrasts = [_one_pair(contrast, settings.pair) for contrast in contrasts] if mapping else contrasts
     analyse = partial(_position_maps if mapping else _sweeps, contrasts, settings)
-    if not at_answers:
-        return Experiment(settings, contrasts, analyse)
-    answers = [rival_answers(contrast, settings.answers) for contrast in contrasts]
-    read = {"answers": answers} | field_inputs(contrasts, [settings.template or TEXT])
-    return Experiment(settings, contrasts, analyse, partial(_check_answers, contrasts, settings), read)
+    return (on_answers if at_answers else Experiment)(settings, contrasts, analyse)
 
 
 def _view(settings: Mapping[str, Any]) -> str:

@@ -87,8 +87,9 @@ def prepare(settings: Settings) -> Experiment:
         raise DialocError("Two of the models have the same name, so their exports would too. Export one at a time.")
     contrasts, words = inputs.contrasts_for(settings), settings.word_list()
     contrasts = [contrast.named(*settings.names) for contrast in contrasts] if settings.names else contrasts
-    splits = [part for contrast in contrasts for part in hold_out([contrast], settings.held_out, by_words=True)[0]]
-    inputs.check_enough(splits, 4, "Each side of the --held-out split")
+    for contrast in contrasts:
+        (split,) = hold_out([contrast], settings.held_out, settings.seed, by_words=True)
+        inputs.check_enough(split, 4, "Each side of the --held-out split")
 
     def check(context: Context) -> None:
         for contrast in contrasts if settings.export else ():

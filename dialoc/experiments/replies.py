@@ -68,9 +68,8 @@ def prepare(settings: Settings) -> Experiment:
             behaviour.replies(context.model(), contrast, filler=filler, **options)
             for contrast, filler in zip(contrasts, fillers, strict=True)
         ]
-        context.run.record["skipped"] = {result.contrast: result.skipped for result in results}
-        for name in ["replies", "rates", "test", "drift", *["by_group"] * bool(settings.by)]:
-            context.run.write_table(name, *(result.table(name) for result in results))
+        context.run.record_results(results, "skipped")
+        context.run.write_results(results, "replies", "rates", "test", "drift", *["by_group"] * bool(settings.by))
 
     texts = {"prompt texts": prompts, "filler texts": fillers} | settings.group_inputs(contrasts)
     return Experiment(settings, contrasts, analyse, inputs=texts | settings.word_inputs())

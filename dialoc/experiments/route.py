@@ -85,8 +85,7 @@ def _analyse(settings: Settings, contrasts: Sequence[Contrast], context: Context
     ways = [beside_others(model, way, [other for other in ways if other is not way], settings.seed) for way in ways]
     run.record["routes"] = {way.contrast: way.about for way in ways}
     run.record["skipped"] = {way.contrast: way.about["skipped"] for way in ways}
-    for name in ("preferences", *TABLES):
-        run.write_table(name, *(way.table(name) for way in ways))
+    run.write_results(ways, "preferences", *TABLES)
     for way in ways:
         if way.best and not ranks.own():
             way.direction.save(run.claim("directions") / f"{way.contrast}.safetensors")

@@ -169,11 +169,11 @@ def prepare(settings: Settings) -> Experiment:
 
         options = settings.pick("max_tokens", store=store)
         results = [saes.differences(model, sae, contrast, seed=settings.seed, **options) for contrast in contrasts]
-        run.record["skipped"] = {each.contrast: each.skipped for each in results}
+        run.record_results(results, "skipped")
         run.record["skipped"]["text"] = {text[:80]: why for text, why in unusable.items()}
         run.write_table("features", *(each.to_frame() for each in results))
         run.write_table("differences", *(each.summary() for each in results))
-        run.write_labelled("held_out", "contrast", {each.contrast: each.held_out for each in results})
+        run.write_results(results, "held_out")
         run.write_table("overlap", saes.feature_overlap(results, top=settings.top))
 
         features = list(settings.features)

@@ -55,17 +55,13 @@ def prepare(settings: Settings) -> Experiment:
         names = ("layers", "strengths", "method", "protocol", "max_new_tokens", "temperature", "seed", "max_tokens")
         options = settings.pick(*names, "cues", erase=not settings.no_erase, store=not settings.no_store)
         options["words"] = settings.word_list()
-        results = {train.name: steering.sweep(context.model(), train, test, **options) for train, test in splits}
-        run = context.run
-        run.record["skipped"] = {name: result.skipped for name, result in results.items()}
-        run.record["reference_rates"] = {name: result.reference_rates for name, result in results.items()}
-        run.record["passed_over"] = {name: result.passed_over for name, result in results.items()}
-        run.write_table("preferences", *(result.preferences for result in results.values()))
-        run.write_labelled("steering", "contrast", {name: result.table for name, result in results.items()})
-        run.write_labelled("samples", "contrast", {name: result.samples for name, result in results.items()})
-        for name, result in results.items():
+        results, run = [steering.sweep(context.model(), train, test, **options) for train, test in splits], context.run
+        run.record_results(results, "skipped", "reference_rates", "passed_over")
+        run.write_table("steering", *(result.by_contrast("table") for result in results))
+        run.write_results(results, "preferences", "samples")
+        for result in results:
             for layer, direction in result.directions.items():
-                direction.save(run.claim("directions") / f"{name}-layer-{layer}.safetensors")
+                direction.save(run.claim("directions") / f"{result.contrast}-layer-{layer}.safetensors")
 
     return Experiment(settings, contrasts, analyse, check, settings.word_inputs())
 

@@ -94,15 +94,13 @@ def prepare(settings: Settings) -> Experiment:
         from dialoc import behaviour
 
         options, run = settings.pick(*_QUESTION, "by", "seed", "max_tokens"), context.run
-        found = {
-            contrast.name: behaviour.task(context.model(), contrast, label_base=each.label_base, **options)
-            for contrast, each in asked
-        }
-        run.record["skipped"] = {name: each.skipped for name, each in found.items()}
-        run.write_table("answers", *(each.to_frame() for each in found.values()))
-        for table in ["prompts", *["by_group"] * bool(settings.by)]:
-            run.write_labelled(table, "contrast", {name: getattr(each, table) for name, each in found.items()})
-        run.write_table("scores", *(each.summary() for each in found.values()))
+        found = [
+            behaviour.task(context.model(), contrast, label_base=each.label_base, **options) for contrast, each in asked
+        ]
+        run.record_results(found, "skipped")
+        run.write_table("answers", *(each.to_frame() for each in found))
+        run.write_results(found, "prompts", *["by_group"] * bool(settings.by))
+        run.write_table("scores", *(each.summary() for each in found))
 
     return Experiment(settings, contrasts, analyse, check, read)
 

@@ -9,6 +9,7 @@ from dialoc.cues.claims import EVERY_WORD, follows_cue
 from dialoc.results import Estimate, Finding, Retelling, claim, verdict
 from dialoc.results.claims import Measure, Plain
 from dialoc.results.findings import finding, p_text, too_few
+from dialoc.results.frames import rows_of
 from dialoc.stats import SIGNIFICANT
 
 CUE_ADVICE = (
@@ -133,11 +134,11 @@ def with_premise(premise: Finding, curves: pd.DataFrame, layers: pd.DataFrame | 
         why = "the model is not shown to follow the cue" if premise.claim == follows_cue.name else "none was shown"
         where = site_transfers if layers is None else commits
         return [premise, where.untested(name, f"where that shift is carried is untested, as {why}.")]
-    curve = overall_of(valued(curves[curves["contrast"] == name]))
+    curve = overall_of(valued(rows_of(curves, name)))
     null = _UNRELATED if premise.claim in (follows_cue.name, fits_context.name) else _ANOTHER_PAIR
     if layers is None:
         return [premise, *(site_transfers(row, null) for _, row in strongest_sites(curve).iterrows())]
-    half = layers[layers["contrast"] == name].query("threshold == 0.5").iloc[0]
+    half = rows_of(layers, name).query("threshold == 0.5").iloc[0]
     return [premise, commits(curve, Estimate.of(half, "layer"), null)]
 
 

@@ -10,6 +10,7 @@ from dialoc.patching.depths import by_depth
 from dialoc.patching.layer_claims import commit_findings, commits_in_order
 from dialoc.report import published
 from dialoc.results import Finding, Run, View, drawing
+from dialoc.results.frames import beginning_with
 from dialoc.results.views import stacked, topics_beside, with_intervals
 from dialoc.stats import FEWEST_UNITS
 
@@ -96,7 +97,7 @@ def write_comparison(runs: Mapping[str, Run], out: Run, curves: pd.DataFrame) ->
     commits = stacked(runs, "commit_layers")
     leading = ["model", "contrast", "threshold", "layer", "depth", "low", "high"]
     out.write_table("curves", curves)
-    out.write_table("comparison", commits[leading + [name for name in commits if name not in leading]])
+    out.write_table("comparison", beginning_with(commits, leading))
 
     # The table of DIA-LOC, section 4.7.
     cells, depths = {}, {}

@@ -21,13 +21,12 @@ def draw_map(axes: Axes, table: pd.DataFrame) -> None:
 
 
 def draw(run: Run) -> None:
-    pairs = run.table("patching").groupby(["contrast", "pair_id"], sort=False)
-    size = (max(6, 2 + 0.2 * pairs["position"].nunique().max()), 5 * pairs.ngroups)
-    title = f"Patching single tokens in {run.model_name}"
-    with drawing.figure(run, "patching", title, pairs.ngroups, rigid=True, size=size) as grid:
-        for (axes,), ((contrast, pair_id), rows) in zip(grid, pairs, strict=True):
-            draw_map(axes, rows)
-            axes.set_title(f"{contrast}, pair {pair_id}")
+    table, title, by = run.table("patching"), f"Patching single tokens in {run.model_name}", ["contrast", "pair_id"]
+    tokens = table.groupby(by)["position"].nunique()
+    size = (max(6, 2 + 0.2 * tokens.max()), 5 * len(tokens))
+    for axes, pair, rows in drawing.facets(run, "patching", title, table, by, columns=1, rigid=True, size=size):
+        draw_map(axes, rows)
+        axes.set_title(", pair ".join(pair))
 
 
 def summary(run: Run) -> pd.DataFrame:

@@ -17,6 +17,7 @@ from dialoc.inference import Units
 from dialoc.patching.claims import CUE_ADVICE, fits_context, null_finding, with_premise
 from dialoc.patching.site_view import draw_sites
 from dialoc.results import Finding, Result
+from dialoc.results.frames import beginning_with
 
 THRESHOLDS = (0.5, 0.9)
 
@@ -53,8 +54,7 @@ class MetricSweep(Effects, Result):
     def curves(self, *, fewest: int = 5, seed: int = 0) -> pd.DataFrame:
         """`sum(m_patched - m_a) / sum(m_b - m_a)`; at decision points also for each word pair in `fewest` sentences."""
         frames = [Effects.curves(part, seed=seed).assign(words=words) for words, part in self._groups(fewest).items()]
-        table = pd.concat(frames, ignore_index=True)
-        return table[list(dict.fromkeys(["contrast", "words", *table]))]
+        return beginning_with(pd.concat(frames, ignore_index=True), ["contrast", "words"])
 
     def preferences(self, *, fewest: int = 5, seed: int = 0) -> pd.DataFrame:
         """The share of cases with `m_b > m_a`, and the mean of that shift as `gap`. Without one, a curve is noise."""

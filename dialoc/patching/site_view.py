@@ -1,6 +1,6 @@
 """Figures and tables of patching at cues or decision points, or of a block's parts."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
 
 import pandas as pd
@@ -19,8 +19,9 @@ from dialoc.patching.claims import (
 )
 from dialoc.patching.depths import by_depth
 from dialoc.patching.layer_view import NULL, TRANSFER, VARIANTS, mark_thresholds, write_comparison
-from dialoc.results import Finding, Run, View, drawing, model_differences
-from dialoc.results.views import stacked, topics_beside, with_intervals
+from dialoc.results import Finding, Run, View, drawing
+from dialoc.results.frames import rows_of
+from dialoc.results.views import by_claims, stacked, topics_beside, with_intervals
 
 _PLACES = {"last": "the last token", "decision": "decision points", "cue": "cued choices", "answer": "answers"}
 _PREMISES = {"decision": fits_context.name, "cue": follows_cue.name, "answer": answers_differ.name}
@@ -63,7 +64,7 @@ def draw_sites(
     if preferences is not None and _readable(overall, preferences, either_way).empty:
         axes.set_title(f"{contrast}: no clear shift, so this is noise")
     elif preferences is not None and "evened" in preferences:
-        follows = cue_verdict(preferences[preferences["contrast"] == contrast].iloc[0]).found
+        follows = cue_verdict(rows_of(preferences, contrast).iloc[0]).found
         axes.set_title(contrast if follows else f"{contrast}: a shift, but not shown to be the variety's")
     if "head" in curves:
         drawing.heat_map(axes, overall, "head", "layer", "value", TRANSFER)
@@ -74,16 +75,10 @@ def draw_sites(
         for words, colour in drawing.colours(by_words["words"].unique()[:_WORD_PAIRS_DRAWN]).items():
             of_words = by_words[by_words["words"] == words]
             drawing.curve(axes, of_words, "layer", "value", band=False, color=colour, linewidth=0.9, label=words)
-    drawing.curve(
-        axes,
-        overall,
-        "layer",
-        "value",
-        color=drawing.PALETTE[0] if len(axes.lines) == 0 else "black",
-        label="all cases, with 95% interval",
-    )
+    colour = "black" if axes.lines else drawing.PALETTE[0]
+    drawing.curve(axes, overall, "layer", "value", color=colour, label="all cases, with 95% interval")
     if null is not None and contrast in set(null["contrast"]):
-        of_null = overall_of(valued(null[null["contrast"] == contrast]))
+        of_null = overall_of(valued(rows_of(null, contrast)))
         drawing.curve(axes, of_null, "layer", "value", color=drawing.GREY, linestyle=":", label=NULL)
     elif "null" in overall and overall["null"].notna().any():
         drawing.curve(axes, overall, "layer", "null", band=False, color=drawing.GREY, linestyle=":", label=NULL)
@@ -91,15 +86,12 @@ def draw_sites(
 
 
 def draw(run: Run) -> None:
-    contrasts, heads = run.table("curves").groupby("contrast", sort=False), run.settings["component"] == "head"
-    title = f"{_title(run)} in {run.model_name}"
-    with drawing.panels(run, "patching", title, contrasts.ngroups, height=4.6 if heads else 4.2) as panels:
-        for axes, (_, rows) in zip(panels, contrasts, strict=True):
-            draw_sites(
-                axes, rows, _optional(run, "preferences"), _optional(run, "null_curves"), either_way=_at_answers(run)
-            )
-            if axes.get_legend_handles_labels()[0]:
-                axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.18), ncols=2)
+    title, height = f"{_title(run)} in {run.model_name}", 4.6 if run.settings["component"] == "head" else 4.2
+    preferences, null = _optional(run, "preferences"), _optional(run, "null_curves")
+    for axes, _, rows in drawing.facets(run, "patching", title, run.table("curves"), height=height):
+        draw_sites(axes, rows, preferences, null, either_way=_at_answers(run))
+        if axes.get_legend_handles_labels()[0]:
+            axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.18), ncols=2)
 
 
 def summary(run: Run) -> pd.DataFrame:
@@ -152,11 +144,9 @@ def compare(runs: Mapping[str, Run], out: Run) -> None:
         )
 
 
-def differences(runs: Mapping[str, Run]) -> Iterator[Finding]:
+def differences(runs: Mapping[str, Run]) -> Iterable[Finding]:
     settings = next(iter(runs.values())).settings
-    if settings["component"] != "resid":
-        return model_differences.by_intervals(runs, {})
-    return by_depth(runs, _PREMISES[settings["at"]])
+    return by_depth(runs, _PREMISES[settings["at"]]) if settings["component"] == "resid" else by_claims(runs)
 
 
 VIEW = View(

@@ -66,13 +66,11 @@ def draw(run: Run) -> None:
     if "codelengths" in run.tables:
         _draw_codelengths(run, colour)
     if "correlations" in run.tables:
-        with drawing.panels(run, "correlations", "Distance against score, over varieties", 2, sharey=True) as panels:
-            for axes, (measure, rows) in zip(
-                panels, run.table("correlations").groupby("measure", sort=False), strict=True
-            ):
-                drawing.curve(axes, rows, "layer", "r", color=drawing.PALETTE[0])
-                axes.axhline(0, color="black", linewidth=0.8)
-                axes.set(title=MEASURES[measure], xlabel="Layer", ylabel="Pearson's r, with 95% interval", ylim=(-1, 1))
+        title, table = "Distance against score, over varieties", run.table("correlations")
+        for axes, measure, rows in drawing.facets(run, "correlations", title, table, "measure", sharey=True):
+            drawing.curve(axes, rows, "layer", "r", color=drawing.PALETTE[0])
+            axes.axhline(0, color="black", linewidth=0.8)
+            axes.set(title=MEASURES[measure], xlabel="Layer", ylabel="Pearson's r, with 95% interval", ylim=(-1, 1))
 
 
 def summary(run: Run) -> pd.DataFrame:

@@ -40,9 +40,6 @@ class MetricEffects(Result):
     skipped: dict[str, str]
     seed: int = 0
 
-    def to_frame(self) -> pd.DataFrame:
-        return self.table.assign(contrast=self.contrast)[["contrast", *self.table]]
-
     def _draw(self, axes: Axes) -> None:
         drawing.heat_map(axes, self.table, "head", "layer", "delta_shift", "Change in the shift between the sides")
 

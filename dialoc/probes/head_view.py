@@ -23,16 +23,14 @@ def draw_heads(axes: Axes, rows: pd.DataFrame, column: str = "delta_margin") -> 
 
 
 def draw(run: Run) -> None:
-    contrasts = run.table("heads").groupby("contrast", sort=False)
     shown, marks = {"heads": "delta_margin", "heads_accuracy": "delta_accuracy"}, "All values are exact"
     if run.settings["method"] == "screen":
         del shown["heads_accuracy"]
         marks = "Dots mark exact values, from held-out pairs; the rest are gradient estimates"
     title = f"Switching off single heads (P5) in {run.model_name}\n{marks}"
     for name, column in shown.items():
-        with drawing.panels(run, name, title, contrasts.ngroups, height=4.6) as panels:
-            for axes, (_, rows) in zip(panels, contrasts, strict=True):
-                draw_heads(axes, rows, column)
+        for axes, _, rows in drawing.facets(run, name, title, run.table("heads"), height=4.6):
+            draw_heads(axes, rows, column)
 
 
 def summary(run: Run) -> pd.DataFrame:

@@ -56,9 +56,6 @@ class HeadEffects(Result):
     margin_p: float = math.nan  # of that probe reading the side at all
     languages: tuple[str, ...] = field(default=(), kw_only=True)
 
-    def to_frame(self) -> pd.DataFrame:
-        return self.table.assign(contrast=self.contrast)[["contrast", *self.table]]
-
     def top(self, count: int = 10) -> list[Head]:
         """The heads whose loss costs the most margin; for a screen, by its own ranking of all heads."""
         ranked = self.table.nsmallest(count, "attribution" if "attribution" in self.table else "delta_margin")

@@ -54,6 +54,7 @@ def _plainly(told: Retelling) -> Plain:
     rank=0,
     in_numbers=lambda told: f"{Estimate(told.finding.value):.0%}, against {told.control:.0%}",
     measure=Measure("Accuracy of the best probe"),
+    compared="the best probe's accuracy",
 )
 def beats_surface(contrast: str, layer: int, rows: pd.DataFrame, caveat: str) -> Finding:
     lead, units = Estimate.of(rows.loc["accuracy_over_surface"]), rows["units"].iloc[0]

@@ -1,7 +1,6 @@
 """Figures and tables of P1 to P4."""
 
 from collections.abc import Iterator, Mapping
-from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -11,7 +10,6 @@ from dialoc.probes.probe_claims import ACCURACIES, LIKENESSES, probe_findings, q
 from dialoc.protocols import protocol_of
 from dialoc.report import published
 from dialoc.results import Estimate, Finding, Run, View, drawing
-from dialoc.results.model_differences import by_intervals
 from dialoc.results.views import stacked, topics_beside
 
 _MEASURES = {
@@ -120,7 +118,6 @@ VIEW = View(
     draw=draw,
     summary=summary,
     compare=compare,
-    differences=partial(by_intervals, measures={"beats surface": "the best probe's accuracy"}),
     pools=True,
     published=published.probes,
 )

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 import pandas as pd
 
 from dialoc.results.findings import Finding, finding
+from dialoc.results.frames import rows_of
 from dialoc.results.runs import Run
 from dialoc.results.sides import Sides
 from dialoc.stats import Estimate
@@ -41,8 +42,7 @@ class Retelling:
         return f"of layers 0 to {self.run.record['model']['n_layers'] - 1}"
 
     def rows(self, table: str) -> pd.DataFrame:
-        rows = self.run.table(table)
-        return rows[rows["contrast"] == self.finding.contrast]
+        return rows_of(self.run.table(table), self.finding.contrast)
 
 
 class Measure(NamedTuple):
@@ -70,6 +70,7 @@ class Claim:
     in_numbers: Callable[[Retelling], str] | None = None
     aside: Callable[[Retelling], str] | None = None
     measure: Measure | Callable[[Retelling], Measure | None] | None = None
+    compared: str = ""
     method: str = ""
     paper: str = ""
 
@@ -101,8 +102,8 @@ def claim(name: str, *, placebo: str = SWAPPED, **about: Any) -> Callable[[Test]
             `first_sums_up` says that a contrast's first finding stands for its others. `plainly` retells a tested
             finding for a lay reader. `brief` is the claim as a clause about `{model}` and `{b}`, in everyday words: the
             summary answers a question with the one of lowest `rank`. If found, it adds its `in_numbers`, and the
-            `aside` of any other that is. `measure` names its value for the table of main results. `method` and `paper`
-            are as in a topic.
+            `aside` of any other that is. `measure` names its value for the table of main results. `compared` names it
+            for `dialoc compare`, if it means the same in every model. `method` and `paper` are as in a topic.
     """
 
     def declare(test: Test) -> Claim:

@@ -1,7 +1,7 @@
 """The look that all figures share, and saving them."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import cycle
@@ -148,16 +148,47 @@ def legend(axes: Axes, colour_of: dict[Any, Any], dash_of: dict[Any, Any] | None
 
 
 @contextmanager
-def panels(run: Run, name: str, title: str, count: int, *, height: float = 2.9, **options: Any) -> Iterator[list[Axes]]:
-    """`figure` with `count` panels: three to a row, or four in a square."""
-    columns = 1 if isinstance(run, narrow.Sketch) else 2 if count == 4 else min(count, 3)
+def panels(
+    run: Run, name: str, title: str, count: int, *, height: float = 2.9, columns: int = 0, **options: Any
+) -> Iterator[list[Axes]]:
+    """`figure` with `count` panels. By default there are three to a row, or four in a square."""
+    columns = 1 if isinstance(run, narrow.Sketch) else columns or (2 if count == 4 else min(count, 3))
     rows = math.ceil(count / columns)
-    with figure(
-        run, name, title, rows, columns, size=(max(6.0, 3.8 * columns), height * rows + 0.9), **options
-    ) as grid:
+    options.setdefault("size", (max(6.0, 3.8 * columns), height * rows + 0.9))
+    with figure(run, name, title, rows, columns, **options) as grid:
         for spare in grid.flat[count:]:
             spare.set_visible(False)
         yield list(grid.flat[:count])
+
+
+def facets(
+    run: Run, name: str, title: str, table: pd.DataFrame, by: Any = "contrast", key: Sequence[Any] = (), **options: Any
+) -> Iterator[tuple[Axes, Any, pd.DataFrame]]:
+    """`panels` for a loop: each group of rows with its labels, which are its panel's title. No rows give no figure.
+
+    `key` has the colours and dashes of a `legend`.
+    """
+    groups = table.groupby(by, sort=False)
+    if not groups.ngroups:
+        return
+    with panels(run, name, title, groups.ngroups, **options) as every:
+        for axes, (labels, rows) in zip(every, groups, strict=True):
+            axes.set_title(labels if isinstance(labels, str) else ": ".join(map(str, labels)))
+            yield axes, labels, rows
+        if key:
+            legend(every[0], *key)
+
+
+def no_effect(axes: Axes, at: float = 0, label: str | None = None) -> None:
+    """A dotted upright line, at the value that means no effect."""
+    axes.axvline(at, color="black", linestyle=":", linewidth=1, label=label)
+
+
+def dots(axes: Axes, rows: pd.DataFrame, column: str, places: Any, marker: str = "o", **style: Any) -> None:
+    """Values with their intervals, each at its height."""
+    prefix = f"{column}_" if f"{column}_low" in rows else ""
+    (drawn,) = axes.plot(rows[column], places, linestyle="", marker=marker, **style)
+    axes.hlines(places, rows[f"{prefix}low"], rows[f"{prefix}high"], color=drawn.get_color())
 
 
 def heat_map(axes: Axes, rows: pd.DataFrame, x: str, y: str, value: str, label: str) -> None:

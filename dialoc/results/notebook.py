@@ -12,6 +12,7 @@ from matplotlib.text import Text
 
 from dialoc.results import cells, drawing, fonts
 from dialoc.results.findings import Finding, findings_table
+from dialoc.results.frames import labelled
 from dialoc.results.sides import Sides
 
 
@@ -24,9 +25,14 @@ class Result(ABC):
         name = getattr(name, "name", name)
         return f"<{type(self).__name__}{f' {name!r}' if name else ''}: see to_frame(), findings() and plot()>"
 
-    @abstractmethod
+    def by_contrast(self, name: str) -> pd.DataFrame:
+        """The table of that attribute or method, as a run folder has it: with the column `contrast` first."""
+        table = getattr(self, name)
+        return labelled(table() if callable(table) else table, contrast=self.contrast)  # type: ignore[attr-defined]
+
     def to_frame(self) -> pd.DataFrame:
         """The result as one tidy table."""
+        return self.by_contrast("table")
 
     @abstractmethod
     def _draw(self, axes: Axes) -> None: ...

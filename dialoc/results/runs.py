@@ -6,7 +6,7 @@ import logging
 import os
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +18,7 @@ from dialoc import files, upgrades
 from dialoc.errors import DialocError, check_choice
 from dialoc.results import cells, checksums
 from dialoc.results.findings import finding, findings_table
+from dialoc.results.frames import labelled
 from dialoc.stats import Estimate
 
 log = logging.getLogger(__name__)
@@ -153,7 +154,16 @@ class Run:
 
     def write_labelled(self, name: str, column: str, frames: Mapping[str, pd.DataFrame]) -> None:
         """One table of several, each with its label in `column`."""
-        self.write_table(name, *(rows.assign(**{column: label})[[column, *rows]] for label, rows in frames.items()))
+        self.write_table(name, *(labelled(rows, **{column: label}) for label, rows in frames.items()))
+
+    def write_results(self, results: Sequence[Any], *names: str) -> None:
+        """Those tables of each contrast's `Result`."""
+        for name in names:
+            self.write_table(name, *(result.by_contrast(name) for result in results))
+
+    def record_results(self, results: Sequence[Any], *names: str) -> None:
+        """Those attributes of each contrast's `Result`."""
+        self.record |= {name: {result.contrast: getattr(result, name) for result in results} for name in names}
 
     def write_table(self, name: str, *frames: pd.DataFrame) -> None:
         filled = [frame for frame in frames if len(frame)]  # an empty one has no types

@@ -3,7 +3,6 @@
 import tomllib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -79,6 +78,13 @@ def stacked(runs: Mapping[str, Run], name: str) -> pd.DataFrame:
     return pd.concat(frames, ignore_index=True)
 
 
+def by_claims(runs: Mapping[str, Run]) -> Iterable[Finding]:
+    """Models are compared by the claims that allow it, but not by the premises of an earlier question."""
+    questions = (None, topic_of(next(iter(runs.values()))).question)
+    claims = [claim for claim in every_claim().values() if claim.compared and claim.question in questions]
+    return by_intervals(runs, {claim.name: claim.compared for claim in claims})
+
+
 @dataclass(frozen=True, kw_only=True)
 class View:
     """All of it works from a run's tables alone."""
@@ -93,7 +99,7 @@ class View:
     # Settings that make another kind of run, which cannot be compared with this one; and their usual values.
     variants: Mapping[str, str | bool] = field(default_factory=dict)
     # The findings of a comparison. `model_differences` has the tests.
-    differences: Callable[[Mapping[str, Run]], Iterable[Finding]] = partial(by_intervals, measures={})
+    differences: Callable[[Mapping[str, Run]], Iterable[Finding]] = by_claims
     pools: bool = False  # whether its numbers rest on means over a sentence's tokens
 
     # The rest is for the report.

@@ -1,4 +1,4 @@
-"""What `circuit` and `route` share: the cases that they explain."""
+"""What `patching`, `circuit` and `route` share: the cases that they explain."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -41,6 +41,21 @@ class CaseSettings(ContrastSettings):
         return self.pick("at", "answers", "template", "cues", "per_half", "seed", "max_tokens")
 
 
+def on_answers(settings: Any, contrasts: Sequence[Contrast], analyse: Callable[[Context], None]) -> Experiment:
+    """`settings` has `answers` and `template`."""
+    template = settings.template or TEXT
+    answers = [rival_answers(contrast, settings.answers) for contrast in contrasts]
+
+    def check(context: Context) -> None:
+        from dialoc.causal.answers import answer_cases
+
+        limits = context.source.max_positions, settings.max_tokens
+        for contrast in contrasts:
+            answer_cases(contrast, settings.answers, template, context.encoder(), *limits)
+
+    return Experiment(settings, contrasts, analyse, check, {"answers": answers} | field_inputs(contrasts, [template]))
+
+
 def on_cases(settings: CaseSettings, analyse: Callable[[Sequence[Contrast], Context], None]) -> Experiment:
     check_positive(cues=settings.cues, per_half=settings.per_half)
     at_answers = settings.at == "answer"
@@ -50,14 +65,4 @@ def on_cases(settings: CaseSettings, analyse: Callable[[Sequence[Contrast], Cont
         raise DialocError("A circuit needs gradients, which --remote does not give.")
     checked_templates(settings.template)
     contrasts = contrasts_for(settings)
-    answers = {"answers": [rival_answers(contrast, settings.answers) for contrast in contrasts]} if at_answers else {}
-    cells = field_inputs(contrasts, [settings.template])
-
-    def check(context: Context) -> None:
-        from dialoc.causal.answers import answer_cases
-
-        limits = context.source.max_positions, settings.max_tokens
-        for contrast in contrasts if at_answers else ():
-            answer_cases(contrast, settings.answers, settings.template, context.encoder(), *limits)
-
-    return Experiment(settings, contrasts, partial(analyse, contrasts), check, answers | cells)
+    return (on_answers if at_answers else Experiment)(settings, contrasts, partial(analyse, contrasts))

@@ -10,7 +10,7 @@ from dialoc.results.findings import ONLY_APART, finding, p_text, too_few
 from dialoc.stats import SIGNIFICANT, number
 
 
-@claim("reconstructs", placebo="principal components as an SAE")
+@claim("reconstructs", placebo="principal components as an SAE", compared="the variance that the SAE explains")
 def reconstructs(quality: pd.DataFrame) -> Finding:
     row = quality.iloc[0]
     explained, has_control = Estimate.of(row, "explained_variance"), pd.notna(row.pca_explained_variance)

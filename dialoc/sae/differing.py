@@ -43,9 +43,6 @@ class Differences(Result):
     units: int = 0  # in that rest
     languages: tuple[str, ...] = field(default=(), kw_only=True)
 
-    def to_frame(self) -> pd.DataFrame:
-        return self.table.assign(contrast=self.contrast)[["contrast", *self.table]]
-
     def summary(self) -> pd.DataFrame:
         sizes, swapped = self.table["difference"].abs(), np.abs(self.swapped)
         row = {"contrast": self.contrast, "max_difference": sizes.max(), "max_swapped": swapped.max(axis=1).mean()}

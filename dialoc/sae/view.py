@@ -1,7 +1,6 @@
 """Figures and tables of an SAE run."""
 
 from collections.abc import Mapping
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,6 @@ from matplotlib.axes import Axes
 
 from dialoc.report import published
 from dialoc.results import Finding, Run, View, drawing
-from dialoc.results.model_differences import by_intervals
 from dialoc.results.views import stacked, topics_beside
 from dialoc.sae.claims import difference_findings, overlap_findings, reconstructs
 from dialoc.stats import SIGNIFICANT
@@ -143,7 +141,6 @@ VIEW = View(
     draw=draw,
     summary=summary,
     compare=compare,
-    differences=partial(by_intervals, measures={"reconstructs": "the variance that the SAE explains"}),
     pools=True,
     title="SAE",
     features=shaded_features,

@@ -34,6 +34,7 @@ def _steers_plainly(told: Retelling) -> Plain:
     brief="a push inside {model} moves its choices of words toward {b}",
     rank=1,
     measure=Measure("Shift of a choice under steering, in logits"),
+    compared="the shift under steering",
 )
 def steers(follows: Finding, b: str, chosen: pd.Series, twin: pd.Series, settings: int) -> Finding:
     shift, found = Estimate.of(chosen, "choice_shift"), None

@@ -14,6 +14,7 @@ from dialoc.contrasts.word_lists import Words, as_word_list
 from dialoc.errors import DialocError, check_positive
 from dialoc.models import HookedModel
 from dialoc.models.pairs import MAX_TOKENS, tokenize_pairs
+from dialoc.results.frames import having
 from dialoc.results.sides import Sides, languages_of
 from dialoc.stats import holm
 from dialoc.steering.bench import Bench
@@ -42,8 +43,7 @@ def _tested(bench: Bench, rung: Rung, unchanged: Rung) -> dict[str, Any]:
 
 def _with_verdicts(bench: Bench, rows: Iterable[dict[str, Any]], rungs: dict[int, Rung]) -> pd.DataFrame:
     """`rungs` has the chosen one for each row that has one."""
-    tests = pd.DataFrame(rows)
-    tests = tests.reindex(columns=list(dict.fromkeys([*tests, *_TESTED]))).drop(columns="chosen")
+    tests = having(pd.DataFrame(rows), _TESTED).drop(columns="chosen")
     tests.loc[tests["p"].notna(), "p"] = holm(tests["p"].dropna().tolist())
     tests["works"] = [number > 0 and outcome(row)[0] is True for number, (_, row) in enumerate(tests.iterrows())]
     in_order = tests[tests["works"]].sort_values(["rate", "bits_ratio"], ascending=[False, True], kind="stable").index

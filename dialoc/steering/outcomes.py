@@ -20,7 +20,7 @@ from dialoc.steering.remedy_claims import remedy_findings
 from dialoc.steering.remedy_view import draw_gains
 
 _TENSORS = "remedies.safetensors"
-_TABLES = {"remedies": "table", "tests": "tests", "choices": "choices", "replies": "replies", "changes": "changes"}
+_TABLES = ("tests", "choices", "replies", "changes")  # beside the main one
 _FIELDS = ("strength", "variant", "layers", "texts")
 
 
@@ -35,18 +35,11 @@ class Remedies(Result):
     chosen: Mapping[str, Remedy]  # by kind. Of the LoRAs, the best
     about: dict[str, Any]
 
-    def _table(self, name: str) -> pd.DataFrame:
-        table = getattr(self, _TABLES[name])
-        return table.assign(contrast=self.contrast)[["contrast", *table]]
-
-    def to_frame(self) -> pd.DataFrame:
-        return self._table("remedies")
-
     def _draw(self, axes: Axes) -> None:
         draw_gains(axes, self.table, self.tests, Sides(*self.about["sides"]).b)
 
     def _findings(self) -> Iterable[Finding]:
-        return remedy_findings(self._table, {self.contrast: Sides(*self.about["sides"])})
+        return remedy_findings(self.by_contrast, {self.contrast: Sides(*self.about["sides"])})
 
     def export(self, folder: str | Path, *, trust_remote_code: bool = False) -> list[Path]:
         """Writes each chosen remedy to `folder/KIND`, for use without dialoc. Nothing is ever replaced.
@@ -72,8 +65,8 @@ def write(run: Run, results: Sequence[Remedies]) -> None:
         run.record["remedies"][result.contrast] = result.about | {"chosen": chosen}
         by_kind = {kind: remedy.tensors for kind, remedy in result.chosen.items()}
         tensors.append({f"{kind}/{name}": each[name] for kind, each in by_kind.items() for name in each})
-    for name in _TABLES:
-        run.write_table(name, *(result._table(name) for result in results))
+    run.write_table("remedies", *(result.to_frame() for result in results))
+    run.write_results(results, *_TABLES)
     stored.write_tensors(run, _TENSORS, tensors)
 
 
@@ -89,5 +82,5 @@ def load(path: str | Path, contrast: str | None = None) -> Remedies:
     for kind, fields in about.pop("chosen").items():
         its_tensors = {key.partition("/")[2]: tensor for key, tensor in tensors.items() if key.startswith(f"{kind}/")}
         chosen[kind] = Remedy(kind, **fields, tensors=its_tensors, origin=Signature(**about["model"]))
-    tables = {_TABLES[table]: rows for table, rows in stored.tables_of(run, name, _TABLES).items()}
-    return Remedies(name, **tables, chosen=chosen, about=about)
+    tables = stored.tables_of(run, name, ["remedies", *_TABLES])
+    return Remedies(name, tables.pop("remedies"), **tables, chosen=chosen, about=about)

@@ -8,6 +8,7 @@ import pandas as pd
 from dialoc.results import Estimate, Finding, Retelling, claim, verdict
 from dialoc.results.claims import Measure
 from dialoc.results.findings import is_clear, p_text
+from dialoc.results.frames import rows_of
 from dialoc.results.sides import Sides
 from dialoc.stats import FEWEST_UNITS, SIGNIFICANT
 
@@ -174,6 +175,6 @@ def remedy_findings(table: Callable[[str], pd.DataFrame], sides: Mapping[str, Si
     every_change = table("changes")
     for contrast, rows in table("tests").groupby("contrast", sort=False):
         (_, unchanged), tests = next(rows.iterrows()), rows[rows["remedy"] != UNCHANGED]
-        beside = unchanged, every_change[every_change["contrast"] == contrast], sides[str(contrast)]
+        beside = unchanged, rows_of(every_change, contrast), sides[str(contrast)]
         yield _recommendation(tests, *beside)
         yield from (remedy_works(row, *beside) for _, row in tests.iterrows())

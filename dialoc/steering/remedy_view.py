@@ -7,6 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from dialoc.results import Estimate, Finding, Run, View, drawing
+from dialoc.results.frames import rows_of
 from dialoc.results.sides import sides_in
 from dialoc.results.views import stacked, topics_beside, with_intervals
 from dialoc.steering.remedy_claims import MOST_BITS, UNCHANGED, marks_of, name_of, outcome, remedy_findings
@@ -44,7 +45,7 @@ def draw_gains(axes: Axes, ladders: pd.DataFrame, tests: pd.DataFrame, variety: 
 def _draw_panels(out: Run, name: str, title: str, panels: Mapping[str, tuple[Run, str]]) -> None:
     with drawing.panels(out, name, title, len(panels), height=4.2) as every:
         for axes, (heading, (run, contrast)) in zip(every, panels.items(), strict=True):
-            ladders, tests = (rows[rows["contrast"] == contrast] for rows in map(run.table, ("remedies", "tests")))
+            ladders, tests = (rows_of(rows, contrast) for rows in map(run.table, ("remedies", "tests")))
             draw_gains(axes, ladders, tests, sides_in(run)[contrast].b)
             axes.set_title(heading)
         entries = {label: line for axes in every for line, label in zip(*axes.get_legend_handles_labels(), strict=True)}

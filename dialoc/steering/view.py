@@ -1,13 +1,12 @@
 """Figures and tables of steering and erasure."""
 
 from collections.abc import Iterator, Mapping
-from functools import partial
 
 import pandas as pd
 from matplotlib.axes import Axes
 
 from dialoc.results import Finding, Run, View, drawing
-from dialoc.results.model_differences import by_intervals
+from dialoc.results.frames import rows_of
 from dialoc.results.sides import sides_in
 from dialoc.results.views import measure_of, stacked, topics_beside, with_intervals
 from dialoc.steering.claims import steering_findings
@@ -71,7 +70,7 @@ def findings(run: Run) -> Iterator[Finding]:
     table, sides = run.table("steering"), sides_in(run)
     for _, cued in run.table("preferences").iterrows():
         passed_over, reference_rates = (run.record[key][cued.contrast] for key in ("passed_over", "reference_rates"))
-        rows = table[table["contrast"] == cued.contrast]
+        rows = rows_of(table, cued.contrast)
         yield from steering_findings(cued, passed_over, sides[cued.contrast][:2], rows, reference_rates)
 
 
@@ -100,7 +99,6 @@ VIEW = View(
     draw=draw,
     summary=summary,
     compare=compare,
-    differences=partial(by_intervals, measures={"steers": "the shift under steering"}),
     pools=True,
     samples=samples,
 )
