@@ -47,3 +47,9 @@ def study(tables: dict[str, Any], path: Path) -> dict[str, Any]:
     if upgraded != tables:
         log.warning("In %s, \\n and {NAME} stay text. For line breaks and columns, set format_version = 3.", path)
     return upgraded
+
+
+def training_record(record: dict[str, Any], weight: float, has_template: bool) -> dict[str, Any]:
+    """In format 1, lambda was always the recipe's `weight`, and a chat template was used if there was one."""
+    implied = {"penalty_weight": weight, "chat": has_template}
+    return record | {name: value for name, value in implied.items() if record.get(name) is None}

@@ -48,9 +48,14 @@ def divide(label: str, find: Callable[[], Sequence[T]]) -> Iterable[T]:
     return (_runner.get() or Runner()).divide(label, find)
 
 
-def steps(label: str, items: Sequence[T], compute: Callable[[T], Step], *, key: object) -> Iterator[Step]:
-    """`compute` of each item, in order. Within a run, `label`, `key` and the item must fix the result."""
-    return (_runner.get() or Runner()).steps(label, items, compute, key)
+def steps(
+    label: str, items: Sequence[T], compute: Callable[[T], Step], *, key: object, whole: bool = False
+) -> Iterator[Step]:
+    """`compute` of each item, in order. Within a run, `label`, `key` and the item must fix the result.
+
+    With `whole`, the loops inside a step are neither kept nor divided: they do not know which item they are for.
+    """
+    return (_runner.get() or Runner()).steps(label, items, using(Runner())(compute) if whole else compute, key)
 
 
 def in_batches(label: str, plan: Plan, compute: Callable[[list[int]], Step], *, key: object) -> Step:

@@ -50,7 +50,7 @@ class Capturer:
 
     def __init__(self, model: HookedModel, points: Sequence[str], tokens: bool | int, seed: int, store: bool) -> None:
         for name in points:
-            model.check_point(name)
+            model.points.check(name)
         self._model, self._points, self._sample, self._seed = model, list(points), tokens, seed
         about = {"model": model.name, "dtype": str(model.dtype), "points": self._points}
         if model.encoder.opening or model.encoder.closing:
@@ -102,7 +102,7 @@ class Capturer:
             batch = padded(some)
             chosen = [self._positions(sentence) for sentence in some] if self._sample else None
             slots = torch.nn.utils.rnn.pad_sequence(chosen, batch_first=True) if chosen else None
-            is_own = self._model.own_slots(batch)
+            is_own = self._model.encoder.own_slots(batch)
             found = self._model.run(batch, {name: partial(_read, batch, is_own, slots, name) for name in self._points})
             mean, trimmed, last, norms, guess, *values = self._stacked(found)
             norms = torch.where(is_own[:, None], norms, torch.nan)

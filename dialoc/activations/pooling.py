@@ -29,3 +29,9 @@ def masked_mean(
 
 def token_norms(activation: Tensor, real: Bool[Tensor, "batch position"]) -> Float[Tensor, "batch position"]:
     return torch.where(real.to(activation.device), activation.float().norm(dim=-1), torch.nan)
+
+
+def ordinary_in_row(activation: Tensor, real: Bool[Tensor, "batch position"]) -> Bool[Tensor, "batch position"]:
+    """`ordinary`, by each sentence's own median."""
+    norms = token_norms(activation, real)
+    return ordinary(norms, norms.nanmedian(dim=1).values)

@@ -139,7 +139,7 @@ class Patcher:
         """`measure` of the clean target, the clean source and each patched site; and which way it was done."""
         joints, by_tail = list(map(Joint, sites)), defaultdict[int, dict[Reading, list[int]]](dict)
         for name in dict.fromkeys(name for joint in joints for name in joint.points):
-            self._model.check_point(name)
+            self._model.points.check(name)
         self._model.check_lengths([ids for case in cases for ids in (case.target, case.source)])
         for number, case in enumerate(cases):
             for reading in measure.readings(case):

@@ -19,6 +19,7 @@ from dialoc.causal.sites import Joint, Sites
 from dialoc.errors import DialocError
 from dialoc.models import HookedModel
 from dialoc.models.checked import CheckedPath
+from dialoc.models.gradients import batch_gradients
 from dialoc.models.layout import Batch, Sentence, padded
 
 _CASES_A_STEP = 64
@@ -63,9 +64,8 @@ class Tracer:
             outputs.extend([m.detach(), final[:, -chain:].detach()])
             return m.sum()
 
-        found = dict(
-            zip(self._points, self._model.batch_gradients(batch, self._points, objective, **options), strict=True)
-        )
+        by_point = batch_gradients(self._model, batch, self._points, objective, **options)
+        found = dict(zip(self._points, by_point, strict=True))
         activations, gradients = ({name: both[n][:, -chain].clone() for name, both in found.items()} for n in (0, 1))
         return LastTokens(outputs[0], outputs[1], activations, gradients)
 

@@ -116,4 +116,4 @@ def sites_of(model: HookedModel, component: str = "resid") -> list[Site]:
     """
     check_choice("component", component, ("resid", "attn", "mlp", "head"))
     heads = range(model.n_heads) if component == "head" else [None]
-    return [Site(layer, component, head) for layer in model.layers_with(component) for head in heads]
+    return [Site(layer, component, head) for layer in model.points.layers_with(component) for head in heads]

@@ -60,7 +60,7 @@ class DirectPaths:
 
     def exists(self, layer: int, component: str) -> bool:
         """Not where a norm follows the block's sum, so that no part reaches the end as it is."""
-        return self._final is not None and self._model.has(point(layer, BRANCH_OF[component]))
+        return self._final is not None and self._model.points.has(point(layer, BRANCH_OF[component]))
 
     def reading(self, final: Rows, tokens: Int[Tensor, "row two"]) -> Rows:
         """The vectors that read the second token's logit less the first's off the last block's output."""

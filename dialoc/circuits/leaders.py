@@ -42,7 +42,7 @@ def _differs(model: HookedModel, case: Case) -> Bool[np.ndarray, " position"]:
 
 
 def _attention(model: HookedModel, cases: Sequence[Case]) -> list[Float[np.ndarray, "layer head position"]]:
-    layers, batch = model.layers_with("head"), padded([case.source for case in cases])
+    layers, batch = model.points.layers_with("head"), padded([case.source for case in cases])
     patterns = np.full((len(cases), model.n_layers, model.n_heads, batch.ids.shape[1]), np.nan)
     patterns[:, layers] = model.attention_from_ends(batch, layers).numpy()
     return [pattern[..., : len(case.source)] for pattern, case in zip(patterns, cases, strict=True)]

@@ -119,8 +119,7 @@ def _overshoots(row: pd.Series) -> bool:
 
 
 def _direction_plainly(told: Retelling) -> Plain:
-    findings = told.rows("findings").query(f"claim == '{told.finding.claim}'")  # one for each chosen row, in order
-    row = told.rows("directions").query("chosen").iloc[findings.index.get_loc(told.finding.name)]
+    row = told.rows("directions").query("chosen").iloc[told.place]
     count = "one direction" if row["rank"] == 1 else f"a set of {row['rank']} directions"
     holds = f"holds {_amount(row)} of" if told.found else "is not shown to hold"
     evidence = f"It is {_METHODS[row.method]}. On held-out pairs, exchanging it brings over {told.estimate:.0%}, and "

@@ -165,17 +165,16 @@ def _with_directions(
 
     def tried(place: tuple[int, str]) -> work.Step:
         layer, span = place
-        with work.using(work.Runner()):  # one process takes a place whole
-            trial = _trial(model, halves, layer, span, seed)
-            if trial is None:
-                return work.as_step([])
-            table, vectors = trial.run(sae if layer == at_sae else None, learn and layer == layers[span])
+        if (trial := _trial(model, halves, layer, span, seed)) is None:
+            return work.as_step([])
+        table, vectors = trial.run(sae if layer == at_sae else None, learn and layer == layers[span])
         whole = way.spans.set_index(["layer", "span"])["recovered"][layer, span]
         left_out = halves.held_out.table["pair_id"].nunique() - trial.testing.count
         rows = table.assign(layer=layer, span=span, whole_span=whole, left_out=left_out).to_dict("records")
         return work.as_step(rows) | {method: vector.numpy() for method, vector in vectors.items()}
 
-    steps = dict(zip(places, work.steps(f"Directions of {way.contrast}", places, tried, key=None), strict=True))
+    done = work.steps(f"Directions of {way.contrast}", places, tried, key=None, whole=True)
+    steps = dict(zip(places, done, strict=True))
     table = pd.DataFrame([row for step in steps.values() for row in work.from_step(step)], columns=DIRECTIONS)
     ranked = []
     for _, row in table.query("rank == 1 and method != 'random'").iterrows():

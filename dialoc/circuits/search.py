@@ -53,7 +53,7 @@ class Ranked:
 
 def _why_not(model: HookedModel, layer: int, kind: str) -> str:
     try:
-        model.check_point(point(layer, kind), strictly=True)
+        model.points.check(point(layer, kind), strictly=True)
     except DialocError as error:
         return str(error)
     return ""
@@ -63,7 +63,7 @@ def _places(model: HookedModel, kinds: Sequence[str]) -> list[Place]:
     """In the order that the model computes them. It says what is left out."""
     places, missing = [], []
     for kind in kinds:
-        without = [layer for layer in range(model.n_layers) if not model.has(point(layer, kind))]
+        without = [layer for layer in range(model.n_layers) if not model.points.has(point(layer, kind))]
         places += [(layer, kind) for layer in range(model.n_layers) if layer not in without]
         if without:
             where = "any layer" if len(without) == model.n_layers else f"layers {', '.join(map(str, without))}"

@@ -10,6 +10,7 @@ from torch.nn.utils.rnn import pad_sequence
 from dialoc.causal.cases import Case
 from dialoc.causal.metrics import MARGIN, Reading
 from dialoc.models import HookedModel
+from dialoc.models.gradients import batch_gradients
 from dialoc.models.layout import padded
 from dialoc.models.points import point
 
@@ -61,7 +62,7 @@ class SpanRuns:
         if not entering.requires_grad:
             summed(self._model.final_residual(batch, start=start))
             return found[0].cpu()
-        ((_, slopes),) = self._model.batch_gradients(batch, [point(start[0], "resid_pre")], summed, start=start)
+        ((_, slopes),) = batch_gradients(self._model, batch, [point(start[0], "resid_pre")], summed, start=start)
         # Its value is m, and its gradient is that of m.
         return found[0].detach().cpu() + ((entering - entering.detach()) * slopes.float().cpu()).sum(dim=(1, 2))
 

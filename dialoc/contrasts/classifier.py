@@ -26,6 +26,3 @@ class VarietyClassifier:
         """A text without letters is in no variety."""
         worded = np.array([any(map(str.isalpha, text)) for text in texts])
         return (self._pipeline.predict(texts) == name) & worded
-
-    def probability(self, texts: Sequence[str], name: str) -> np.ndarray:
-        return self._pipeline.predict_proba(texts)[:, list(self._pipeline.classes_).index(name)]

@@ -116,12 +116,7 @@ class Monitor(TrainerCallback):
                 raise Unaimed(self.objective.arm.name, self._doubt)
             self._set_dose(model)
         elif dose.is_measured(done + 1):
-            self.gradient_share = self.weight * self._share_at_lambda_one(model, done)
-
-    @property
-    def weight(self) -> float:
-        recorded = self.progress.penalty_weight  # a checkpoint of format 1 has none
-        return self.recipe.weight if recorded is None else recorded
+            self.gradient_share = (progress.penalty_weight or 0.0) * self._share_at_lambda_one(model, done)
 
     def _is_lost(self) -> bool:
         losses = [row["lm_loss"] for row in self.progress.steps]

@@ -73,13 +73,9 @@ class Prober:
                 self._model.base_model(
                     batch.ids.to(device), attention_mask=batch.layout.real.long().to(device), use_cache=False
                 )
-            means = []
-            for name in self._points:
-                kept = batch.layout.real
-                if protocol_of(self._recipe.protocol).trims_means:
-                    norms = pooling.token_norms(seen[name], kept)
-                    kept = pooling.ordinary(norms, norms.nanmedian(dim=1).values)
-                means.append(pooling.masked_mean(seen[name], kept).cpu())
+            real, trims = batch.layout.real, protocol_of(self._recipe.protocol).trims_means
+            hidden = [seen[name] for name in self._points]
+            means = [pooling.masked_mean(x, pooling.ordinary_in_row(x, real) if trims else real).cpu() for x in hidden]
             features |= zip((missing[index] for index in indices), torch.stack(means, dim=1), strict=True)
         return torch.stack([features[sentence] for sentence in sentences])
 

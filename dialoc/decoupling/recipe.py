@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields
 from typing import Any, Literal, get_args, get_origin
 
 from dialoc.decoupling.arms import BASELINE, Arm, arm_of, fingerprint
+from dialoc.decoupling.options import TrainingOptions
 from dialoc.errors import DialocError, check_choice, check_positive
 from dialoc.protocols import protocol_of
 
@@ -13,7 +14,7 @@ BOTH_DOSES = "Give --penalty-share or --penalty-weight, not both: a share sets t
 
 
 @dataclass(frozen=True, kw_only=True)
-class Recipe:
+class Recipe(TrainingOptions):
     """Each field means what the flag of that name means in `dialoc decoupling --help`.
 
     `arm` is "baseline", "online", "random", "static", or an `Arm` of your own.
@@ -24,22 +25,6 @@ class Recipe:
     penalty_weight: float | None = None
     penalty_share: float | None = None
     refresh_every: int = 500
-    penalty_tokens: Literal["all", "not-first", "target"] = "all"
-    subspace: Literal["direction", "span"] = "direction"
-    points: tuple[str, ...] = ()
-    learning_rate: float = 5e-5
-    batch_size: int = 1
-    accumulate: int = 4
-    epochs: int = 10
-    max_steps: int | None = None
-    patience: int = 3
-    threshold: float = 0.01
-    lora_rank: int | None = None
-    precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
-    gradient_checkpointing: bool = False
-    save_every: int = 200
-    probe_sentences: int = 1000
-    track_sentences: int = 100
     protocol: Literal["controlled", "paper"] = "controlled"
 
     def __post_init__(self) -> None:

@@ -92,8 +92,15 @@ def gain_in_words(tests: pd.DataFrame, acted: bool | None) -> tuple[bool | None,
     return False, f"is above the baseline but not above {others[0]}, so no gain is claimed"
 
 
+def _judged(tests: pd.DataFrame) -> list[str]:
+    """The systems that are no control."""
+    others = {*tests["control"], "baseline"}
+    return [name for name in tests["system"].unique() if name not in others and name.partition("-")[0] != "random"]
+
+
 def _gain_measure(told: Retelling) -> Measure:
-    system = told.finding.sentence.removeprefix(f"{told.finding.contrast}: ").split()[0]
+    untrained = told.run.table("untrained")["system"] if "untrained" in told.run.tables else []
+    system = [*untrained, *_judged(told.run.table("tests"))][told.place]
     return Measure(f"Translation by {system}, less the baseline, in chrF++")
 
 
@@ -131,10 +138,7 @@ def _about_the_sweep(system: str, doses: pd.DataFrame | None, scored: set[str]) 
 def arm_findings(tables: Mapping[str, pd.DataFrame]) -> Iterator[Finding]:
     """`tables` are a run's, by name."""
     tests, doses, measures = with_direction(tables["tests"]), tables.get("doses"), tables.get("acting")
-    scored = list(dict.fromkeys(tests["system"]))
-    judged = [
-        name for name in scored if name not in {*tests["control"], "baseline"} and name.partition("-")[0] != "random"
-    ]
+    scored, judged = set(tests["system"]), _judged(tests)
     swept = {} if doses is None else dict(doses.query("arm != 'baseline'")[["system", "diverged"]].to_numpy())
     first_steps = tables["steps"].query("step == 1")
     acted = {}
@@ -161,6 +165,6 @@ def arm_findings(tables: Mapping[str, pd.DataFrame]) -> Iterator[Finding]:
     for direction, in_direction in tests.groupby("direction", sort=False):
         for system, rows in in_direction.groupby("system", sort=False):
             if system in judged:
-                yield gains(direction, system, rows, acted[system], _about_the_sweep(system, doses, set(scored)))
+                yield gains(direction, system, rows, acted[system], _about_the_sweep(system, doses, scored))
             if system in (*judged, "baseline"):
                 yield from copying_findings(in_direction, system, system)

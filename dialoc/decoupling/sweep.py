@@ -226,12 +226,11 @@ class Sweep:
         """The columns that describe a run in `scores.csv`."""
         recipe, progress = self.systems[name], self.runs[name, seed]
         arm = arm_of(recipe.arm).name
-        weight = recipe.weight if progress.penalty_weight is None else progress.penalty_weight
         return {
             "system": name,
             "arm": arm,
             "seed": seed,
-            "penalty_weight": weight,
+            "penalty_weight": progress.penalty_weight,
             "refresh_every": recipe.refresh_every if arm in ("online", "random") else None,
             "validation_loss": progress.kept["validation_loss"],
             "penalty_share": recipe.share or math.nan,

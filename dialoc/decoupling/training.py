@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from transformers import PrinterCallback, Trainer, TrainingArguments
 
-from dialoc import files, ranks, seals, work
+from dialoc import files, ranks, seals, upgrades, work
 from dialoc.contrasts.sharing import sentence_key
 from dialoc.decoupling.monitor import Monitor
 from dialoc.decoupling.objective import Objective, probed_points
@@ -41,8 +41,9 @@ class _Trainer(Trainer):
         if not part.examples:
             return torch.zeros((), device=self.args.device, requires_grad=True)
         part.seed_dropout()
-        terms = monitor.objective.terms(model, part, penalty_gradient=monitor.weight != 0)
-        loss = terms.lm_loss + monitor.weight * terms.penalty
+        weight = monitor.progress.penalty_weight or 0.0
+        terms = monitor.objective.terms(model, part, penalty_gradient=weight != 0)
+        loss = terms.lm_loss + weight * terms.penalty
         monitor.sums.update({name: term.item() for name, term in {**terms._asdict(), "loss": loss}.items()})
         return loss * ranks.count()  # gradients are averaged over processes
 
@@ -96,12 +97,14 @@ def _last_checkpoint(folder: Path) -> Path | None:
     return max(folder.glob("checkpoint-*"), key=lambda path: int(path.name.rpartition("-")[2]), default=None)
 
 
-def _check_same_prompts(begun: Progress, task: Task, tokenizer: Any, folder: Path) -> None:
-    """Format 1 does not record `chat`, and always used a template."""
-    chatted = bool(tokenizer.chat_template) if begun.chat is None else begun.chat
-    if begun.steps and chatted != task.chats(tokenizer):
-        how, flag = ("with", "--chat") if chatted else ("without", "--no-chat")
+def _begun(kept_in: Path, folder: Path, task: Task, recipe: Recipe, tokenizer: Any) -> Progress:
+    """The record of a run or of its checkpoint. Going on with other prompts is refused."""
+    saved = vars(Progress.read(kept_in))
+    begun = Progress(**upgrades.training_record(saved, recipe.weight, bool(tokenizer.chat_template)))
+    if begun.steps and begun.chat != task.chats(tokenizer):
+        how, flag = ("with", "--chat") if begun.chat else ("without", "--no-chat")
         raise DialocError(f"{folder} was trained {how} the chat template. To go on with it, pass {flag}.")
+    return begun
 
 
 def train(
@@ -124,14 +127,13 @@ def train(
     ranks.use_device(str(model.device))
     checkpoints = folder / "checkpoints"
     resumed = ranks.from_first(lambda: _last_checkpoint(checkpoints))
-    progress = Progress.read(resumed) if resumed else Progress()
+    task = task.for_model(tokenizer, model.generation_config)
+    progress = _begun(resumed, folder, task, recipe, tokenizer) if resumed else Progress()
     progress.sentences = sorted({sentence_key(text) for column in task.train.columns.values() for text in column})
     if resumed:
         progress.precision = precision_of(progress, recipe.precision, model.device.type)
     else:
         progress.precision = resolve_precision(recipe.precision, model.device.type, model.config)
-    task = task.for_model(tokenizer, model.generation_config)
-    _check_same_prompts(progress, task, tokenizer, folder)
     if tokenizer.chat_template:  # saved so, the model is later prompted as it was trained
         tokenizer = copy.deepcopy(tokenizer)
         tokenizer.chat_template = tokenizer.chat_template if task.chat else None
@@ -195,8 +197,7 @@ def train_source(
     With `may_diverge`, a run that diverges is finished too, and its record says why.
     """
     if (folder / STATE_FILE).exists():
-        progress = Progress.read(folder)
-        _check_same_prompts(progress, task, source.tokenizer(), folder)
+        progress = _begun(folder, folder, task, recipe, source.tokenizer())
         if progress.diverged and not may_diverge:
             raise Diverged(progress, progress.diverged)
         return progress

@@ -5,12 +5,12 @@ from functools import partial
 from itertools import product
 from typing import TYPE_CHECKING, Any, Literal
 
+from dialoc.decoupling.options import TrainingOptions
 from dialoc.errors import DialocError, check_choice
 from dialoc.running import translation
 from dialoc.running.analysis import Analysis, Experiment, Products
 from dialoc.running.command import run_analysis
 from dialoc.running.context import Context, release_model
-from dialoc.running.settings import Switch
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -24,7 +24,7 @@ _GEOMETRY_ROWS = 100
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings(translation.TaskSettings):
+class Settings(TrainingOptions, translation.TaskSettings):
     """Fine-tunes with and without online subspace decoupling, and says whether it helps."""
 
     cost_only = translation.TaskSettings.cost_only | {"gradient_checkpointing", "save_every"}
@@ -43,37 +43,6 @@ class Settings(translation.TaskSettings):
     """Lambda itself, which does not carry between models. --protocol paper takes 1e-4. Several values make a sweep."""
     refresh_every: tuple[int, ...] = (500,)
     """Optimizer steps between fits of the probe. Several values make a sweep."""
-    penalty_tokens: Literal["all", "not-first", "target"] = "all"
-    """The tokens to penalise."""
-    subspace: Literal["direction", "span"] = "direction"
-    """The probe's one direction, or the whole span of its weights, as in the paper's table 9."""
-    points: tuple[str, ...] = ()
-    """The hook points to mix; by default the first block's input and every block's output."""
-    learning_rate: float = 5e-5
-    """For AdamW. It falls linearly to 0."""
-    batch_size: int = 1
-    """Examples in one pass on one device."""
-    accumulate: int = 4
-    """Passes in one optimizer step."""
-    epochs: int = 10
-    """The most epochs."""
-    max_steps: int | None = None
-    """The most optimizer steps, in place of --epochs."""
-    patience: int = 3
-    """Stop after this many epochs in which the validation loss fell by less than --threshold."""
-    threshold: float = 0.01
-    lora_rank: int | None = None
-    """Train a LoRA adapter of this rank on every linear layer, instead of all weights."""
-    precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
-    """Mixed precision. auto is bfloat16 on a GPU or CPU that multiplies in it, and else float32."""
-    gradient_checkpointing: Switch = False
-    """Trade time for memory."""
-    save_every: int = 200
-    """Optimizer steps between the checkpoints that a killed run resumes from."""
-    probe_sentences: int = 1000
-    """The most training sentences of each class for the probe."""
-    track_sentences: int = 100
-    """Sentences of each variety for tracking codelength, angles and projections at each refresh. 0 turns it off."""
 
 
 def _systems(settings: Settings) -> dict[str, "Recipe"]:
@@ -99,11 +68,10 @@ def _distances(settings: Settings, task: "Task", context: Context, source: "Mode
     def compute(_: str) -> work.Step:
         rows = replace(task.test, columns={name: task.test.columns[name] for name in task.varieties})
         options = settings.pick("protocol", "max_tokens")
-        with work.using(work.Runner()):  # one process makes this whole step
-            acts = capture(context.model(source), rows[:_GEOMETRY_ROWS], store=False, **options)
-            return work.as_step(probes.geometry(acts).distances.to_dict("list"))
+        acts = capture(context.model(source), rows[:_GEOMETRY_ROWS], store=False, **options)
+        return work.as_step(probes.geometry(acts).distances.to_dict("list"))
 
-    (step,) = work.steps("Measuring distances", [source.revision], compute, key=None)
+    (step,) = work.steps("Measuring distances", [source.revision], compute, key=None, whole=True)
     return pd.DataFrame(work.from_step(step))
 
 

@@ -61,7 +61,7 @@ def prepare(settings: Settings) -> Experiment:
         from dialoc.probes import heads
 
         model = context.model()
-        layers = settings.layers or model.layers_with("head")
+        layers = settings.layers or model.points.layers_with("head")
         options = settings.pick("protocol", "ablation", "seed", "max_tokens")
         if method == "screen":
             effects = [

@@ -4,12 +4,16 @@ from collections.abc import Sequence
 from os.path import commonprefix
 from typing import Any
 
+import torch
+from jaxtyping import Bool
+from torch import Tensor
+
 from dialoc.contrasts.templates import Prompt, joined
 from dialoc.contrasts.text import Span, separator
 from dialoc.errors import DialocError
 from dialoc.models import tokens
 from dialoc.models.chat_template import Frame
-from dialoc.models.layout import Tokens
+from dialoc.models.layout import Batch, Tokens
 
 UNLIKE_TEXTS = ("a", "The", "7")  # their tokens have only the template in common
 
@@ -46,6 +50,13 @@ class Encoder:
         start = len(commonprefix([list(ids), self.opening]))
         after = len(commonprefix([list(ids[start:])[::-1], self.closing[::-1]]))
         return range(start, max(len(ids) - after, min(start + 1, len(ids))))
+
+    def own_slots(self, batch: Batch) -> Bool[Tensor, "batch slot"]:
+        """In a batch of one whole text a row, the slots that hold neither padding nor a chat template."""
+        real, positions = batch.layout.real, batch.layout.positions
+        spans = [self.own(ids[is_real].tolist()) for ids, is_real in zip(batch.ids, real, strict=True)]
+        starts, stops = torch.tensor([(span.start, span.stop) for span in spans]).T
+        return real & (positions >= starts[:, None]) & (positions < stops[:, None])
 
     def predicted(self, ids: Tokens) -> range:
         """The own positions that have a token before them."""

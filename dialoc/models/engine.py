@@ -2,32 +2,32 @@
 
 from __future__ import annotations
 
-import inspect
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, Literal
 
 import torch
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
 from torch import Tensor
-from torch.nn.functional import cross_entropy
 from transformers import DynamicCache
 
 from dialoc import fast_paths, files
-from dialoc.errors import DialocError, check_choice, check_index, check_positive, unknown
+from dialoc.errors import DialocError, check_choice, check_positive
 from dialoc.models import devices, products, soundness
+from dialoc.models.active_hooks import ActiveHooks
 from dialoc.models.allocator import reuse_freed_memory
 from dialoc.models.architecture import Architecture, walk
 from dialoc.models.encoders import Encoder
 from dialoc.models.kept import KeptInputs, Start
-from dialoc.models.layout import Batch, Layout, Tokens, padded, plan_batches
+from dialoc.models.layout import Batch, Tokens, padded, plan_batches
 from dialoc.models.naming import Checkpoint
 from dialoc.models.parts import Parts
-from dialoc.models.passes import Backend, Narrowing, Pass, Tap, live_slots
-from dialoc.models.points import COMPONENTS, HookPoint, layer_of, pattern_point, point
+from dialoc.models.passes import Backend, Narrowing, Pass, Tap
+from dialoc.models.point_checks import PointChecks
+from dialoc.models.points import layer_of, pattern_point, point
 from dialoc.models.readout import Readout
 from dialoc.models.refusals import Refusals
 from dialoc.models.rounding import SelfCheck, nudge
@@ -37,7 +37,6 @@ from dialoc.signature import Signature
 
 log = logging.getLogger(__name__)
 
-HookFunction = Callable[..., Tensor | None]
 BackendName = Literal["lens", "nnsight"]
 _SIXTEEN_BITS = (torch.bfloat16, torch.float16)
 
@@ -60,28 +59,6 @@ def _not_finite(found: Mapping[str, Tensor | tuple[Tensor, ...]], device: torch.
     return [name for (name, _), is_finite in zip(parts, finite, strict=True) if not is_finite]
 
 
-def _bind(name: str, function: HookFunction, layout: Layout) -> Tap:
-    """A user's hook as a function of the activation alone."""
-    by_keyword = "hook" in inspect.signature(function).parameters
-
-    def tap(activation: Tensor) -> Tensor:
-        seen, width = layout, layout.fork.shape[1]
-        if bool(layout.fork.any()) and activation.shape[1] < width:  # inside a block that is spared some forks
-            seen = layout[:, live_slots(activation.shape[1], width)]
-        hook = HookPoint(name, {"layout": seen.to(activation.device)})
-        activation = activation.clone()  # hooks often edit in place
-        try:
-            result = function(activation, hook=hook) if by_keyword else function(activation, hook)
-        except Exception as error:
-            error.add_note(f"Raised by the hook at {name}. The model is as it was.")
-            raise
-        if result is not None and getattr(result, "shape", None) != activation.shape:
-            raise DialocError(f"The hook at {name} must return None or a tensor of shape {tuple(activation.shape)}.")
-        return activation if result is None else result
-
-    return tap
-
-
 class Engine:
     def __init__(
         self,
@@ -99,7 +76,7 @@ class Engine:
         self._model = model.eval().requires_grad_(False)
         self._architecture = Architecture.of(model)
         self.parts = Parts(model, self._architecture)
-        self._hooks: list[list[tuple[str, HookFunction]]] = []
+        self._hooks = ActiveHooks()
         self._kept: KeptInputs | None = None
         self.memo: dict[Any, Any] | None = None  # a command's, whose weights never change: what its steps share
         self._unembedding = model.get_output_embeddings().weight
@@ -123,11 +100,10 @@ class Engine:
             reuse_freed_memory()
         if getattr(model.config.get_text_config(), "attn_logit_softcapping", None):
             model.set_attn_implementation("eager")  # the fused kernel leaves the softcap out
-        self._sample = soundness.sample_inputs(model, self.device)
-        self._stock = soundness.StockPass()
+        sample, stock = soundness.sample_inputs(model, self.device), soundness.StockPass()
         if remote is not True:
             with products.full_precision():
-                self._stock = soundness.stock_pass(model, self._architecture, self._sample)
+                stock = soundness.stock_pass(model, self._architecture, sample)
         speeds_up = self.dtype == torch.float32 and not remote
         if speeds_up:  # first, since nnsight keeps the methods that it finds
             products.use_fast_products(model)
@@ -135,14 +111,13 @@ class Engine:
         model.requires_grad_(False)  # the bridge makes new layers of the ones that it splits
         if speeds_up:
             products.use_fast_products(model)
-        self._points = frozenset(self._backend.points)
-        with_heads = [layer for layer in range(self.n_layers) if point(layer, "head") in self._points]
-        self._only_watched = frozenset(map(pattern_point, with_heads)) - self._points  # they cannot be edited
+        find_unsound = partial(soundness.unsound_points, self._backend, self._architecture, sample, stock)
+        self.points = PointChecks(self._backend.points, self.n_layers, find_unsound)
         self._readout = Readout(self._backend, self._architecture, self.device, self.dtype)
         self.check_same = SelfCheck(self.dtype, self._run_nudged)
         self.refusals = Refusals(self._backend, self._architecture, self.device, self.dtype, self.new_cache)
         if remote is not True:  # loading sends no request
-            self._unsound  # noqa: B018
+            self.points.unsound  # noqa: B018
         self._warn_if_inexact()
 
     def _tokens_in_a_pass(self, *, with_gradients: bool) -> int:
@@ -168,11 +143,6 @@ class Engine:
                 remedy,
             )
 
-    @cached_property
-    def _unsound(self) -> dict[str, str]:
-        with products.full_precision():
-            return soundness.unsound_points(self._backend, self._architecture, self._sample, self._stock)
-
     @property
     def arithmetic(self) -> str:
         """In words, for a run's record."""
@@ -187,13 +157,12 @@ class Engine:
 
     @property
     def hooked(self) -> bool:
-        return any(self._hooks) or self._backend.has_foreign_hooks()
+        return any(self._hooks.groups) or self._backend.has_foreign_hooks()
 
     @property
     def has_raw_hooks(self) -> bool:
         """Whether an active hook knows nothing of the layout, so that a pass must hold one bare sentence."""
-        aware = all(getattr(function, "layout_aware", False) for group in self._hooks for _, function in group)
-        return not aware or self._backend.has_foreign_hooks()
+        return not all(self._hooks.declare("layout_aware")) or self._backend.has_foreign_hooks()
 
     def why_alone(self, longest: int) -> str:
         """Why texts of up to that many tokens cannot share a row or a cache, if they cannot."""
@@ -207,7 +176,7 @@ class Engine:
 
     @property
     def is_recording(self) -> bool:
-        return any(getattr(function, "keeps_values", False) for group in self._hooks for _, function in group)
+        return any(self._hooks.declare("keeps_values"))
 
     @property
     def max_positions(self) -> int | None:
@@ -252,46 +221,6 @@ class Engine:
             logits = rows @ self._unembedding.float().T
         return logits.reshape(*residual.shape[:-1], -1)
 
-    def own_slots(self, batch: Batch) -> Bool[Tensor, "batch slot"]:
-        """In a batch of one whole text a row, the slots that hold neither padding nor a chat template."""
-        real, positions = batch.layout.real, batch.layout.positions
-        spans = [self.encoder.own(ids[own].tolist()) for ids, own in zip(batch.ids, real, strict=True)]
-        starts, stops = torch.tensor([(span.start, span.stop) for span in spans]).T
-        return real & (positions >= starts[:, None]) & (positions < stops[:, None])
-
-    def sentence_losses(self, batch: Batch, final: Float[Tensor, "batch slot d_model"]) -> Float[Tensor, " batch"]:
-        """Each row's summed loss on its own tokens, from the last block's output."""
-        predicted = self.own_slots(batch) & (batch.layout.positions > 0)
-        scored = predicted.roll(-1, dims=1).to(final.device)
-        targets = batch.ids.roll(-1, dims=1).to(final.device)[scored]
-        losses = torch.zeros(scored.shape, device=final.device)
-        if len(targets):
-            parts = zip(final[scored].split(self.readout_rows), targets.split(self.readout_rows), strict=True)
-            losses[scored] = torch.cat(
-                [cross_entropy(self.readout(x).to(y.device), y, reduction="none") for x, y in parts]
-            )
-        return losses.sum(dim=1)
-
-    def batch_gradients(
-        self, batch: Batch, points: Sequence[str], objective: Tap, **options: Any
-    ) -> list[tuple[Tensor, Tensor]]:
-        """The activation and the gradient at each point, of a number computed from the last block's output."""
-        if self.remote:
-            raise DialocError("Gradients are not available from a remote model.")
-        watched: dict[str, Tensor] = {}
-
-        def watch(name: str, activation: Tensor) -> Tensor:
-            # A copy, since the backends reshape activations and later code may edit them in place.
-            watched[name] = activation.clone().requires_grad_()
-            return watched[name].clone()
-
-        with torch.enable_grad(), products.full_precision():
-            edits = [(name, partial(watch, name)) for name in dict.fromkeys(points)]
-            final = self.final_residual(batch, edits=edits, **options)
-            # A hook that overwrites a point cuts it off, and its gradient is then 0.
-            gradients = torch.autograd.grad(objective(final), [watched[own] for own in points], materialize_grads=True)
-        return [(watched[name].detach(), gradient) for name, gradient in zip(points, gradients, strict=True)]
-
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name!r}: {self.n_layers} layers, {self.n_heads} heads, on {self.device}>"
 
@@ -312,29 +241,6 @@ class Engine:
         reads = dict.fromkeys(map(pattern_point, layers), lambda pattern: pattern[rows, :, ends].float())
         found = self.run(batch, reads, **options)
         return torch.stack([found[name].to(self.device) for name in reads], dim=1).cpu()
-
-    def has(self, name: str) -> bool:
-        """Whether the hook point exists, and means what it says."""
-        return name in self._points and name not in self._unsound
-
-    def check_point(self, name: str, *, strictly: bool = False) -> None:
-        """Only `strictly` must a neuron point be sound: a raw hook gets whatever the bridge has under that name."""
-        if name not in self._points:
-            if name.startswith("blocks.") and name.split(".")[1].lstrip("-").isdigit():
-                check_index("layer", layer_of(name), self.n_layers)
-                if name in (point(layer_of(name), part) for part in ("head", "attn", "neuron", "mlp")):
-                    raise DialocError(f"This model has no {name}: that layer is of another kind.")
-            raise unknown("hook point", name, self._backend.points)
-        is_checked = "hook_resid" not in name and (strictly or not name.endswith(COMPONENTS["neuron"]))
-        if is_checked and (reason := self._unsound.get(name)):
-            raise DialocError(f"This model cannot give {name}: {reason}.")
-
-    def layers_with(self, component: str) -> list[int]:
-        """The layers that have this component. A hybrid model has attention in only some."""
-        layers = [layer for layer in range(self.n_layers) if point(layer, component) in self._points]
-        if not layers:
-            raise DialocError(f"This model has no {point(0, component)}, in that layer or any other.")
-        return layers
 
     def plan(self, sizes: Sequence[int], *, with_gradients: bool = False) -> list[list[int]]:
         budget = self._gradient_tokens if with_gradients else self.batch_tokens
@@ -365,7 +271,7 @@ class Engine:
     @contextmanager
     def keeping_inputs(self) -> Iterator[None]:
         """Inside, a pass starts at the first block that it reads or edits, or that a hook entered since is on."""
-        outside, self._kept = self._kept, KeptInputs(len(self._hooks))
+        outside, self._kept = self._kept, KeptInputs(len(self._hooks.groups))
         try:
             yield
         finally:
@@ -391,11 +297,10 @@ class Engine:
         """
         used = [*reads, *(name for name, _ in edits)]
         for name in used:
-            if name not in self._only_watched:
-                self.check_point(name)
+            if name not in self.points.only_watched:
+                self.points.check(name)
         layout = replace(batch.layout, opening=len(self.encoder.opening))
-        taps = [(name, _bind(name, function, layout)) for group in self._hooks for name, function in group]
-        taps += edits
+        taps = [*self._hooks.taps(layout), *edits]
         arguments = self._inputs(batch) | dict(inputs or {})
 
         def attempt(reads: Mapping[str, Tap], start: Start | None, stop: int | None = None) -> dict[str, Tensor]:
@@ -409,7 +314,7 @@ class Engine:
             return self._run_pass(Pass(arguments, active, reads, first, entering, stop, narrowing))
 
         if self._kept and not (start or inputs or self._backend.has_foreign_hooks()):
-            used += [name for group in self._hooks[self._kept.settled :] for name, _ in group]
+            used += [name for name, _ in self._hooks.placed(self._kept.settled)]
             below = min(map(layer_of, used)) - 1
             start = self._kept.start(
                 batch, below + 1, lambda earlier: attempt({point(below): torch.clone}, earlier, below)[point(below)]
@@ -431,7 +336,9 @@ class Engine:
 
     def _run_pass(self, forward: Pass) -> dict[str, Tensor]:
         """Patterns for which the backend has no hook point are taken from the attention modules' own outputs."""
-        taps = [(name, tap) for name, tap in [*forward.edits, *forward.reads.items()] if name in self._only_watched]
+        taps = [
+            (name, tap) for name, tap in [*forward.edits, *forward.reads.items()] if name in self.points.only_watched
+        ]
         seen: dict[str, Tensor] = {}
 
         def keep(layer: int, pattern: Tensor) -> None:

@@ -12,8 +12,10 @@ from torch import Tensor
 from dialoc.contrasts.templates import Prompt
 from dialoc.errors import DialocError, check_index
 from dialoc.models import generation, scoring
+from dialoc.models.active_hooks import HookFunction
 from dialoc.models.encoders import ChatEncoder
-from dialoc.models.engine import BackendName as BackendName, Engine, HookFunction
+from dialoc.models.engine import BackendName as BackendName, Engine
+from dialoc.models.gradients import batch_gradients
 from dialoc.models.layout import padded
 from dialoc.models.points import point
 
@@ -45,11 +47,8 @@ class HookedModel(Engine):
                 check(self)
             names = self._resolve(*hook)
             entered += [(name, hook[1]) for name in names]
-        self._hooks.append(entered)
-        try:
+        with self._hooks.entering(entered):
             yield
-        finally:
-            self._hooks = [group for group in self._hooks if group is not entered]
 
     @contextmanager
     def chat(self, system: str | None = None, *, reply: str | None = None) -> Iterator[None]:
@@ -140,7 +139,7 @@ class HookedModel(Engine):
     ) -> dict[str, Float[Tensor, "position ..."]]:
         """The gradient, at each hook point, of a number computed from the text's logits."""
         ((_, batch),) = self.batches(self.tokenize([text]))
-        found = self.batch_gradients(batch, points, lambda final: objective(self.readout(final[0])))
+        found = batch_gradients(self, batch, points, lambda final: objective(self.readout(final[0])))
         return {name: gradient[0] for name, (_, gradient) in zip(points, found, strict=True)}
 
     def run_from(self, layer: int, residual: Float[Tensor, "position d_model"]) -> Float[Tensor, "position vocab"]:
@@ -160,6 +159,6 @@ class HookedModel(Engine):
             return names
         names = list(getattr(where, "names", [where]))
         for name in names:
-            if not (name in self._only_watched and getattr(function, "keeps_values", False)):
-                self.check_point(name, strictly=getattr(function, "layout_aware", False))
+            if not (name in self.points.only_watched and getattr(function, "keeps_values", False)):
+                self.points.check(name, strictly=getattr(function, "layout_aware", False))
         return names

@@ -67,7 +67,7 @@ def _mapped(
     # Before the first difference both runs are the same, unless a hook tells them apart.
     same = 0 if model.hooked else len(commonprefix([case.target[:-1], case.source[:-1]]))
     moving = {str(n): (range(x, x + 1), range(y, y + 1)) for n, (x, y) in enumerate(aligned) if max(x, y) >= same}
-    layers, patcher = model.layers_with(component), Patcher(model)
+    layers, patcher = model.points.layers_with(component), Patcher(model)
     sites, cases = (
         [Site(layer, component, span=name) for layer in layers for name in moving],
         [replace(case, spans=moving)],

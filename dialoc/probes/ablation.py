@@ -12,6 +12,7 @@ from torch import Tensor
 from dialoc import work
 from dialoc.activations import pooling
 from dialoc.models import HookedModel
+from dialoc.models.gradients import batch_gradients
 from dialoc.models.layout import Batch
 from dialoc.models.pairs import TokenPairs
 from dialoc.models.points import point
@@ -33,7 +34,7 @@ class Ablator:
         self.model, self._opening = model, len(model.encoder.opening)
         self._rows = 2 * len(pairs.contrast)
         self._batches = model.batches(pairs.a + pairs.b, with_gradients=True)
-        self._heads = {layer: point(layer, "head") for layer in model.layers_with("head")}
+        self._heads = {layer: point(layer, "head") for layer in model.points.layers_with("head")}
         self._final = point(model.n_layers - 1)
 
         def head_sum(counted: Tensor, z: Tensor) -> Tensor:  # a remote pass cannot take the model along
@@ -41,7 +42,7 @@ class Ablator:
 
         passes = []
         for _, batch in self._batches:
-            summed = partial(head_sum, model.own_slots(batch) & (batch.layout.positions > 0))
+            summed = partial(head_sum, model.encoder.own_slots(batch) & (batch.layout.positions > 0))
             passes.append(model.run(batch, {self._final: torch.clone, **dict.fromkeys(self._heads.values(), summed)}))
         tokens = max(1, sum(len(model.encoder.predicted(ids)) for ids in pairs.a + pairs.b))
         self.head_means = {
@@ -52,7 +53,7 @@ class Ablator:
         self.clean_last = self._in_order(
             [pooling.masked_mean(x, b.layout.last) for x, (_, b) in zip(finals, self._batches, strict=True)]
         )
-        self._kept = [model.own_slots(batch) for _, batch in self._batches]
+        self._kept = [model.encoder.own_slots(batch) for _, batch in self._batches]
         if protocol.trims_means:
             norms = list(map(pooling.token_norms, finals, self._kept))
             median = torch.cat([each.flatten() for each in norms]).nanmedian()
@@ -95,7 +96,7 @@ class Ablator:
                 pooled = pooling.masked_mean(final, self._kept[number])
                 return (pooled * torch.from_numpy(slopes[indices]).float().to(pooled.device)).sum()
 
-            found = self.model.batch_gradients(batch, list(self._heads.values()), objective)
+            found = batch_gradients(self.model, batch, list(self._heads.values()), objective)
             for layer, (z, gradient) in zip(self._heads, found, strict=True):
                 change = replaced(batch, z, means[layer] if means else None, self._opening) - z
                 total[layer] += (change.float() * gradient).sum(dim=(0, 1, 3)).cpu()

@@ -151,9 +151,9 @@ def _means(ablator: Ablator, ablation: Ablation | None, protocol: Protocol) -> d
 
 
 def _heads_of(model: HookedModel, layers: Iterable[int] | None) -> list[Head]:
-    layers = model.layers_with("head") if layers is None else list(dict.fromkeys(layers))
+    layers = model.points.layers_with("head") if layers is None else list(dict.fromkeys(layers))
     for layer in layers:
-        model.check_point(point(layer, "head"))
+        model.points.check(point(layer, "head"))
     return list(product(layers, range(model.n_heads)))
 
 
@@ -196,7 +196,7 @@ def ablate_heads(  # type: ignore[misc]
     heads = _heads_of(model, None) if heads is None else list(dict.fromkeys(heads))
     check_positive(heads=len(heads))
     for layer, head in heads:
-        model.check_point(point(layer, "head"))
+        model.points.check(point(layer, "head"))
         check_index("head", head, model.n_heads)
     pairs = tokenize_pairs(model, contrast, max_tokens)
     check_choice("positions", positions, ("all", "last") if metric is not None else ("all",))

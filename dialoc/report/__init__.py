@@ -3,6 +3,9 @@
 import tomllib
 from pathlib import Path
 
-PROSE = tomllib.loads(Path(__file__).with_name("prose.toml").read_text(encoding="utf-8"))
+PROSE, WORKS = (
+    tomllib.loads(Path(__file__).with_name(name).read_text(encoding="utf-8"))
+    for name in ("prose.toml", "citations.toml")
+)
 QUESTIONS: list[str] = PROSE["questions"]
 GLOSSARY: dict[str, dict[str, str]] = PROSE["glossary"]

@@ -1,18 +1,16 @@
 """What a paper needs of a report: the methods paragraph, and the works to cite."""
 
 import re
-import tomllib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
+from dialoc.report import WORKS
 from dialoc.report.answers import is_older
 from dialoc.report.parts import Data, Part
 from dialoc.results import cells
 from dialoc.results.views import every_claim
 
-_KNOWN = tomllib.loads(Path(__file__).with_name("citations.toml").read_text(encoding="utf-8"))
 _PLACE_FIELDS = {"misc": "howpublished", "inproceedings": "booktitle", "article": "journal"}
 _OWN_DATA = "model-written for dialoc"
 _STATISTICS = (
@@ -57,7 +55,7 @@ class Work:
 
 
 def _known(is_wanted: Callable[[Mapping[str, Any]], bool]) -> Work | None:
-    for key, about in _KNOWN.items():
+    for key, about in WORKS.items():
         if is_wanted(about):
             return Work(key, **{name: value for name, value in about.items() if name in Work.__annotations__})
     return None

@@ -10,21 +10,23 @@ import pandas as pd
 
 from dialoc.contrasts.varieties import variety
 from dialoc.protocols import PAPER, protocol_of
+from dialoc.report import WORKS
 from dialoc.results import Run
 
 _PAPERS = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
 _DIA_LOC, _ALIGNMENT = _PAPERS["dia-loc"], _PAPERS["alignment"]
+_TITLES = {work["paper"]: work["title"] for work in WORKS.values() if "paper" in work}
 _PAPER_CODES = {"bm": "nob", "nb": "nob", "nn": "nno", "en": "eng"}
 _QWEN = "Qwen 2.5 1.5B"
 Row = tuple[str, str, str, str]  # the measure, this run's value, the published one, and its model
 
 
-def _beside(paper: dict[str, Any]) -> Callable[[Callable[[Run], Iterator[Row]]], Callable[[Run], Any]]:
+def _beside(paper: str) -> Callable[[Callable[[Run], Iterator[Row]]], Callable[[Run], Any]]:
     """Turns rows into what a view gives the report: the paper's title and a table, if anything is comparable."""
 
     def tabulate(rows_of: Callable[[Run], Iterator[Row]], run: Run) -> tuple[str, pd.DataFrame] | None:
         table = pd.DataFrame(rows_of(run), columns=["measure", "this run", "published", "published model"])
-        return (paper["title"], table) if len(table) else None
+        return (_TITLES[paper], table) if len(table) else None
 
     return lambda rows_of: partial(tabulate, rows_of)
 
@@ -38,7 +40,7 @@ def _paper_contrasts(run: Run) -> dict[str, str]:
     return {name: _DIA_LOC["contrasts"][kind] for name, kind in kinds.items() if kind in _DIA_LOC["contrasts"]}
 
 
-@_beside(_DIA_LOC)
+@_beside("dia-loc")
 def patching(run: Run) -> Iterator[Row]:
     if run.settings["reverse"]:
         return
@@ -52,7 +54,7 @@ def patching(run: Run) -> Iterator[Row]:
                 yield f"{name} ({theirs}), {threshold:.0%}", measured, published, model
 
 
-@_beside(_DIA_LOC)
+@_beside("dia-loc")
 def probes(run: Run) -> Iterator[Row]:
     if protocol_of(run.settings["protocol"]) is not PAPER:
         return
@@ -63,7 +65,7 @@ def probes(run: Run) -> Iterator[Row]:
             yield f"{name} ({theirs}), {metric} over layers", measured, published, _QWEN
 
 
-@_beside(_DIA_LOC)
+@_beside("dia-loc")
 def heads(run: Run) -> Iterator[Row]:
     if protocol_of(run.settings["protocol"]) is not PAPER or run.settings["ablation"] != PAPER.ablation:
         return
@@ -75,7 +77,7 @@ def heads(run: Run) -> Iterator[Row]:
             yield f"{name} ({theirs}), largest drop", f"{drops[name]:.3f}", str(published["largest_drop"]), _QWEN
 
 
-@_beside(_DIA_LOC)
+@_beside("dia-loc")
 def sae(run: Run) -> Iterator[Row]:
     if (run.settings["architecture"], run.settings["top"], run.settings["sae"]) != ("relu", 100, None):
         return
@@ -85,7 +87,7 @@ def sae(run: Run) -> Iterator[Row]:
             yield f"{row.first} and {row.second}, overlap", f"{row.iou:.3f}", str(published), _QWEN
 
 
-@_beside(_ALIGNMENT)
+@_beside("alignment")
 def decoupling(run: Run) -> Iterator[Row]:
     names = run.record["names"]
     scores = run.table("scores").groupby(["source", "target", "system"], sort=False)["chrf"]

@@ -41,6 +41,12 @@ class Retelling:
     def layers(self) -> str:
         return f"of layers 0 to {self.run.record['model']['n_layers'] - 1}"
 
+    @property
+    def place(self) -> int:
+        """Among the findings of its claim and its contrast, counted from 0."""
+        findings = self.rows("findings")
+        return findings.index[findings["claim"] == self.finding.claim].get_loc(self.finding.name)
+
     def rows(self, table: str) -> pd.DataFrame:
         return rows_of(self.run.table(table), self.finding.contrast)
 

@@ -15,6 +15,7 @@ from torch import Tensor
 from dialoc import stats, work
 from dialoc.inference import Units
 from dialoc.models import HookedModel
+from dialoc.models.losses import loss_a_token
 from dialoc.results import Finding, Result
 from dialoc.sae.claims import reconstructs
 from dialoc.sae.feature_hooks import on_known_tokens, splice
@@ -71,10 +72,7 @@ def _losses(model: HookedModel, sae: Any, texts: Sequence[str], mean: Tensor) ->
     losses = []
     for active in work.track("Splicing the SAE in", [[], [splice(sae)], blanks[:1], blanks[1:]]):
         with model.hooks(*active):
-            total = sum(
-                float(model.sentence_losses(b, model.final_residual(b)).sum()) for _, b in model.batches(sentences)
-            )
-        losses.append(total / max(1, sum(len(model.encoder.predicted(ids)) for ids in sentences)))
+            losses.append(loss_a_token(model, sentences))
     return losses
 
 

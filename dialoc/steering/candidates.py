@@ -129,7 +129,7 @@ class Maker:
         if not heads:
             yield Candidate(Remedy("heads"), left_out=self._traced.why_no_heads)
             return
-        every = [(layer, head) for layer in model.layers_with("head") for head in range(model.n_heads)]
+        every = [(layer, head) for layer in model.points.layers_with("head") for head in range(model.n_heads)]
         others = [head for head in every if head not in heads] or every
         drawn = [random.permutation(others)[: len(heads)].tolist() for _ in range(_RANDOM_CONTROLS)]
         remedy, *controls = (

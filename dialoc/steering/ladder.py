@@ -43,14 +43,8 @@ def labels_of(remedy: Remedy) -> dict[str, Any]:
 def kept_steps(
     bench: Bench, doing: str, remedy: Remedy, items: Sequence[Any], compute: Callable[[Any], work.Step]
 ) -> list[work.Step]:
-    """Each is one step, which one process takes whole. The loops inside it do not know which remedy is applied."""
-
-    def whole(item: Any) -> work.Step:
-        with work.using(work.Runner()):
-            return compute(item)
-
     name = " ".join(filter(None, [remedy.kind, remedy.variant]))
-    return list(work.steps(f"{doing} {bench.training.name}: {name}", items, whole, key=None))
+    return list(work.steps(f"{doing} {bench.training.name}: {name}", items, compute, key=None, whole=True))
 
 
 def climb(bench: Bench, candidate: Candidate) -> list[Rung]:

@@ -14,6 +14,7 @@ from dialoc.contrasts.units import is_new, units_of
 from dialoc.cues.choices import after_side_a, margins, word_choices_of
 from dialoc.inference import Units
 from dialoc.models import HookedModel, generation
+from dialoc.models.losses import loss_a_token, sentence_losses
 from dialoc.models.pairs import TokenPairs
 from dialoc.probes.folds import make_folds, out_of_fold, pair_accuracy, side_labels
 from dialoc.protocols import CONTROLLED
@@ -69,10 +70,7 @@ class HeldOutTest:
     def on_training_pairs(self) -> dict[str, float]:
         """What a setting is chosen by: the mean of `m`, and side b's loss a token."""
         m = margins(self.model, self._training_choices, "Choosing")
-        batches = [batch for _, batch in self.model.batches(self._training_b)]
-        loss = sum(float(self.model.sentence_losses(each, self.model.final_residual(each)).sum()) for each in batches)
-        tokens = sum(len(self.model.encoder.predicted(ids)) for ids in self._training_b)
-        return {"m": float(m.sum()) / max(len(m), 1), "loss_b": loss / max(tokens, 1)}
+        return {"m": float(m.sum()) / max(len(m), 1), "loss_b": loss_a_token(self.model, self._training_b)}
 
     def reading(self, *, probe: bool = True) -> dict[str, list[float]]:
         """Each sentence's loss and scored tokens, rows `[a; b]`; and each pair's accuracy under a fresh probe
@@ -81,11 +79,9 @@ class HeldOutTest:
         losses, pooled = np.zeros(len(sentences)), np.zeros((len(sentences), self.model.d_model))
         for indices, batch in self.model.batches(sentences):
             final = self.model.final_residual(batch)
-            norms = pooling.token_norms(final, self.model.own_slots(batch))
-            pooled[indices] = (
-                pooling.masked_mean(final, pooling.ordinary(norms, norms.nanmedian(dim=1).values)).cpu().numpy()
-            )
-            losses[indices] = self.model.sentence_losses(batch, final).cpu().numpy()
+            kept = pooling.ordinary_in_row(final, self.model.encoder.own_slots(batch))
+            pooled[indices] = pooling.masked_mean(final, kept).cpu().numpy()
+            losses[indices] = sentence_losses(self.model, batch, final).cpu().numpy()
         found: dict[str, list[float]] = {"losses": losses.tolist()}
         found["tokens"] = [len(self.model.encoder.predicted(ids)) for ids in sentences]
         if probe:

@@ -174,8 +174,7 @@ def sweep(
         return found
 
     def attempt(trial: Trial) -> work.Step:
-        # A trial is one step, which one process takes whole.
-        with work.using(work.Runner()), model.hooks(*([] if trial == UNSTEERED else [hook_of(*trial)])):  # type: ignore[arg-type]
+        with model.hooks(*([] if trial == UNSTEERED else [hook_of(*trial)])):  # type: ignore[arg-type]
             return work.as_step(measure(trial[0]))
 
     trials: list[Trial] = [UNSTEERED, *product(("variety", "random"), layers, sorted(set(strengths)))]
@@ -184,7 +183,7 @@ def sweep(
         trials += product([ERASED_SWAPPED], layers, range(1, _SWAPPED_ERASERS + 1))
     by_layer = sorted(trials, key=lambda trial: trial[1] or 0)  # so that the blocks below a layer are run once
     with model.keeping_inputs():
-        steps = work.steps(f"Steering {train.name}", by_layer, attempt, key=[train.digest(), test.digest()])
+        steps = work.steps(f"Steering {train.name}", by_layer, attempt, key=[train.digest(), test.digest()], whole=True)
         done = dict(zip(by_layer, map(work.from_step, steps), strict=True))
     raws = {trial: done[trial] for trial in trials}
 

@@ -9,6 +9,7 @@ import dialoc
 from dialoc import DialocError, behaviour, patching
 from dialoc.activations.stream import TokenStream
 from dialoc.models.encoders import ChatEncoder
+from dialoc.models.losses import sentence_losses
 from dialoc.results import load_run
 from tests.support import (
     CHAT,
@@ -102,7 +103,7 @@ def test_bits_and_choices_are_read_inside_the_turn(d1):
     with model.chat():
         gap, decisions = behaviour.gap(model, contrast, cues=1), patching.decision_sweep(model, contrast)
         ((_, batch),) = model.batches(model.tokenize(contrast.texts_b[:1]))
-        loss = model.sentence_losses(batch, model.final_residual(batch))
+        loss = sentence_losses(model, batch, model.final_residual(batch))
     nats = [-plain_logprob(plain, OPENING, ids(text)) for text in contrast.texts_b]
     assert (gap.table["bits_b"] * math.log(2)).tolist() == pytest.approx(nats, rel=1e-5)
     assert float(loss) == pytest.approx(nats[0], rel=1e-5)

@@ -93,7 +93,7 @@ def test_every_fast_path_is_kept_where_the_loud_layer_rounds_otherwise(seed, bac
         trained = loud_qwen(seed)
         products.use_fast_products(trained)
         Scorer(trained, task.examples(task.train, tokenizer()))
-    assert max(errors) > 2e-4 and not model._unsound
+    assert max(errors) > 2e-4 and not model.points.unsound
     taken = {entry["path"] for entry in paths if not entry["cause"]}
     assert taken >= {"forks", "shared rows", "after their beginning", "packed rows"}
 
