@@ -33,14 +33,14 @@ class TokenActivations:
     ordinary: Bool[Tensor, "token point"]  # neither the first token nor a norm outlier
 
 
-def _read(batch: Batch, own: Tensor, slots: Tensor | None, name: str, activation: Tensor) -> tuple[Tensor, ...]:
+def _read(batch: Batch, is_own: Tensor, slots: Tensor | None, name: str, activation: Tensor) -> tuple[Tensor, ...]:
     if activation.shape[:2] != batch.ids.shape or activation.ndim < 3:
         raise DialocError(f"{name} has no single activation for each token, so it cannot be captured.")
     activation = activation.flatten(2).float()
-    norms = token_norms(activation, own)
+    norms = token_norms(activation, is_own)
     # The data set's median is not known yet. A sentence's own nearly always picks the same tokens.
     guess = ordinary(norms, norms.nanmedian(dim=1).values)
-    means = masked_mean(activation, own), masked_mean(activation, guess)
+    means = masked_mean(activation, is_own), masked_mean(activation, guess)
     read = (*means, batch.at_ends(activation)[:, 0], norms.nan_to_num(), guess)
     return read if slots is None else (*read, replace(batch, ends=slots).at_ends(activation))
 
@@ -70,10 +70,10 @@ class Capturer:
         self._per_token = stores.Shelf(folder, about | {"pooling": kind})
 
     def _positions(self, sentence: Sentence) -> Tensor:
-        own = self._model.encoder.own(sentence)
+        of_text = self._model.encoder.own(sentence)
         if self._sample is True:
-            return torch.tensor(own)
-        order = own.start + np.random.default_rng([self._seed, *sentence]).permutation(len(own))
+            return torch.tensor(of_text)
+        order = of_text.start + np.random.default_rng([self._seed, *sentence]).permutation(len(of_text))
         return torch.from_numpy(np.sort(order[: self._sample]))
 
     def _stacked(self, found: Mapping[str, Sequence[Tensor]]) -> list[Tensor]:
@@ -113,8 +113,8 @@ class Capturer:
                 entry = {"mean": mean[row], "trimmed": trimmed[row], "last": last[row]}
                 self._pooled.put(sentence, entry | {"norms": norms[row, :, :size], "kept": guess[row, :, :size]})
                 if chosen:
-                    own = values[0][row, :, : len(chosen[row])].transpose(0, 1)
-                    self._per_token.put(sentence, {"positions": chosen[row], "values": own})
+                    by_token = values[0][row, :, : len(chosen[row])].transpose(0, 1)
+                    self._per_token.put(sentence, {"positions": chosen[row], "values": by_token})
 
     def _entry(self, shelf: stores.Shelf, sentence: Sentence) -> dict[str, Tensor]:
         entry = shelf.get(sentence)

@@ -73,8 +73,8 @@ class Shelf:
     def put(self, key: object, entry: Mapping[str, Tensor]) -> None:
         if not (self._folder / _ABOUT).exists():
             files.write_json(self._folder / _ABOUT, self._about)
-        path, own = self._path(key), {name: value.contiguous().clone() for name, value in entry.items()}
-        files.write_bytes(path, save(own | {_CHECKSUM: _checksum(path.name, own)}))
+        path, copies = self._path(key), {name: value.contiguous().clone() for name, value in entry.items()}
+        files.write_bytes(path, save(copies | {_CHECKSUM: _checksum(path.name, copies)}))
 
     def check_room(self, size: int) -> None:
         existing = next(folder for folder in self._folder.absolute().parents if folder.exists())

@@ -75,7 +75,7 @@ def costs(model: HookedModel, pairs: TokenPairs, seed: int) -> tuple[pd.DataFram
     table["only_length"] = [differs_only_in_length(pair.text_a, pair.text_b) for pair in contrast]
 
     scored = []
-    for text, own in zip(texts, bits, strict=True) if model.tokenizer.is_fast else ():  # others give no offsets
-        offsets = model.encoder.with_offsets(text)[1][-len(own) :]
-        scored.append(_Scored(text, own, np.array([end for _, end in offsets])))
+    for text, by_token in zip(texts, bits, strict=True) if model.tokenizer.is_fast else ():  # others give no offsets
+        offsets = model.encoder.with_offsets(text)[1][-len(by_token) :]
+        scored.append(_Scored(text, by_token, np.array([end for _, end in offsets])))
     return table, _costly_words(scored[:count], scored[count:])

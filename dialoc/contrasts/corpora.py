@@ -26,7 +26,7 @@ MAX_HUB_ROWS = 1_000_000
 
 def _published(name: str, codes: Sequence[str], path: Path | None, split: str | None) -> Corpus:
     source, known = SOURCES[name], groups()
-    codes = [own for code in codes for own in (members(known[code], source.codes) if code in known else [code])]
+    codes = [member for code in codes for member in (members(known[code], source.codes) if code in known else [code])]
     native = [source_code(code, source.codes) for code in codes]
     if len(set(native)) < max(2, len(native)):
         raise DialocError(f"Name two or more different varieties of {name}, or a group, with --varieties.")

@@ -36,7 +36,7 @@ def independent_groups(*datasets: "Contrast | Corpus") -> list[int]:
             documents += data.documents or [""] * len(data)
     last = slice(-len(datasets[-1]), None)
     if all(isinstance(data, Contrast) for data in datasets):
-        traits = [own for data in datasets for own in differences(cast(Contrast, data))]
+        traits = [of_pair for data in datasets for of_pair in differences(cast(Contrast, data))]
         for links, fewest in [(documents, FEWEST_DOCUMENTS), ([], FEWEST_UNITS)]:
             if is_spread((by_words := linked_groups(rows, links, traits))[last], fewest):
                 return by_words

@@ -19,12 +19,12 @@ def _suspects(of_a: Any, of_b: Any, lengths_a: np.ndarray, lengths_b: np.ndarray
     rows = np.arange(len(lengths_a))
     others = np.clip(rows + np.array([0, *_NEIGHBOURS])[:, None], 0, len(rows) - 1)
     likeness = np.stack([np.asarray(of_b.multiply(of_a[other]).sum(axis=1)).ravel() for other in others])
-    own, best, nearest = likeness[0], likeness.max(axis=0), others[likeness.argmax(axis=0), rows]
-    shifted = (best > 2 * own + 0.15) & (best > own[nearest])
+    in_row, best, nearest = likeness[0], likeness.max(axis=0), others[likeness.argmax(axis=0), rows]
+    shifted = (best > 2 * in_row + 0.15) & (best > in_row[nearest])
     ratio = np.log((lengths_b + 10) / (lengths_a + 10))
     uneven = np.abs(ratio - np.median(ratio)) > max(5 * median_abs_deviation(ratio, scale="normal"), np.log(2))
     # Only where the sides normally look alike does a pair with nothing in common stand out.
-    unlike = (own < 0.15 * np.median(best)) & (np.median(best) > 0.4)
+    unlike = (in_row < 0.15 * np.median(best)) & (np.median(best) > 0.4)
     found = dict.fromkeys(rows[unlike].tolist(), "the sides share almost nothing")
     found |= {row: f"{lengths_a[row]} against {lengths_b[row]} characters" for row in rows[uneven].tolist()}
     found |= {row: f"b resembles a of row {nearest[row] + 1}" for row in rows[shifted].tolist()}

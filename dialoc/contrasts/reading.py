@@ -79,10 +79,10 @@ def _is_empty(cell: Any) -> bool:
 
 def _other_columns(table: Table, sides: Sequence[int]) -> Iterator[dict[str, Any]]:
     """Each row's filled cells that are no side and no label, under names that no two share."""
-    own = {*sides, *map(table.find, LABELS)}
+    reserved = {*sides, *map(table.find, LABELS)}
     taken, names = {column_key(name) for name in ("", *SIDES, *LABELS)}, {}
     for column, name in enumerate(table.names):
-        if column not in own:
+        if column not in reserved:
             names[column] = name if column_key(name) not in taken else f"{name} (column {column + 1})".strip()
             taken.add(column_key(name))
     for row in range(len(table.rows)):
@@ -95,10 +95,10 @@ def _other_columns(table: Table, sides: Sequence[int]) -> Iterator[dict[str, Any
 
 def _side_names(table: Table, column: int, labels: dict[str, list[str]], order: int) -> list[str]:
     """`lang_a` names the column `text_a`, whichever side that is taken for. Other columns name themselves."""
-    languages, own = [labels["lang_a"], labels["lang_b"]], list(map(table.find, SIDES))
-    if column in own:
-        return languages[own.index(column)]
-    if own == [None, None] and any(languages[order]):
+    languages, named_sides = [labels["lang_a"], labels["lang_b"]], list(map(table.find, SIDES))
+    if column in named_sides:
+        return languages[named_sides.index(column)]
+    if named_sides == [None, None] and any(languages[order]):
         return languages[order]
     return ["" if table.title(column).isdigit() else table.title(column)] * len(table.rows)
 
@@ -109,7 +109,7 @@ def _pairs_in(table: Table, columns: Sequence[str] | None = None) -> list[Pair]:
     labels["lang_a"], labels["lang_b"] = [_side_names(table, side, labels, order) for order, side in enumerate(sides)]
     unnamed = f"{table.unit}-{{}}" if any(labels["id"]) else None
     labels["id"] = [
-        own or (unnamed.format(table.places[n]) if unnamed else str(n)) for n, own in enumerate(labels["id"])
+        given or (unnamed.format(table.places[n]) if unnamed else str(n)) for n, given in enumerate(labels["id"])
     ]
     seen: dict[str, int] = {}
     for row, pair_id in enumerate(labels["id"]):

@@ -106,8 +106,8 @@ def shows_its_end(word: str) -> bool:
 
 def spaced(text: str) -> str:
     """With a space between words that touch, for tools that split at spaces."""
-    own = [span for span in pieces(text) if is_word(text[slice(*span)])]
-    cuts = [start for (_, end), (start, _) in pairwise(own) if start == end]
+    word_spans = [span for span in pieces(text) if is_word(text[slice(*span)])]
+    cuts = [start for (_, end), (start, _) in pairwise(word_spans) if start == end]
     return " ".join(text[start:end] for start, end in pairwise([0, *cuts, len(text)]))
 
 

@@ -25,8 +25,8 @@ def _stretches(text_a: str, text_b: str) -> Iterator[tuple[str, int]]:
     """Side a in parts, each with its edit distance from what b has there. A part may be empty."""
     a, b = _chunks(text_a), _chunks(text_b)
     for _, from_a, to_a, from_b, to_b in SequenceMatcher(None, a, b, autojunk=False).get_opcodes():
-        own = "".join(a[from_a:to_a])
-        yield own, Levenshtein.distance(own, "".join(b[from_b:to_b]))
+        stretch = "".join(a[from_a:to_a])
+        yield stretch, Levenshtein.distance(stretch, "".join(b[from_b:to_b]))
 
 
 def _mistype(part: list[str], letters: list[str], generator: random.Random, may_remove: bool) -> None:

@@ -19,8 +19,8 @@ def _in_one_alone(first: Iterable[str], second: Iterable[str]) -> frozenset[str]
 
 def differing_words(text_a: str, text_b: str) -> frozenset[str]:
     """The words that one side has more often than the other; failing those, the marks and capitals, or what moved."""
-    if own := _in_one_alone(words(text_a), words(text_b)):
-        return own
+    if differing := _in_one_alone(words(text_a), words(text_b)):
+        return differing
     a, b = ([text[start:end] for start, end in pieces(text)] for text in (text_a, text_b))
     return _in_one_alone(a, b) or frozenset(ours for ours, theirs in zip(a, b, strict=True) if ours != theirs)
 
@@ -38,7 +38,7 @@ def shares_most_words(first: set[str], second: set[str]) -> bool:
 
 def differences(pairs: Pairs) -> list[list[Hashable]]:
     """Each pair's differing words, as its trait for `linked_groups`."""
-    return [[own] if (own := differing_words(pair.text_a, pair.text_b)) else [] for pair in pairs]
+    return [[differing] if (differing := differing_words(pair.text_a, pair.text_b)) else [] for pair in pairs]
 
 
 def is_spread(groups: Sequence[int], fewest: int) -> bool:
@@ -68,5 +68,5 @@ def units_of(pairs: Pairs) -> list[str]:
 
 def is_new(tested: Pairs, trained_on: Pairs) -> list[bool]:
     """For each tested pair, whether no training pair differs in the same words."""
-    seen = {trait for own in differences(trained_on) for trait in own}
-    return [seen.isdisjoint(own) for own in differences(tested)]
+    seen = {trait for traits in differences(trained_on) for trait in traits}
+    return [seen.isdisjoint(traits) for traits in differences(tested)]

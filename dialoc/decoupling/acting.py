@@ -49,7 +49,7 @@ class Inspector:
             batch = objective.scorer.pack(self._examples[start : start + VALIDATION_BATCH])
             _, hidden = objective.run(self._model, batch)
             held = batch.holds.nonzero()[:, 1]
-            norms = torch.stack([own.float().norm(dim=-1) for own in hidden.values()]).cpu()
+            norms = torch.stack([states.float().norm(dim=-1) for states in hidden.values()]).cpu()
             found[f"norms {start}"] = norms[:, held].numpy()
             penalised = batch.marks(objective.tokens)
             sentences = penalised & (batch.marks("source") | batch.marks("translation"))
@@ -59,20 +59,20 @@ class Inspector:
                 scales = torch.ones_like(norms)
                 scales[:, held] = torch.tensor(baseline[f"norms {start}"]) / norms[:, held].clamp_min(1e-30)
                 rows = zip(hidden.items(), scales.to(self._model.device), strict=True)
-                hidden = {point: own * scale[:, None] for (point, own), scale in rows}
+                hidden = {point: states * scale[:, None] for (point, states), scale in rows}
             sums["same_norms"].append(self._by_example(hidden, batch, sentences))
         if objective.arm.per == "example":  # such a loss cannot be told token by token
             del sums["sentences"]
-        return {measure: self._by_pair(own) for measure, own in sums.items()} | ({} if baseline else found)
+        return {measure: self._by_pair(by_batch) for measure, by_batch in sums.items()} | ({} if baseline else found)
 
     def fresh_probe(self) -> work.Step:
         return {PROBE: self._prober.fresh_accuracy(len(self._rows))}
 
 
-def _rows(task: Task, own: Sequence[work.Step], baseline: Sequence[work.Step]) -> Iterator[dict[str, Any]]:
+def _rows(task: Task, penalised: Sequence[work.Step], baseline: Sequence[work.Step]) -> Iterator[dict[str, Any]]:
     units = Units(units_of(task.validation[:MOST_PAIRS].contrast(*task.routes[0])))
-    for measure in [name for name in ("all", "sentences", "same_norms", PROBE) if name in own[0]]:
-        ours, theirs = (np.stack([step[measure] for step in steps]) for steps in (own, baseline))
+    for measure in [name for name in ("all", "sentences", "same_norms", PROBE) if name in penalised[0]]:
+        ours, theirs = (np.stack([step[measure] for step in steps]) for steps in (penalised, baseline))
         if measure == PROBE:
             value, low, high = units.mean((ours - theirs).mean(axis=0))
             worst = (ours - theirs).mean(axis=1).max()
@@ -80,9 +80,9 @@ def _rows(task: Task, own: Sequence[work.Step], baseline: Sequence[work.Step]) -
             value, low, high = units.ratio(ours.mean(axis=0), theirs.mean(axis=0))
             worst = (ours.sum(axis=1) / theirs.sum(axis=1)).max()
         row = {"measure": measure, "value": value, "low": low, "high": high, "worst_seed": worst}
-        yield row | {"own": ours.mean(), "baseline": theirs.mean(), "seeds": len(own), "units": units.count}
+        yield row | {"own": ours.mean(), "baseline": theirs.mean(), "seeds": len(penalised), "units": units.count}
 
 
-def acting_table(task: Task, own: Sequence[work.Step], baseline: Sequence[work.Step]) -> pd.DataFrame:
+def acting_table(task: Task, penalised: Sequence[work.Step], baseline: Sequence[work.Step]) -> pd.DataFrame:
     """From each seed's measures. `value` is a loss as a share of the baseline's, or a difference in accuracy."""
-    return pd.DataFrame(_rows(task, own, baseline))
+    return pd.DataFrame(_rows(task, penalised, baseline))

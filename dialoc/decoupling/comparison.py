@@ -88,7 +88,7 @@ def compare_arms(
     controls = [control for arm in arms if (control := control_of(arm_of(arm)))]
     asked = systems_of(recipe, [BASELINE, *arms, *controls], shares=list(map(float, shares)))
     precision = precision_for(folder, recipe.precision, source)
-    systems = {name: replace(own, precision=precision) for name, own in asked.items()}
+    systems = {name: replace(its_recipe, precision=precision) for name, its_recipe in asked.items()}
 
     @cache
     def folder_of(name: str, seed: int) -> Path:

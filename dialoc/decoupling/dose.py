@@ -57,5 +57,5 @@ def check_has_gradient(shares: Sequence[float], arm: str) -> None:
 
 def weight_for(share: float, shares_at_one: Sequence[float]) -> float:
     """The lambda that gives `share`, going by the geometric mean over the first steps' batches."""
-    logs = [math.log(own) for own in shares_at_one if own]
+    logs = [math.log(measured) for measured in shares_at_one if measured]
     return share / math.exp(sum(logs) / len(logs))

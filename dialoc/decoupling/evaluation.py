@@ -55,7 +55,7 @@ class Judge:
 
     def against_copying(self, evaluation: Evaluation) -> Evaluation:
         systems = {"model": evaluation, "copy": self.copying()}
-        outputs = pd.concat([own.outputs.assign(system=name, seed=0) for name, own in systems.items()])
+        outputs = pd.concat([scored.outputs.assign(system=name, seed=0) for name, scored in systems.items()])
         return replace(evaluation, tests=self.compare(outputs, [("model", "copy")]))
 
     @cached_property
@@ -80,7 +80,9 @@ class Judge:
                 round(2 * len(ids) * max(1, target / source)) + 8 for ids in model.encoder.whole(test.columns[route[0]])
             ]
             if model.max_positions:
-                room = [min(own, model.max_positions - len(prompt)) for own, prompt in zip(room, prompts, strict=True)]
+                room = [
+                    min(tokens, model.max_positions - len(prompt)) for tokens, prompt in zip(room, prompts, strict=True)
+                ]
             done = generation.complete(model, prompts, max_new_tokens=room, stop="\n", encoder=encoder)
             return work.as_step([(completion.text, completion.finished) for completion in done])
 

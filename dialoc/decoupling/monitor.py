@@ -126,7 +126,7 @@ class Monitor(TrainerCallback):
         # Each test of divergence is on what all processes share, so that they all stop together.
         step, progress = state.global_step, self.progress
         every = ranks.gathered(self.sums)
-        sums, self.sums = {name: sum(own[name] for own in every) for name in self.sums}, Counter()
+        sums, self.sums = {name: sum(of_process[name] for of_process in every) for name in self.sums}, Counter()
         if not all(map(math.isfinite, sums.values())):
             raise Diverged(progress, f"the loss is not finite at step {step}")
         row = {"step": step, "lm_loss": sums["lm_loss"], "penalty": sums["penalty"]}

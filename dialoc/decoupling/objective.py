@@ -51,7 +51,7 @@ class Objective:
         """The language-model losses, and the [token, d_model] activations at the watched points."""
         with watching(self._model, self._watched) as hidden:
             losses = self.scorer.losses(wrapped, batch)
-        return losses, {point: own.flatten(0, 1) for point, own in hidden.items()}
+        return losses, {point: states.flatten(0, 1) for point, states in hidden.items()}
 
     def values(self, hidden: Mapping[str, Tensor], batch: ExampleBatch) -> Tensor:
         """The arm's loss, for each token or each example."""

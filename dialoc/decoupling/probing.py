@@ -102,7 +102,7 @@ class Prober:
         dominant = self._task.dominant
         known = self._one_against_rest(dominant, min(_FRESH_ROWS, len(self._task.train)))
         unseen = self._one_against_rest(dominant, rows)
-        labels, expected = ([name == dominant for name, _ in own] for own in (known, unseen))
+        labels, expected = ([name == dominant for name, _ in sentences] for sentences in (known, unseen))
         # Standardised and fitted to the end, so that neither a small scale nor a short fit can hide the variety.
         probe = make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000))
         probe.fit(self._pooled(known).mean(dim=1).double().numpy(), labels)
@@ -123,14 +123,14 @@ class Prober:
         }
         projections = ((probe.mix @ every) @ probe.direction).unflatten(0, (-1, rows))
         tracked = []
-        for name, own in zip(task.varieties, projections, strict=True):
+        for name, along in zip(task.varieties, projections, strict=True):
             coded = fitted.get(name, fitted[task.dominant])
             apart = name != task.dominant and name in fitted
             tracked.append(
                 {
                     "variety": name,
-                    "projection": float(own.abs().mean()),
-                    "signed_projection": float(own.mean()),
+                    "projection": float(along.abs().mean()),
+                    "signed_projection": float(along.mean()),
                     "codelength": coded.codelength,
                     "compression": coded.compression,
                     "angle": subspace_angles(coded.direction, fitted[task.dominant].direction)[0] if apart else np.nan,

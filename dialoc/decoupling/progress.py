@@ -53,7 +53,7 @@ class Progress:
 
     def kept_aim(self, refresh_every: int) -> Aim | None:
         """The last aim that the kept weights were trained with for at least half a refresh interval, or the first."""
-        held = [own for own in self.aims if own["step"] <= max(0, self.kept["step"] - refresh_every / 2)]
+        held = [aim for aim in self.aims if aim["step"] <= max(0, self.kept["step"] - refresh_every / 2)]
         return Aim(np.array(held[-1]["subspace"]), np.array(held[-1]["mix"])) if held else None
 
     def stalled_epochs(self, threshold: float) -> int:

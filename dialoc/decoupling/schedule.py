@@ -56,14 +56,14 @@ class Schedule:
         order = np.random.default_rng([self._recipe.seed, epoch]).permutation(len(self._examples))
         chosen = [self._examples[number] for number in order[place * self._size : (place + 1) * self._size]]
         passes, is_last = self._passes_of(chosen, process), turn == self._recipe.accumulate - 1
-        own, together = passes[turn], list(chain(*passes))
+        examples, together = passes[turn], list(chain(*passes))
         if self._joins and sum(len(example.span("all")) for example in together) <= JOINED_TOKENS:
-            own = together if is_last else []
-        is_stand_in = is_last and not own
+            examples = together if is_last else []
+        is_stand_in = is_last and not examples
         labels = sum(len(example.answer) for example in chosen)
         penalised = sum(len(example.span(self._recipe.penalty_tokens)) for example in chosen)
         seed = int(np.random.SeedSequence([self._recipe.seed, process, step + 1, turn + 1]).generate_state(1)[0])
-        return Part(chosen[:1] if is_stand_in else own, len(chosen), labels, penalised, is_stand_in, seed)
+        return Part(chosen[:1] if is_stand_in else examples, len(chosen), labels, penalised, is_stand_in, seed)
 
     def parts(self, step: int, process: int) -> list[Part]:
         """One process's passes in a step. Steps count from 0."""

@@ -19,7 +19,7 @@ def projection_sizes(
     # Projecting before mixing keeps no copy of the activations.
     with torch.autocast(device.type, enabled=False):
         weighted = basis.to(device) * mix.to(device)[:, None, None]
-        parts = [own.to(device).float() @ columns for own, columns in zip(hidden, weighted, strict=True)]
+        parts = [states.to(device).float() @ columns for states, columns in zip(hidden, weighted, strict=True)]
         return torch.stack(parts).sum(dim=0).norm(dim=-1)
 
 

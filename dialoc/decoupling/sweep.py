@@ -56,7 +56,9 @@ class Sweep:
         return replace(self.source, checkpoint=locate(str(self.folder_of(name, seed).absolute() / "model")))
 
     def _is_given_up(self, name: str) -> bool:
-        return name in self.unaimed or any(progress.diverged for (own, _), progress in self.runs.items() if own == name)
+        return name in self.unaimed or any(
+            progress.diverged for (system, _), progress in self.runs.items() if system == name
+        )
 
     def _family_of(self, name: str) -> list[str]:
         """With its other doses, which have the same first probe."""
@@ -106,7 +108,7 @@ class Sweep:
         return self._inspections[name, seed]
 
     def _acting(self, name: str, seeds: Sequence[int]) -> pd.DataFrame:
-        inspections = [own for seed in seeds if (own := self._inspect(name, seed))]
+        inspections = [measures for seed in seeds if (measures := self._inspect(name, seed))]
         if len(inspections) < len(seeds):
             return pd.DataFrame()
         return acting_table(self.task, *zip(*inspections, strict=True)).assign(system=name)  # type: ignore[arg-type]
@@ -197,7 +199,7 @@ class Sweep:
                 seeds = [seed for seed in self.seeds if (name, seed) in self.runs]
                 if not self._is_given_up(name):
                     frames["acting"].append(self._acting(name, seeds).assign(doses=len(family)))
-        tables = {name: pd.concat(own, ignore_index=True) for name, own in frames.items() if any(map(len, own))}
+        tables = {name: pd.concat(parts, ignore_index=True) for name, parts in frames.items() if any(map(len, parts))}
         tables["steps"] = having(tables["steps"], ["gradient_share"]).astype({"gradient_share": float})
         if "tracking" in tables and len(by_variety := correlations(tables["tracking"], tables["refreshes"])):
             tables["correlations"] = by_variety

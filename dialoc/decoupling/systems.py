@@ -26,29 +26,29 @@ def systems_of(
     refreshes = refreshes or [recipe.refresh_every]
     systems: dict[str, Recipe] = {}
     for arm, dose, every in product(arms, doses, refreshes):
-        own, whole = replace(recipe, arm=arm, refresh_every=every, **dose), arm_of(arm)  # type: ignore[arg-type]
+        dosed, whole = replace(recipe, arm=arm, refresh_every=every, **dose), arm_of(arm)  # type: ignore[arg-type]
         name = whole.name
         if whole == BASELINE:
-            own = replace(own, penalty_weight=0.0, penalty_share=None)
+            dosed = replace(dosed, penalty_weight=0.0, penalty_share=None)
         elif len(doses) > 1:
-            name += f"-{label}{own.dose:g}"
+            name += f"-{label}{dosed.dose:g}"
         if whole in (ONLINE, RANDOM) and len(refreshes) > 1:
             name += f"-refresh{every}"
-        if arm_of(systems.setdefault(name, own).arm) != whole:
+        if arm_of(systems.setdefault(name, dosed).arm) != whole:
             raise DialocError(f"Two different arms are called {whole.name}. Give each a name of its own.")
     return systems
 
 
 def controls_of(systems: Systems, name: str) -> list[str]:
     """The systems that `name` must beat beside the baseline: its arm's control, at the same dose."""
-    own = systems[name]
-    arm = arm_of(own.arm)
+    recipe = systems[name]
+    arm = arm_of(recipe.arm)
     return [
         other_name
         for other_name, other in systems.items()
         if arm_of(other.arm) == control_of(arm)
-        and other.dose == own.dose
-        and (arm == STATIC or other.refresh_every == own.refresh_every)
+        and other.dose == recipe.dose
+        and (arm == STATIC or other.refresh_every == recipe.refresh_every)
     ]
 
 
@@ -56,9 +56,9 @@ def families_of(systems: Systems) -> list[list[str]]:
     """The systems that are neither the baseline nor a control, grouped so that those of a group differ only in dose."""
     controls = {control for name in systems for control in controls_of(systems, name)}
     families: dict[tuple[str, int], list[str]] = {}
-    for name, own in systems.items():
+    for name, recipe in systems.items():
         if name != BASELINE.name and name not in controls:
-            families.setdefault((arm_of(own.arm).name, own.refresh_every), []).append(name)
+            families.setdefault((arm_of(recipe.arm).name, recipe.refresh_every), []).append(name)
     return list(families.values())
 
 

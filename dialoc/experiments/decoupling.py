@@ -107,7 +107,7 @@ def _analyse(settings: Settings, task: "Task", context: Context) -> None:
     )
     sweep.run()
     results = sweep.on_test(judge, measure_distances)
-    packed = {own.packed for own in sweep.runs.values()} - {None}  # format 1 did not record it
+    packed = {progress.packed for progress in sweep.runs.values()} - {None}  # format 1 did not record it
     run.record["training"] = {"precision": precision, "packed": all(packed) if packed else None}
     for name, table in sweep.tables().items():
         run.write_table(name, table)

@@ -47,11 +47,13 @@ def prepare(settings: Settings) -> Experiment:
         model, run, seed = context.model(), context.run, settings.seed
         options = settings.pick("protocol", "max_tokens", store=not settings.no_store)
         acts = {name: capture(model, contrast, **options) for name, contrast in by_name.items()}
-        run.record["skipped"] = {own.data.name: own.skipped for own in acts.values()}
+        run.record["skipped"] = {captured.data.name: captured.skipped for captured in acts.values()}
         measures: list[Any] = [probes.cosine, probes.cka, partial(probes.logit_lens, model), probes.linear_probe]
         curves = [measure(acts[name], seed=seed) for name in dict.fromkeys(settings.contrast) for measure in measures]
         run.write_table("probes", *(each.to_frame() for each in curves))
-        run.write_table("norms", *(own.to_frame().assign(contrast=own.data.name) for own in acts.values()))
+        run.write_table(
+            "norms", *(captured.to_frame().assign(contrast=captured.data.name) for captured in acts.values())
+        )
         if transfers:
             tested = [probes.transfer(acts[x], acts[y], seed=seed) for x, y in transfers]
             run.write_table("transfer", *(each.to_frame() for each in tested))

@@ -137,10 +137,10 @@ def prepare(settings: Settings) -> Experiment:
         given, _, _ = loaded()
         point, d_model = _point(settings, context), context.source.config.get_text_config().hidden_size
         if given is not None:
-            own = given.cfg.metadata.hook_name
-            if (settings.point or settings.layer is not None) and point != own:
-                raise DialocError(f"The SAE is for {own}, not {point}. Leave out --layer and --point.")
-            if "resid" in own:
+            trained_at = given.cfg.metadata.hook_name
+            if (settings.point or settings.layer is not None) and point != trained_at:
+                raise DialocError(f"The SAE is for {trained_at}, not {point}. Leave out --layer and --point.")
+            if "resid" in trained_at:
                 check_width(given, d_model)
         for feature in settings.features:
             check_index("feature", feature, given.cfg.d_sae if given is not None else settings.width or 8 * d_model)

@@ -60,8 +60,8 @@ class Encoder:
 
     def predicted(self, ids: Tokens) -> range:
         """The own positions that have a token before them."""
-        own = self.own(ids)
-        return range(max(own.start, 1), own.stop)
+        of_text = self.own(ids)
+        return range(max(of_text.start, 1), of_text.stop)
 
     def with_offsets(self, text: str) -> tuple[list[int], list[Span]]:
         """The ids of `unfinished`, and the characters of the text that each covers."""

@@ -113,12 +113,16 @@ class HookedModel(Engine):
         prompts, texts = list(map(Prompt, prompts)), list(map(Prompt, texts))
         both = list(zip(prompts, texts, strict=True))
         if any(prompts):
-            answered = [self.encoder.answered(own, text) if own else self.encoder.scored(text) for own, text in both]
+            answered = [
+                self.encoder.answered(prompt, text) if prompt else self.encoder.scored(text) for prompt, text in both
+            ]
             self.check_lengths([ids for ids, _ in answered])
             return scoring.answer_logprobs(self, answered, "Scoring").tolist()
         scored = [self.encoder.scored(text) for text in texts]
         queries = [scoring.every_token(ids, first) for ids, first in scored]
-        return [float(own.sum()) for own in scoring.logprobs(self, [ids for ids, _ in scored], queries, "Scoring")]
+        return [
+            float(by_token.sum()) for by_token in scoring.logprobs(self, [ids for ids, _ in scored], queries, "Scoring")
+        ]
 
     @overload
     def generate(self, prompts: str, **options: Any) -> str: ...

@@ -60,7 +60,7 @@ def _follow(
             block.input = at("resid_pre", block.input)
         if narrowing:
             block.inputs = narrowing.inputs(layer, *block.inputs)
-        shape = block.input.shape if any(wanted(layer, own) for own in ("attn", "neuron", "mlp")) else ()
+        shape = block.input.shape if any(wanted(layer, part) for part in ("attn", "neuron", "mlp")) else ()
         if wanted(layer, "head"):
             projection = walk(block, parts["head"])
             heads = projection.input.unflatten(-1, (architecture.n_heads, -1))

@@ -47,7 +47,7 @@ class Parts:
         """Calls `keep(layer, pattern)` in each pass. It is for a model that no bridge has taken over."""
 
         def on_output(layer: int, _: nn.Module, __: Any, output: Any) -> None:
-            keep(layer, next(own for own in output[1:] if isinstance(own, Tensor) and own.ndim == 4))
+            keep(layer, next(part for part in output[1:] if isinstance(part, Tensor) and part.ndim == 4))
 
         with ExitStack() as stack:
             stack.callback(self._model.set_attn_implementation, self._model.config._attn_implementation)

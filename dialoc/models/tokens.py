@@ -97,11 +97,11 @@ def token_labels(tokenizer: Any, text: str, ids: Sequence[int], offsets: Sequenc
     """Each token as text. One that holds part of a character shows all of it, as in `时 (1/2)`."""
     offsets = [*offsets, *[(0, 0)] * (len(ids) - len(offsets))]
     whole = characters(text)
-    touched = [[own for own in whole if own[0] < end and start < own[1]] for start, end in offsets]
+    touched = [[span for span in whole if span[0] < end and start < span[1]] for start, end in offsets]
     labels = []
     for number, token in enumerate(ids):
-        sharing = {own: [other for other, theirs in enumerate(touched) if own in theirs] for own in touched[number]}
-        parts = [tokens for own, tokens in sharing.items() if len(tokens) > 1 and not text[slice(*own)].isascii()]
+        sharing = {span: [other for other, theirs in enumerate(touched) if span in theirs] for span in touched[number]}
+        parts = [tokens for span, tokens in sharing.items() if len(tokens) > 1 and not text[slice(*span)].isascii()]
         if parts:
             shown = text[touched[number][0][0] : touched[number][-1][1]]
             labels.append(f"{shown} ({parts[-1].index(number) + 1}/{len(parts[-1])})")

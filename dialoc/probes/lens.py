@@ -24,11 +24,11 @@ def _agreement(logits: Float[Tensor, "side pair vocab"], partner: np.ndarray) ->
         return -(p * p.clamp_min(1e-30).log_()).sum(dim=-1)
 
     top, p = logits.topk(_TOP).indices, logits.softmax(dim=-1)
-    own = entropy(p)
+    by_side = entropy(p)
     measures = []
     for order in (slice(None), torch.from_numpy(partner)):
         shared = (top[0, :, :, None] == top[1, order][:, None]).sum(dim=(1, 2))
-        js = entropy(torch.lerp(p[0], p[1, order], 0.5)) - (own[0] + own[1, order]) / 2
+        js = entropy(torch.lerp(p[0], p[1, order], 0.5)) - (by_side[0] + by_side[1, order]) / 2
         measures += [(top[0, :, 0] == top[1, order, 0]).float(), shared / (2 * _TOP - shared), js.clamp_min(0)]
     return torch.stack(measures, dim=1).cpu()
 

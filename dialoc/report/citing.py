@@ -141,8 +141,8 @@ class Sources:
     def uncited(self) -> list[str]:
         """What only the user can give a reference for."""
         models = [f"the model {model['name']}" for model in self.models if not _work_for(model)]
-        own = [data for data in self.data if not (_corpus_of(data) or _is_a_starter(data))]
-        return list(dict.fromkeys([*models, *(f"the data in {source_of(data)}" for data in own)]))
+        unknown = [data for data in self.data if not (_corpus_of(data) or _is_a_starter(data))]
+        return list(dict.fromkeys([*models, *(f"the data in {source_of(data)}" for data in unknown)]))
 
     def _taken(self, parts: Sequence[Part]) -> str:
         is_one = len(self.data) == 1

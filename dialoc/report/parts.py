@@ -96,12 +96,12 @@ class Part:
     def results(self) -> list[tuple[Claim, Retelling]]:
         """The findings that answer its own question, if today's method made them."""
         found, titles = [], titles_in(self.run)
-        own = {claim.name: claim for claim in self.claims if claim.question == self.topic.question}
+        asked = {claim.name: claim for claim in self.claims if claim.question == self.topic.question}
         findings = self.run.findings()
         for is_repeat, (_, row) in zip(findings.duplicated(["contrast", "claim"]), findings.iterrows(), strict=True):
-            if row.claim in own and not (is_repeat and own[row.claim].first_sums_up):
+            if row.claim in asked and not (is_repeat and asked[row.claim].first_sums_up):
                 sides = self.sides.get(row.contrast) or Sides.of(titles.get(row.contrast, row.contrast))
-                found.append((own[row.claim], Retelling(self.run, row, sides)))
+                found.append((asked[row.claim], Retelling(self.run, row, sides)))
         return found if self.run.experiment in analyses() and not is_older(self.run) else []
 
     @property

@@ -70,19 +70,19 @@ def _own_files(folder: Path) -> set[Path]:
     names = [*listed, checksums.NAME] if listed is not None else []
     if listed is None and run:
         names = [*run.record["files"], RECORD] + ([checksums.NAME] if run.has_checksums else [])
-    own = set(_leftovers(folder)) if names else set()
+    written = set(_leftovers(folder)) if names else set()
     for path in (folder / name for name in names):
         if not path.parent.resolve().is_relative_to(folder.resolve()) or path.name == "..":
             continue
         if not path.is_dir() or path.is_symlink():
-            own.add(path)
+            written.add(path)
             continue
         for inner in path.rglob("*"):
             parts = inner.relative_to(folder).parts
             endings = ("/".join(parts[start:]) for start in range(len(parts)))
             if inner.is_file() and any(map(_IN_SUBFOLDERS.fullmatch, endings)):
-                own.add(inner)
-    return own
+                written.add(inner)
+    return written
 
 
 def _remove(folder: Path, paths: Iterable[Path]) -> None:
@@ -100,12 +100,12 @@ def _discard(staging: Path) -> None:
         staging.rmdir()
 
 
-def _check_free(folder: Path, names: Iterable[str], own: set[Path]) -> None:
+def _check_free(folder: Path, names: Iterable[str], written: set[Path]) -> None:
     for name in names:
         target = folder / name
         taken = [target] if os.path.lexists(target) else []
         taken += [folder / parent for parent in Path(name).parents[:-1] if (folder / parent).is_file()]
-        if foreign := [path for path in taken if path not in own]:
+        if foreign := [path for path in taken if path not in written]:
             raise in_the_way(foreign[0])
 
 

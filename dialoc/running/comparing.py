@@ -43,7 +43,7 @@ def compare_runs(compared: Sequence[Run], out: Path | None, *, overwrite: bool, 
         "variant": {
             name: compared[0].settings.get(name, usual) for name, usual in view_of(compared[0]).variants.items()
         },
-        "languages": {name: own for run in compared for name, own in languages_in(run).items()},
+        "languages": {name: codes for run in compared for name, codes in languages_in(run).items()},
         "varieties": varieties_in(compared[0]),
         "differences": compare.differences(by_label),
     }
@@ -52,5 +52,5 @@ def compare_runs(compared: Sequence[Run], out: Path | None, *, overwrite: bool, 
         run.write_table("findings", findings_table(compare.findings(by_label)))
         view.compare(by_label, run)
         if "summary" not in run.tables:
-            run.write_labelled("summary", "model", {label: view.summary(own) for label, own in by_label.items()})
+            run.write_labelled("summary", "model", {label: view.summary(each) for label, each in by_label.items()})
     return run

@@ -75,7 +75,10 @@ def _sizes(wishes: Wishes, contrasts: Sequence[Contrast]) -> tuple[int, int | No
         return wishes.sample, None
     samples, lengths = zip(*map(_affordable, contrasts), strict=True)
     is_cut = any(
-        max(len(pair.text_a), len(pair.text_b)) > max(lengths) for own in contrasts for pair in own if not pair.defect
+        max(len(pair.text_a), len(pair.text_b)) > max(lengths)
+        for whole in contrasts
+        for pair in whole
+        if not pair.defect
     )
     return min(samples), max(lengths) if is_cut else None
 
@@ -117,7 +120,7 @@ def _tasks(wishes: Wishes, contrasts: Sequence[Contrast]) -> list[dict[str, Any]
 def study_for(wishes: Wishes, contrasts: Sequence[Contrast]) -> dict[str, Any]:
     """The tables stand in the order of the questions."""
     sample, longest = _sizes(wishes, contrasts)
-    titles = [Sides.of(own.name, (own[0].lang_a, own[0].lang_b)).title for own in contrasts]
+    titles = [Sides.of(each.name, (each[0].lang_a, each[0].lang_b)).title for each in contrasts]
     is_quick = not wishes.sample  # who names a sample wants all of it used
     few = {"per_half": _PER_HALF} if is_quick else {}
     strengths, replies = ([1.0], {"samples": 48, "max_new_tokens": 8, "drift": 0}) if is_quick else ([1.0, 2.0], {})

@@ -69,7 +69,7 @@ def _show_plan(steps: Sequence[Step]) -> None:
         if job.source:
             weights = 0 if job.source.remote else job.experiment.weight_copies * job.source.weight_bytes
             memory, state = _WORKING_GIB + weights / 2**30, "to run"
-        data = ", ".join(f"{own.name} ({len(own)})" for own in job.experiment.data)
+        data = ", ".join(f"{each.name} ({len(each)})" for each in job.experiment.data)
         rows.append((step.name, step.entry.label, data, job.identity.arithmetic, memory, state))
     console.show_table(pd.DataFrame(rows, columns=["model", "analysis", "data (rows)", "dtype", "about GiB", "state"]))
 
@@ -118,8 +118,8 @@ class _Session:
                     with self.going_on(f"{entry.label} on {model}", entry, model):
                         job = None
                         if experiment:
-                            own = replace(experiment, settings=replace(experiment.settings, model=(model,)))
-                            (job,) = plan(analysis, own, self.study.out)
+                            alone = replace(experiment, settings=replace(experiment.settings, model=(model,)))
+                            (job,) = plan(analysis, alone, self.study.out)
                         checkpoint = job.checkpoint if job else locate(model)
                         steps.append(Step(entry, model, checkpoint.name, checkpoint.location, job))
         models = list(dict.fromkeys(step.location for step in steps))
@@ -141,7 +141,7 @@ class _Session:
         time_left = TimeLeft(steps, self.study.efforts)
         try:
             for number, step in enumerate(steps):
-                for job in [own.job for own in self._decided(step) if own.job]:
+                for job in [decided.job for decided in self._decided(step) if decided.job]:
                     start = time.monotonic()
                     if job.source:
                         console.notices.print(

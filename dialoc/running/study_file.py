@@ -61,7 +61,7 @@ def _tables(value: Any, place: str) -> list[dict[str, Any]]:
 
 
 def _settings(kind: Any, table: Mapping[str, Any], place: str, barred: tuple[str, ...] = ()) -> Any:
-    known = {own.name: own.type for own in fields(kind) if own.name not in barred}
+    known = {setting.name: setting.type for setting in fields(kind) if setting.name not in barred}
     for key in table:
         check_choice(f"key in [{place}]", key, known)
     listed = {
@@ -80,7 +80,7 @@ def _settings(kind: Any, table: Mapping[str, Any], place: str, barred: tuple[str
 
 def parse_study(data: dict[str, Any], path: Path, overrides: Mapping[str, Any]) -> Study:
     kinds = {name: analysis.settings for name, analysis in analyses().items()}
-    keys = {name: {own.name for own in fields(kind)} - set(_SET_BY_THE_STUDY) for name, kind in kinds.items()}
+    keys = {name: {setting.name for setting in fields(kind)} - set(_SET_BY_THE_STUDY) for name, kind in kinds.items()}
     for key in data:
         check_choice("key", key, [*_OWN_KEYS, *kinds, *sorted(set().union(*keys.values()))])
     shared = {key: value for key, value in data.items() if key not in (*_OWN_KEYS, *kinds)}

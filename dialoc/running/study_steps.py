@@ -46,7 +46,7 @@ def narrowed(step: Step, earlier: Sequence[Run], failed: Sequence[str]) -> tuple
     kept = tuple(name for name in known if (contrast_name(name) in found) == bool(entry.needs))
     left_out, reason = [contrast_name(name) for name in known if name not in kept], ""
     if left_out and entry.needs:  # with `unless`, another entry has taken its place
-        sides = {name: own for run in testing for name, own in sides_in(run).items()}
+        sides = {name: named for run in testing for name, named in sides_in(run).items()}
         if claim == "follows cue" and all(name in sides for name in left_out):
             varieties = " or ".join(sides[name].b if sides[name].are_named else sides[name].title for name in left_out)
             reason = f"skipped, since these pairs do not show that {step.name} follows a cue in {varieties}."

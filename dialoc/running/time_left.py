@@ -23,13 +23,13 @@ class TimeLeft:
         """A sentence, to follow another. Of two steps that exclude each other, the longer path is counted."""
         later = [(step, work) for step, work in zip(self._steps, self._work, strict=True)][number:]
         open_ = [(step, work) for step, work in later if step.job is None or step.job.source]
-        work = sum(own for step, own in open_ if not step.entry.unless or step is later[0][0])
+        work = sum(effort for step, effort in open_ if not step.entry.unless or step is later[0][0])
         if not (self._done and work):
             return " The time left will be known after this step." if self._efforts and work else ""
         minutes = math.ceil(work * self._seconds / self._done / 60)
         sentence = f" About {minutes} minute{'s' * (minutes > 1)} left"
         sentence += ", or less if steps are skipped" if any(step.entry.needs for step, _ in open_[1:]) else ""
         untimed = dict.fromkeys(
-            step.entry.experiment for step, own in open_ if step.entry.experiment not in self._efforts
+            step.entry.experiment for step, _ in open_ if step.entry.experiment not in self._efforts
         )
         return sentence + (f", not counting {' and '.join(untimed)}." if untimed else ".")

@@ -71,9 +71,9 @@ def check_usable(sae: Any, model: HookedModel | None = None) -> None:
     # SAELens gives most releases `prepend_bos`, even those of a model such as Qwen, which has no BOS to prepend.
     has_bos = model.tokenizer.bos_token is not None or leading_tokens(model.tokenizer)
     if has_bos and about.prepend_bos not in (None, bool(leading_tokens(model.tokenizer))):
-        trained, own = ("with", "adds none") if about.prepend_bos else ("without", "adds one")
+        trained, does = ("with", "adds none") if about.prepend_bos else ("without", "adds one")
         raise DialocError(
-            f"This SAE was trained {trained} a BOS token (prepend_bos), and this model's tokenizer {own}. "
+            f"This SAE was trained {trained} a BOS token (prepend_bos), and this model's tokenizer {does}. "
             "To use it all the same, set sae.cfg.metadata.prepend_bos = None in Python."
         )
 

@@ -44,11 +44,11 @@ class Readings(Result):
 def _pieces(encoder: Encoder, text: str) -> list[str]:
     """Each own token's share of the text. A character of several tokens goes to the first of them."""
     (ids,) = encoder.whole([text])
-    own = encoder.own(ids)
+    of_text = encoder.own(ids)
     if not encoder.tokenizer.is_fast:
-        return [encoder.tokenizer.decode([ids[position]]) for position in own]
-    offsets = encoder.with_offsets(text)[1][own.start : own.stop]
-    offsets += [(0, 0)] * (len(own) - len(offsets))  # a template's end can change how the text's is cut
+        return [encoder.tokenizer.decode([ids[position]]) for position in of_text]
+    offsets = encoder.with_offsets(text)[1][of_text.start : of_text.stop]
+    offsets += [(0, 0)] * (len(of_text) - len(offsets))  # a template's end can change how the text's is cut
     ends = np.maximum.accumulate([0, *(end for _, end in offsets)])
     return [text[start:end] for start, end in zip(ends, ends[1:], strict=False)]
 

@@ -148,7 +148,7 @@ def fit(
 
     chunks, saved = enumerate(_chunks(sizes, recipe)), time.monotonic()
     for number in work.track("Training the SAE", range(len(losses), len(batch_counts))):
-        chunk = next(chunk for own, chunk in chunks if own == number)
+        chunk = next(chunk for place, chunk in chunks if place == number)
         rows = torch.cat([rows_of(index) for index in chunk]).to(device) * scale
         order = np.random.default_rng([recipe.seed, number, 1]).permutation(len(rows))
         with torch.enable_grad():

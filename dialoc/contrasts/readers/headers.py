@@ -43,8 +43,8 @@ def _is_one_word(cell: str) -> bool:
 def _is_at_home(cell: str, column: Sequence[str], parts: Callable[[str], Iterable[str]]) -> bool:
     """Whether the cell's words or letters come again in its column, at least a third as much as other cells' do."""
     sets = [set(parts(text[:_COMPARED_CHARACTERS])) for text in (cell, *column)]
-    counts = Counter(part for own in sets for part in own)
-    own_share, *shares = (sum(counts[part] > 1 for part in own) / max(len(own), 1) for own in sets)
+    counts = Counter(part for of_cell in sets for part in of_cell)
+    own_share, *shares = (sum(counts[part] > 1 for part in of_cell) / max(len(of_cell), 1) for of_cell in sets)
     return not shares or own_share >= median(shares) / 3
 
 
@@ -103,8 +103,8 @@ def _words_in(column: Sequence[str], left_out: str) -> set[str]:
 def _are_words_above_sentences(texts: Sequence[Cell], below: Sequence[Sequence[str]]) -> bool:
     if len({cell for cell, _ in texts}) < 2 or not all(_is_one_word(cell) for cell, _ in texts):
         return False
-    own = [cell for cell, _ in texts]
-    others = [worded for row in below if (worded := list(filter(has_letters, row))) and worded != own]
+    in_row = [cell for cell, _ in texts]
+    others = [worded for row in below if (worded := list(filter(has_letters, row))) and worded != in_row]
     if not others or any(len(row) > 1 and all(map(_is_one_word, row)) for row in others):
         return False
     return not all(set(words(cell)) <= _words_in(column, cell) for cell, column in texts)
@@ -113,7 +113,7 @@ def _are_words_above_sentences(texts: Sequence[Cell], below: Sequence[Sequence[s
 def _is_a_pair(texts: Sequence[Cell], repeated: bool) -> bool:
     """Two sentences, or two phrases of the kind that stand below them."""
     possible = [(cell, column) for cell, column in texts if ends_sentence(cell) or _is_phrase(cell)]
-    full = sorted(possible, key=lambda own: -len(words(own[0])))[:2]  # the others are labels
+    full = sorted(possible, key=lambda both: -len(words(both[0])))[:2]  # the others are labels
     if len(full) < 2:
         return False
     endings = [cell for cell, _ in full if ends_sentence(cell)]
@@ -121,14 +121,14 @@ def _is_a_pair(texts: Sequence[Cell], repeated: bool) -> bool:
         return True
     # A long header speaks of its column, also when it is a form's question.
     used = [set(name_words(cell)) for cell, _ in full]
-    topics = [frozenset((own & COLUMN_WORDS) | (own & language_names())) for own in used]
+    topics = [frozenset((of_cell & COLUMN_WORDS) | (of_cell & language_names())) for of_cell in used]
     if len(set(filter(None, topics))) >= 2:
         return False
     if endings:
         return True
-    if sum(bool(own & COLUMN_WORDS) for own in used) >= 2:
+    if sum(bool(of_cell & COLUMN_WORDS) for of_cell in used) >= 2:
         return False
-    if min(len(own) for own in used) > _LONGEST_NAME_WORDS:
+    if min(len(of_cell) for of_cell in used) > _LONGEST_NAME_WORDS:
         return True
     unpunctuated = any(not column or not all(map(ends_sentence, column)) for _, column in full)
     return (repeated or unpunctuated) and all(

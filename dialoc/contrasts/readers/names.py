@@ -66,13 +66,13 @@ def _is_code(cell: str) -> bool:
 
 def reads_as_name(cell: str) -> bool:
     """Whether the cell is a language's code, or most of its words name a language or a kind of column."""
-    own = name_words(cell)
-    if not own or ends_sentence(cell):
+    in_cell = name_words(cell)
+    if not in_cell or ends_sentence(cell):
         return False
-    needed = 1 if len(own) <= 2 else len(own) // 2 + 1
-    if sum(word in COLUMN_WORDS for word in own) >= needed or _is_code(cell) or _HAN_NAME.fullmatch(cell):
+    needed = 1 if len(in_cell) <= 2 else len(in_cell) // 2 + 1
+    if sum(word in COLUMN_WORDS for word in in_cell) >= needed or _is_code(cell) or _HAN_NAME.fullmatch(cell):
         return True
-    return sum(word in COLUMN_WORDS or word in language_names() for word in own) >= needed
+    return sum(word in COLUMN_WORDS or word in language_names() for word in in_cell) >= needed
 
 
 def names_remarks(name: str) -> bool:

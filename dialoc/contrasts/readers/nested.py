@@ -63,10 +63,10 @@ def follow(
 
 def _parallel(node: dict[str, Any], key: str, position: tuple[int, ...], beside: dict[str, Any]) -> Iterator[Reached]:
     """The items of one list, each with those that stand at its place in the equally long lists beside it."""
-    lists = {name: own for name, own in node.items() if isinstance(own, list) and len(own) == len(node[key])}
+    lists = {name: items for name, items in node.items() if isinstance(items, list) and len(items) == len(node[key])}
     for reached in follow(node[key], (), position, beside):
         number = reached.position[len(position)]
-        others = {name: own[number] for name, own in lists.items() if name != key}
+        others = {name: items[number] for name, items in lists.items() if name != key}
         yield Reached(reached.position, reached.value, reached.beside | others)
 
 
@@ -81,7 +81,7 @@ def other_fields(sides: Sequence[Sequence[Reached]], paths: Sequence[str]) -> li
         """Not one of the texts, nor a branch that leads to one."""
         return keys[key] not in (on_the_way if isinstance(value, list | dict) else texts)
 
-    rows = [[{key: value for key, value in own.items() if is_other(key, value)} for own in row] for row in rows]
+    rows = [[{key: value for key, value in fields.items() if is_other(key, value)} for fields in row] for row in rows]
     differing = {
         key for row in rows for fields in row for key, value in fields.items() if row[0].get(key, value) != value
     }
@@ -98,8 +98,8 @@ def other_fields(sides: Sequence[Sequence[Reached]], paths: Sequence[str]) -> li
 def short_names(paths: Sequence[str]) -> list[str]:
     """What sets each path apart: `original` and `aave`, of `all.original.prompt` and `all.aave.prompt`."""
     steps: list[Any] = [path.split(".") for path in paths]
-    before, after = len(commonprefix(steps)), len(commonprefix([own[::-1] for own in steps]))
-    return [".".join(own[before : len(own) - after]) or path for own, path in zip(steps, paths, strict=True)]
+    before, after = len(commonprefix(steps)), len(commonprefix([route[::-1] for route in steps]))
+    return [".".join(route[before : len(route) - after]) or path for route, path in zip(steps, paths, strict=True)]
 
 
 def _paths(node: Any, path: str) -> Iterator[str]:

@@ -105,8 +105,8 @@ def _reached(path: Path, document: Any, column: str) -> list[nested.Reached]:
 def _by_paths(path: Path, document: Any, columns: Sequence[str], lines: list[int] | None) -> Table:
     sides = [_reached(path, document, column) for column in columns]
     positions = [[each.position for each in side] for side in sides]
-    if any(own != positions[0] for own in positions):
-        sizes = ", ".join(f"{column} has {len(own):,}" for column, own in zip(columns, positions, strict=True))
+    if any(of_side != positions[0] for of_side in positions):
+        sizes = ", ".join(f"{column} has {len(of_side):,}" for column, of_side in zip(columns, positions, strict=True))
         raise DialocError(f"{path}: the paths lead through lists of unequal lengths, so rows cannot pair ({sizes}).")
     records = nested.other_fields(sides, columns)
     ids_a, ids_b = ([str(record.get(key)) for record in records] for key in ("id_a", "id_b"))
@@ -131,7 +131,7 @@ def json_table(path: Path, columns: Sequence[str]) -> Table:
 
     def deeper_paths() -> list[str]:
         paths = nested.paths_to_text(document)
-        return paths if any("." in own for own in paths) else []
+        return paths if any("." in route for route in paths) else []
 
     try:
         document, lines = _document(path)

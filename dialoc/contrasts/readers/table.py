@@ -42,7 +42,7 @@ class Table:
 
     def find(self, name: str) -> int | None:
         key = column_key(name)
-        matches = [index for index, own in enumerate(self.names) if column_key(own) == key]
+        matches = [index for index, given in enumerate(self.names) if column_key(given) == key]
         if len(matches) > 1:
             raise DialocError(f"{self.path} has {len(matches)} columns named {name!r}. Rename one.")
         return matches[0] if matches else None
@@ -68,8 +68,8 @@ class Table:
         ]
 
     def cells(self, row: int) -> Iterable[tuple[int, Any]]:
-        own = self.rows[row]
-        return own.items() if isinstance(own, dict) else enumerate(own)
+        values = self.rows[row]
+        return values.items() if isinstance(values, dict) else enumerate(values)
 
     def texts(self, column: int) -> list[str]:
         cells = self.column(column)

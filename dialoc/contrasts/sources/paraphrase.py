@@ -50,8 +50,8 @@ class Paraphraser(Protocol):
 def _in_another_language(source: str, reply: str) -> bool:
     """Whether the reply is clearly likelier in a language that the source is clearly not in."""
     of_source, of_reply = dict(py3langid.rank(source)), dict(py3langid.rank(reply))
-    own, other = (max(scores, key=scores.__getitem__) for scores in (of_source, of_reply))
-    return min(of_reply[other] - of_reply[own], of_source[own] - of_source[other]) > _LANGUAGE_MARGIN
+    language, other = (max(scores, key=scores.__getitem__) for scores in (of_source, of_reply))
+    return min(of_reply[other] - of_reply[language], of_source[language] - of_source[other]) > _LANGUAGE_MARGIN
 
 
 def _unwrapped(source: str, reply: str) -> str:
