@@ -80,8 +80,8 @@ def stacked(runs: Mapping[str, Run], name: str) -> pd.DataFrame:
 
 def by_claims(runs: Mapping[str, Run]) -> Iterable[Finding]:
     """Models are compared by the claims that allow it, but not by the premises of an earlier question."""
-    questions = (None, topic_of(next(iter(runs.values()))).question)
-    claims = [claim for claim in every_claim().values() if claim.compared and claim.question in questions]
+    asked = topic_of(next(iter(runs.values()))).question
+    claims = [claim for claim in every_claim().values() if claim.compared and (claim.question or asked) >= asked]
     return by_intervals(runs, {claim.name: claim.compared for claim in claims})
 
 

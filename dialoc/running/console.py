@@ -1,5 +1,6 @@
 """The terminal: notices, tables and a run's summary."""
 
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from rich import box
@@ -20,16 +21,26 @@ out = Console(**_PLAIN, soft_wrap=True)
 notices = Console(**_PLAIN, soft_wrap=True, stderr=True)
 
 
+def _table(headings: Sequence[str], rows: Iterable[Sequence[str]], are_numbers: Sequence[bool]) -> tuple[Table, int]:
+    """Also the width that it needs: squeezing would cut digits off."""
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for heading, is_number in zip(headings, are_numbers, strict=True):
+        table.add_column(heading, justify="right" if is_number else "left")
+    for row in rows:
+        table.add_row(*row)
+    return table, out.measure(table, options=out.options.update_width(1000)).maximum
+
+
 def show_table(frame: "pd.DataFrame") -> None:
+    """One that a terminal would wrap is turned on its side, if it then fits."""
     from dialoc.results.cells import numeric_columns, text_rows
 
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    for name, numeric in zip(frame, numeric_columns(frame), strict=True):
-        table.add_column(str(name), justify="right" if numeric else "left")
-    for row in text_rows(frame):
-        table.add_row(*row)
-    # As wide as it needs: squeezing would cut digits off.
-    width = out.measure(table, options=out.options.update_width(1000)).maximum
+    headings, rows = list(map(str, frame)), text_rows(frame)
+    table, width = _table(headings, rows, numeric_columns(frame))
+    if out.is_terminal and width > out.width:
+        first, *others = zip(headings, *rows, strict=True)
+        turned, its_width = _table(first, others, [False] * len(first))
+        table, width = (turned, its_width) if its_width <= out.width else (table, width)
     Console(**_PLAIN, width=width).print(table)
 
 

@@ -135,6 +135,8 @@ class _Session:
         if reason:
             console.out.print(f"\n{step.entry.label}: {reason}")
             self._omit(step.entry, reason)
+        elif entry is None:
+            console.out.print(f'\n{step.entry.label}: not needed, since "{step.entry.unless}" was found.')
         return self.plan([entry]) if entry else []
 
     def run(self, steps: Sequence[Step]) -> None:

@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import numpy as np
@@ -49,7 +50,10 @@ def test_an_arm_is_trained_only_if_its_probe_beats_chance(is_noise, doses):
     assert set(claims["claim"]) == {"penalty acts", "gains"}
     assert claims["sentence"].str.contains("no better than chance").all() == is_noise
     assert not is_noise or set(claims["outcome"]) == {"untested"}
-    command("report", "run")
+    command("report", "run", "--latex", "tables")
+    in_table = re.findall(r"Translation by (\S+),", Path("tables/main-results.csv").read_text(encoding="utf-8"))
+    in_sentences = re.findall(r": (online\S*) ", " ".join(claims.query("claim == 'gains'")["sentence"]))
+    assert in_table and sorted(in_table) == sorted(in_sentences)
 
 
 def test_only_what_follows_a_probe_at_chance_is_held_back(task, monkeypatch):

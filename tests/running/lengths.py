@@ -29,7 +29,9 @@ def prepare(settings):
     return Experiment(settings, contrasts, analyse)
 
 
-@claim("is longer", question=2, control="The same pairs with their sides swapped at random.")
+@claim(
+    "is longer", question=2, control="The same pairs with their sides swapped at random.", compared="the extra tokens"
+)
 def is_longer(contrast, rows):
     units = Units.of(rows)
     extra, p = units.mean(rows["extra"]), units.swap_p(rows["extra"])

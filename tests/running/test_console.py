@@ -7,8 +7,10 @@ import sys
 import threading
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import torch
+from rich.console import Console
 from safetensors.torch import save_file
 
 from dialoc import work
@@ -83,3 +85,13 @@ def test_patching_needs_no_cache_and_the_others_name_it(tiny, capsys, monkeypatc
     command("patching", *base)
     for flags in ([], ["--no-store"]):
         assert "DIALOC_CACHE" in refused(capsys, "probes", *base, *flags)
+
+
+@pytest.mark.parametrize(("is_terminal", "rows", "is_turned"), [(True, 2, True), (True, 30, False), (False, 2, False)])
+def test_a_wide_table_is_turned_where_that_fits_it_into_the_terminal(is_terminal, rows, is_turned, monkeypatch, capsys):
+    monkeypatch.setattr(console, "out", Console(force_terminal=is_terminal, width=60))
+    table = pd.DataFrame({f"measure {number}": [number + 0.5] * rows for number in range(12)})
+    console.show_table(table.assign(last=["x", "y"] * (rows // 2)))
+    lines = [line.split() for line in capsys.readouterr().out.splitlines()]
+    assert (["measure", "7", "7.5", "7.5"] in lines and ["last", "x", "y"] in lines) == is_turned
+    assert ([*(f"{number}.5" for number in range(12)), "y"] in lines) != is_turned

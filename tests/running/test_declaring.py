@@ -42,7 +42,7 @@ def test_one_module_and_one_line_make_a_whole_analysis(lengths, tiny, other_tiny
     assert len(load_run("both").table("comparison")) == 2
 
 
-def test_one_declaration_makes_a_claim_that_is_tested_and_reported(lengths, tiny, d1, capsys):
+def test_one_declaration_makes_a_claim_that_is_tested_compared_and_reported(lengths, tiny, other_tiny, d1, capsys):
     longer = Contrast("longer", [(pair.text_a, f"{pair.text_b} Ja, det er sant.") for pair in d1[:40]])
     longer.save("longer.jsonl")
     longer.swapped().save("shorter.jsonl")
@@ -50,6 +50,9 @@ def test_one_declaration_makes_a_claim_that_is_tested_and_reported(lengths, tiny
         command("lengths", "--model", tiny, "--contrast", name, "--limit", 40, "--out", outcome)
         assert load_run(outcome).findings()[["claim", "outcome"]].values.tolist() == [["is longer", outcome]]
         assert f"[{outcome}]" in capsys.readouterr().out
+    command("lengths", "--model", tiny, other_tiny, "--contrast", "longer.jsonl", "--out", "both")
+    (compared,) = load_run("both/comparison").findings().itertuples()
+    assert compared.outcome == "not found" and "differ in the extra tokens" in compared.sentence
     command("report", "found")
     assert "The same pairs with their sides swapped at random." in Path("report.html").read_text()
 

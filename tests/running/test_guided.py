@@ -38,6 +38,7 @@ def test_a_model_that_follows_the_cue_is_asked_every_question_once(knowing, caps
     with mock.patch.multiple(following, cued_choices=built, evened=evened):
         command(*BASE, "--model", knowing)
     printed = capsys.readouterr()
+    assert 'patching 2: not needed, since "follows cue" was found.' in printed.out
     # Once for all six steps. A circuit's halves have cues of their own.
     assert [len(call.args[1]) == 80 for call in built.call_args_list] == [True, False, False]
     assert sum(bool(call.args[1]) for call in evened.call_args_list) == 1

@@ -16,6 +16,7 @@ from scipy.stats import binomtest
 import dialoc
 from dialoc import DialocError, steering
 from dialoc.contrasts.marks import Marks
+from dialoc.experiments import remedies
 from dialoc.results import load_run
 from dialoc.steering import Remedy, comparison, lora
 from dialoc.steering.bench import Bench, SharedText
@@ -244,3 +245,10 @@ def test_the_command_resumes_to_the_librarys_tables_and_exports_when_it_is_finis
 def test_bad_wishes_are_refused(options, message, pairs):
     with pytest.raises(DialocError, match=message):
         steering.remedies(language.trained(), pairs, **options)
+
+
+def test_the_command_checks_the_split_that_its_seed_will_make(pairs, monkeypatch):
+    pairs.save("pairs.jsonl")
+    monkeypatch.setattr("dialoc.running.inputs.check_enough", checked := mock.Mock())
+    remedies.prepare(remedies.Settings(contrast=("pairs.jsonl",), seed=3))
+    assert list(checked.call_args.args[0][1]) == list(Bench(language.trained(), pairs, 0.4, 3).held_out)
