@@ -157,8 +157,8 @@ def draw(run: Run) -> None:
     title, by = f"How much a few directions carry in {run.model_name}", ["contrast", "span", "layer"]
     colour = {name: tint for name, tint in _METHOD_COLOURS.items() if name in set(directions["method"])}
     key = colour | {"control: random": drawing.GREY}, {"exchanged": "-", "removed": "--"}
-    places = drawing.facets(run, "directions", title, directions, by, key, height=3.2, sharey=True)
-    for axes, (name, span, layer), rows in places:
+    for axes, place, rows in drawing.facets(run, "directions", title, directions, by, key, height=3.2, sharey=True):
+        name, span, layer = place
         _draw_directions(axes, rows)
         axes.set_title(f"{name}: \n{SPAN_NAMES[span]}, layer {layer}")
 

@@ -89,9 +89,8 @@ def draw(run: Run) -> None:
         _draw_map(axes, of_kind(components, name, "head"), circuit_row(curve)["size"])
     title = f"Where the leading heads of {run.model_name} look\nTokens that the first variety lacks are blue"
     by = ["contrast", "example"]
-    size = (9, 0.7 + 2 * examples.groupby(by).ngroups)
-    shown = drawing.facets(run, "attention", title, examples, by, columns=1, rigid=True, size=size)
-    for axes, (name, number), rows in shown:
+    shape: dict[str, Any] = {"columns": 1, "rigid": True, "size": (9, 0.7 + 2 * examples.groupby(by).ngroups)}
+    for axes, (name, number), rows in drawing.facets(run, "attention", title, examples, by, **shape):
         _draw_example(axes, rows)
         axes.set_title(name if number == 0 else "")
 

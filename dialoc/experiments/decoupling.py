@@ -24,9 +24,7 @@ _GEOMETRY_ROWS = 100
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings(TrainingOptions, translation.TaskSettings):
-    """Fine-tunes with and without online subspace decoupling, and says whether it helps."""
-
+class _Arms(translation.TaskSettings):
     cost_only = translation.TaskSettings.cost_only | {"gradient_checkpointing", "save_every"}
     when_given = translation.TaskSettings.when_given | {"penalty_share"}
 
@@ -43,6 +41,11 @@ class Settings(TrainingOptions, translation.TaskSettings):
     """Lambda itself, which does not carry between models. --protocol paper takes 1e-4. Several values make a sweep."""
     refresh_every: tuple[int, ...] = (500,)
     """Optimizer steps between fits of the probe. Several values make a sweep."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(TrainingOptions, _Arms):
+    """Fine-tunes with and without online subspace decoupling, and says whether it helps."""
 
 
 def _systems(settings: Settings) -> dict[str, "Recipe"]:
