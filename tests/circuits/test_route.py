@@ -105,7 +105,7 @@ def test_a_last_token_that_is_itself_the_difference_is_said_to_be():
 
 
 def test_an_exchange_past_its_whole_span_and_cases_left_out_are_said():
-    rows = wired_route().table("directions").query("span == 'word'")
+    rows = wired_route().by_contrast("directions").query("span == 'word'")
     assert not any(word in each.sentence for each in direction_findings(rows) for word in ("overshoots", "leaves out"))
     sentence = direction_findings(rows.assign(whole_span=0.4, removed_high=0.5, left_out=3))[0].sentence
     assert "whole span recovers only 0.40" in sentence and "leaves out 3 of the cases" in sentence

@@ -47,7 +47,7 @@ def test_the_first_steps_apply_the_share_that_was_asked_for(changes, task, monke
         begin(self, args, state, control, model=model, **more)
         parts = [part for part in self.schedule.parts(state.global_step, 0) if not part.is_stand_in]
         examples = [example for part in parts for example in part.examples]
-        applied.append(direct_share(model, examples, self.progress.aim, self.weight))
+        applied.append(direct_share(model, examples, self.progress.aim, self.progress.penalty_weight))
 
     monkeypatch.setattr(monitor.Monitor, "on_step_begin", measuring)
     steps = trained(task, "run", max_steps=10, refresh_every=99, **BY_SHARE, **changes)[1].steps

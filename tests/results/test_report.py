@@ -166,7 +166,7 @@ def test_every_figure_that_dialoc_draws_has_a_caption():
     sources = "".join(path.read_text() for path in Path(cells.__file__).parents[1].rglob("*.py"))
     packages = Path(cells.__file__).parents[1].glob("*/topics.toml")
     topics = [topic for path in packages for topic in topics_beside(path).values()]
-    drawn = set(re.findall(r'drawing\.(?:panels|figure)\(\s*(?:run|out), "(\w+)"', sources))
+    drawn = set(re.findall(r'drawing\.(?:facets|panels|figure)\(\s*(?:run|out), "(\w+)"', sources))
     captioned = {name for topic in topics for name in topic.figures}
     assert len(drawn) > 12 and drawn <= captioned
     assert all("comparison" in topic.figures for topic in topics)
