@@ -53,3 +53,9 @@ def training_record(record: dict[str, Any], weight: float, has_template: bool) -
     """In format 1, lambda was always the recipe's `weight`, and a chat template was used if there was one."""
     implied = {"penalty_weight": weight, "chat": has_template}
     return record | {name: value for name, value in implied.items() if record.get(name) is None}
+
+
+def training_precision(recorded: str | None, asked: str, gpu_allows_bfloat16: bool) -> str:
+    """Format 1 records none, and its `auto` was bfloat16 on any GPU that allowed it, even emulated."""
+    automatic = "bfloat16" if gpu_allows_bfloat16 else "float32"
+    return recorded or (automatic if asked == "auto" else asked)

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from dialoc import upgrades
 from dialoc.decoupling.progress import STATE_FILE, Progress
 from dialoc.models.sources import ModelSource
 
@@ -28,10 +29,9 @@ def resolve_precision(precision: str, device: str, config: Any) -> str:
 
 
 def precision_of(begun: Progress, precision: str, device: str) -> str:
-    """Of a run that has begun. Format 1 did not record it, and its `auto` was bfloat16 on any GPU that allowed it."""
-    if begun.precision or precision != "auto":
-        return begun.precision or precision
-    return "bfloat16" if device.startswith("cuda") and torch.cuda.is_bf16_supported() else "float32"
+    """Of a run that has begun."""
+    gpu_allows_bfloat16 = device.startswith("cuda") and torch.cuda.is_bf16_supported()
+    return upgrades.training_precision(begun.precision, precision, gpu_allows_bfloat16)
 
 
 def precision_for(folder: Path, precision: str, source: ModelSource) -> Any:

@@ -233,4 +233,6 @@ def test_auto_takes_bfloat16_only_where_the_hardware_multiplies_in_it(monkeypatc
     assert precision.resolve_precision("float32", "cpu", wide) == "float32"
     released = Progress()  # as format 1 reads, with no precision
     assert precision.precision_of(released, "auto", "cpu") == "float32"
+    assert precision.precision_of(released, "auto", "cuda:0") == "bfloat16"
+    assert precision.precision_of(released, "float32", "cuda:0") == "float32"
     assert precision.precision_of(Progress(precision="bfloat16"), "auto", "cpu") == "bfloat16"
