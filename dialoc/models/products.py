@@ -22,6 +22,11 @@ _LOUD_BIAS = 50
 _SLICE_FOR_FEW_ROWS, _SLICE = 2**21, 2**25
 
 
+def _is_slice(weight: Tensor) -> bool:
+    """As of a fused weight, such as GPT-2's for queries, keys and values."""
+    return not (weight.is_contiguous() or weight.T.is_contiguous())
+
+
 def _onednn_product(rows: Tensor, weight: Tensor) -> Tensor:
     return torch.ops.mkldnn._linear_pointwise(rows.contiguous(), weight, None, "none", [], "")
 
@@ -60,8 +65,8 @@ def _suits_onednn(rows: Tensor, weight: Tensor) -> bool:
     plain = type(weight) in (Tensor, nn.Parameter) and rows.dtype == weight.dtype == torch.float32
     if not (plain and rows.is_cpu and len(rows) > 1 and weight.numel() >= _SMALL_WEIGHT):
         return False
-    if not (weight.is_contiguous() or weight.T.is_contiguous()):
-        return False  # for a slice of a fused weight, oneDNN has only a kernel that is a hundred times slower
+    if len(rows) < _FEW_ROWS and _is_slice(weight):
+        return False  # its copy would cost more than oneDNN saves
     if len(rows) >= _MANY_ROWS and torch.backends.cpu.get_cpu_capability() == "AVX2":
         return False  # MKL has no better kernel to hold back there, and is up to twice as fast on many rows
     needs_gradient = torch.is_grad_enabled() and (rows.requires_grad or weight.requires_grad)
@@ -69,7 +74,10 @@ def _suits_onednn(rows: Tensor, weight: Tensor) -> bool:
 
 
 def product(rows: Float[Tensor, "row inner"], weight: Float[Tensor, "out inner"]) -> Float[Tensor, "row out"]:
-    return _onednn_product(rows, weight) if _suits_onednn(rows, weight) else rows @ weight.T
+    if not _suits_onednn(rows, weight):
+        return rows @ weight.T
+    whole = weight.clone() if _is_slice(weight) else weight  # oneDNN's kernel for a slice is a hundred times slower
+    return _onednn_product(rows, whole)
 
 
 def widened_product(rows: Float[Tensor, "row inner"], stored: Float[Tensor, "out inner"]) -> Float[Tensor, "row out"]:

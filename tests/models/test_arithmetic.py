@@ -131,6 +131,22 @@ def test_onednn_gives_the_same_logits_and_is_left_out_where_it_fails(architectur
         assert bool(calls) == (operator == "present" and torch.backends.mkl.is_available())
 
 
+@pytest.mark.skipif(not torch.backends.mkl.is_available(), reason="oneDNN only stands in for MKL")
+@pytest.mark.parametrize("transposed", [False, True])
+def test_a_slice_of_a_fused_weight_goes_to_onednn_as_a_copy_once_the_rows_are_many(transposed, monkeypatch):
+    seen, onednn = [], products._onednn_product
+    monkeypatch.setattr(products, "uses_onednn", lambda: True)
+    monkeypatch.setattr(products, "_onednn_product", lambda rows, weight: seen.append(weight) or onednn(rows, weight))
+    random = torch.Generator().manual_seed(0)
+    fused = torch.randn(256, 3 * 256, generator=random)
+    weight = fused[:, 256:512].T if transposed else fused[:, 256:512]
+    for count in (8, 100, 100):
+        fused += 0.5  # no copy may outlive an edit
+        rows = torch.randn(count, 256, generator=random) / 16
+        torch.testing.assert_close(products.product(rows, weight), (rows.double() @ weight.double().T).float(), **close)
+    assert len(seen) == 2 and all(copied.is_contiguous() or copied.T.is_contiguous() for copied in seen)
+
+
 def test_memory_does_not_grow_with_the_shapes_that_onednn_has_seen():
     script = """
 import psutil, torch
