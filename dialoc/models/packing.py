@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from os.path import commonprefix
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import torch
@@ -18,6 +18,9 @@ from dialoc.models.layout import Batch, Layout, Sentence, Sight
 _ROW_WIDTHS = range(48, 400, 24)  # that are tried
 _BUNDLE_SLOTS = 96  # wider bundles would fill the rows less evenly
 _BUNDLE_FORKS = 256  # past this, attention among the forks costs more than running their text again
+_FEW_BUNDLES, _MOST_TRADES = 256, 32  # past these, trading bundles between rows takes more time than it saves
+
+_ByBundle: TypeAlias = Int[np.ndarray, " bundle"]
 
 
 class Text(NamedTuple):
@@ -46,6 +49,29 @@ class _Bundle:
     members: list[int] = field(default_factory=list)
     width: int = 0
     forked: int = 0  # how many of them are
+
+
+def _dealt(widths: _ByBundle, forked: _ByBundle, count: int) -> _ByBundle:
+    """Each bundle's row: the narrowest, or if it has forks, the narrowest of those with the fewest."""
+    row_of, (row_widths, row_forked) = np.zeros_like(widths), np.zeros((2, count))
+    for bundle in range(len(widths)):
+        row = row_of[bundle] = np.lexsort((row_widths, row_forked))[0] if forked[bundle] else row_widths.argmin()
+        row_widths[row] += widths[bundle]
+        row_forked[row] += forked[bundle]
+    return row_of
+
+
+def _even_out(row_of: _ByBundle, widths: _ByBundle, forked: _ByBundle) -> None:
+    """All rows are padded to the widest. So it trades bundles for narrower ones with as many forks."""
+    for _ in range(_MOST_TRADES):
+        row_widths = np.bincount(row_of, widths)
+        ours = np.flatnonzero(row_of == row_widths.argmax())
+        shed, spare = widths[ours, None] - widths, row_widths.max() - row_widths[row_of]
+        gains = np.minimum(shed, spare - shed) * (forked[ours, None] == forked)
+        if gains.max() <= 0:
+            return
+        given, taken = np.unravel_index(gains.argmax(), gains.shape)
+        row_of[[ours[given], taken]] = row_of[[taken, ours[given]]]
 
 
 @dataclass(frozen=True)
@@ -150,23 +176,23 @@ class Packer:
         """The numbers of the texts in each row, for the cheapest of several counts of rows."""
         common = self._common(texts)
         bundles = self._bundles(texts, common)
+        widths, forked = np.array([(bundle.width, bundle.forked) for bundle in bundles]).T
 
-        def filled(count: int) -> tuple[float, list[list[int]]]:
-            rows: list[list[int]] = [[] for _ in range(count)]
-            widths, forked = np.zeros((2, count))
-            for bundle in bundles:
-                row = np.lexsort((widths, forked))[0] if bundle.forked else widths.argmin()
-                rows[row] += bundle.members
-                widths[row] += bundle.width
-                forked[row] += bundle.forked
+        def cost(row_of: _ByBundle) -> float:
             # On average a block computes half of the forks. Attention costs more for each slot as a row widens.
-            width = common + widths.max() + forked.max() * self._fork_slots / 2 + self.row_cost
-            return count * width * (1 + width / (3 * self.d_model)), rows
+            forks = np.bincount(row_of, forked).max() * self._fork_slots / 2
+            width = common + np.bincount(row_of, widths).max() + forks + self.row_cost
+            return len(set(row_of)) * width * (1 + width / (3 * self.d_model))
 
-        tokens, with_forks = sum(bundle.width for bundle in bundles), sum(bundle.forked > 0 for bundle in bundles)
-        counts = {tokens // width for width in _ROW_WIDTHS} | {-(-with_forks // each) for each in (1, 2, 3, 4, 6, 8)}
-        _, rows = min(filled(min(max(count, 1), len(bundles))) for count in counts)
-        return [row for row in rows if row]
+        counts = {widths.sum() // width for width in _ROW_WIDTHS}
+        counts |= {-(-np.count_nonzero(forked) // each) for each in (1, 2, 3, 4, 6, 8)}
+        ways = [_dealt(widths, forked, count) for count in np.unique(np.clip(list(counts), 1, len(bundles)))]
+        for way in ways if len(bundles) <= _FEW_BUNDLES else ():
+            _even_out(way, widths, forked)
+        rows = defaultdict[int, list[int]](list)
+        for row, bundle in zip(min(ways, key=cost), bundles, strict=True):
+            rows[row] += bundle.members
+        return list(rows.values())
 
     def lay_out(self, texts: Sequence[Text]) -> Packed:
         """Each row has its texts, then their forks site by site, and then a canary.

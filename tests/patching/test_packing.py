@@ -56,6 +56,16 @@ def test_rows_hold_little_padding_and_no_beginning_twice():
     assert len(packed.batch.ids) > 4 and packed.batch.ids.numel() < 1.1 * len(distinct)
 
 
+def test_rows_with_forks_hold_little_padding_when_their_texts_differ_in_length():
+    random, slots, tokens = np.random.default_rng(0), 0, 0
+    for _ in range(20):
+        lengths = random.integers(20, 110, size=24)
+        texts = [Text(tuple(random.integers(999, size=n)), n, number % 2 == 0) for number, n in enumerate(lengths)]
+        batch = Packer(576, first_blocks=range(30), n_layers=30).lay_out(texts).batch
+        slots, tokens = slots + int((~batch.layout.fork).sum()), tokens + lengths.sum()
+    assert slots < 1.045 * tokens  # 1.06 without trades between the rows
+
+
 @given(st.lists(sentences, max_size=12), st.integers(0, 9))
 def test_null_partners_end_alike_are_unrelated_and_ignore_the_order(some, seed):
     def suits(prompt, other):
