@@ -18,7 +18,7 @@ from dialoc.models.layout import Batch, Layout, Sentence, Sight
 _ROW_WIDTHS = range(48, 400, 24)  # that are tried
 _BUNDLE_SLOTS = 96  # wider bundles would fill the rows less evenly
 _BUNDLE_FORKS = 256  # past this, attention among the forks costs more than running their text again
-_FEW_BUNDLES, _MOST_TRADES = 256, 32  # past these, trading bundles between rows takes more time than it saves
+_FEW_BUNDLES, _MOST_TRADES = 256, 32  # so that trading bundles between rows stays quick, also in a large pass
 
 _ByBundle: TypeAlias = Int[np.ndarray, " bundle"]
 
